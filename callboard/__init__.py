@@ -1,0 +1,1 @@
+"""Teams of LLM agents that are safe to leave running."""

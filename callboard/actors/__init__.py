@@ -1,0 +1,1 @@
+"""The runtime: actors that carry out what `core` decides."""

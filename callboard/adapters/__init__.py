@@ -1,0 +1,1 @@
+"""Journals, model providers, MCP, logs and traces."""

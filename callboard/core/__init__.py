@@ -1,0 +1,1 @@
+"""Decisions as pure functions, the tool contract and the ports."""

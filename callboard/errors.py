@@ -1,0 +1,87 @@
+"""Every exception that Callboard raises on purpose. This module imports nothing, so any layer may use it."""
+
+
+class CallboardError(Exception):
+    """The base of Callboard's exceptions. The message names the thing, the cause and the way out."""
+
+
+class ConfigurationError(CallboardError, ValueError):
+    """A tool, agent, team, plan or setting cannot work as it was given."""
+
+
+class MissingExtra(ConfigurationError, ImportError):
+    """A feature needs packages that are not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the '{extra}' extra. In Callboard's folder, run: pip install \".[{extra}]\""
+        )
+
+
+class Refusal(CallboardError):
+    """A request was understood and turned down. Nothing changed."""
+
+
+class RunNotFound(CallboardError, LookupError):
+    """The journal holds no run with this id."""
+
+
+class RunConflict(CallboardError):
+    """The request contradicts what the journal holds for this run."""
+
+
+class RunBusy(CallboardError):
+    """Another live process is driving this run."""
+
+
+class RunSuspended(CallboardError):
+    """This process let go of the run before it stopped. It can be resumed."""
+
+
+class WaitTimeout(CallboardError, TimeoutError):
+    """The run did not stop in the time given. It goes on."""
+
+
+class JournalError(CallboardError):
+    """The journal cannot be opened, read or written."""
+
+
+class OutcomeUnknown(CallboardError):
+    """Raised by a tool that cannot tell whether its effect happened."""
+
+
+class StalePreparation(CallboardError):
+    """Raised by a tool, before any effect, when the world no longer matches what `prepare` saw."""
+
+
+class ModelError(CallboardError):
+    """A model call failed.
+
+    `retryable`: the same request may pass later, after `retry_after` seconds if the provider said so.
+    `billed`: the provider may have charged for it, so its reservation stays spent.
+    """
+
+    def __init__(
+        self, message: str, *, retryable: bool = False, retry_after: float | None = None, billed: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.billed = billed
+
+
+class ContextOverflow(ModelError):
+    """The prompt does not fit in the model's context."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception as text for a person or a model."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if isinstance(error, CallboardError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

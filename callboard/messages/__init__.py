@@ -1,0 +1,1 @@
+"""Frozen types that cross every boundary: chat, tasks, effects and events."""
