@@ -1,0 +1,15 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch):
+    """A developer's own keys and settings must not steer a test to a real provider."""
+    for name in list(os.environ):
+        if name.startswith(("CALLBOARD_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")):
+            monkeypatch.delenv(name)
