@@ -1,0 +1,242 @@
+"""What the providers share: one attempt at a streamed call through an official SDK."""
+
+import asyncio
+import importlib
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import anyio
+
+from callboard.adapters.credentials import hide
+from callboard.adapters.providers.config import LlmConfig, locate
+from callboard.adapters.providers.failures import failure
+from callboard.adapters.providers.history import History, Json, arrange, to_json
+from callboard.adapters.providers.prices import Listing, look_up
+from callboard.adapters.providers.reply import Reader, StreamError
+from callboard.adapters.providers.schema import portable
+from callboard.core import threads
+from callboard.core.llm import LlmClient, OnDelta
+from callboard.errors import ConfigurationError, ModelError, describe
+from callboard.messages.chat import ChatMessage, Usage
+from callboard.messages.effects import ToolDefinition
+
+CONNECT_TIMEOUT = 10.0
+_importing = threading.Lock()
+
+
+@dataclass
+class _Connection:
+    """An SDK client, which belongs to one event loop, and the count of those who hold it."""
+
+    holders: int = 0
+    api: Any = None
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class ProviderClient(LlmClient):
+    """A subclass gives one wire format: its path, its request body and the reader of its events."""
+
+    vendor: ClassVar[str] = "openai"
+    path: ClassVar[str]
+    reader: ClassVar[type[Reader]]
+
+    def __init__(self, config: LlmConfig) -> None:
+        self.config = config
+        self.server = locate(config)
+        self.name = config.model
+        self.model = config.model.partition(":")[2]
+        self.origin = f"{self.name} at {self.server.address}"
+        self.max_tokens = config.max_tokens
+        self.context_window = config.context_window
+        self.price = config.price
+        self.secrets = self.server.secrets
+        self.vision = config.vision is not False
+        self._connections: dict[asyncio.AbstractEventLoop, _Connection] = {}
+        self._tools: dict[str, tuple[ToolDefinition, Json]] = {}
+
+    def __repr__(self) -> str:
+        return f"<{self.origin}>"
+
+    @abstractmethod
+    def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
+        """The request. Each tool has a `name`, a `description` and `parameters`."""
+
+    def relent(self, complaint: str) -> bool:
+        """Whether the server turned down an optional field, which `body` will now leave out."""
+        return False
+
+    def credentials(self) -> Json:
+        # The SDKs insist on a key, and would look for one of their own if given none.
+        return {"api_key": self.server.key or "none"}
+
+    async def chat(
+        self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition] = ()
+    ) -> tuple[ChatMessage, Usage]:
+        return await self.stream(messages, tools, lambda kind, text: None)
+
+    async def stream(
+        self,
+        messages: Sequence[ChatMessage],
+        tools: Sequence[ToolDefinition],
+        on_delta: OnDelta,
+        max_tokens: int | None = None,
+    ) -> tuple[ChatMessage, Usage]:
+        limit = min(filter(None, (max_tokens, self.max_tokens)), default=None)
+        async with self:
+            history = arrange(messages, self.origin, self.vision)
+            offered = [self._offer(tool) for tool in tools]
+            while True:
+                body = self.body(history, offered, limit) | {"model": self.model, "stream": True}
+                body = {"temperature": self.config.temperature} | body | self.config.extra_body
+                try:
+                    return await self._call({k: v for k, v in body.items() if v is not None}, on_delta)
+                except ModelError as error:
+                    if error.retryable or error.billed or not self.relent(str(error)):
+                        raise
+
+    def cost(self, usage: Usage) -> float | None:
+        return super().cost(usage) if self.price or not self._listing else self._listing.cost(usage)
+
+    async def __aenter__(self) -> Self:
+        connection = self._connections.setdefault(asyncio.get_running_loop(), _Connection())
+        connection.holders += 1
+        try:
+            async with connection.opening:
+                connection.api = connection.api or await threads.call(self._open)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        loop = asyncio.get_running_loop()
+        connection = self._connections[loop]
+        connection.holders -= 1
+        if not connection.holders:
+            del self._connections[loop]
+            if connection.api:
+                with anyio.CancelScope(shield=True):
+                    await connection.api.close()
+
+    @property
+    def api(self) -> Any:
+        return self._connections[asyncio.get_running_loop()].api
+
+    @cached_property
+    def sdk(self) -> Any:
+        return importlib.import_module(self.vendor)
+
+    @cached_property
+    def _listing(self) -> Listing | None:
+        return look_up(self.model, self.server.address, self.vendor)
+
+    def _open(self) -> Any:
+        """Runs on a thread: the imports and the certificates take a second or so."""
+        with _importing:
+            if self.config.provider != "ollama" and not (self.price and self.context_window):
+                self.context_window = (
+                    self.context_window or (self._listing and self._listing.context_window) or None
+                )
+            connect = self.sdk.AsyncAnthropic if self.vendor == "anthropic" else self.sdk.AsyncOpenAI
+        return connect(
+            base_url=self.server.url,
+            default_headers=self.config.headers,
+            max_retries=0,
+            timeout=self.sdk.Timeout(None, connect=CONNECT_TIMEOUT),
+            **self.credentials(),
+        )
+
+    def _offer(self, tool: ToolDefinition) -> Json:
+        known = self._tools.get(tool.name)
+        if known is None or known[0] is not tool:
+            offer = {
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": portable(tool.parameters),
+            }
+            known = self._tools[tool.name] = tool, offer
+        return known[1]
+
+    async def _call(self, body: Json, on_delta: OnDelta) -> tuple[ChatMessage, Usage]:
+        try:
+            content = to_json(body).encode(errors="replace")
+        except (TypeError, ValueError) as error:
+            raise ConfigurationError(f"The request for '{self.name}' is not JSON: {error}.") from None
+        reader, where = self.reader(on_delta), f"Model '{self.name}' at {self.server.address}"
+        try:
+            await self._exchange(content, reader)
+            reply = reader.message(self.origin)
+        except TimeoutError:
+            raise ModelError(
+                f"{where} timed out: it sent nothing for {self.config.timeout:g} s. If it is only slow, raise timeout=.",
+                retryable=True,
+                billed=True,
+            ) from None
+        except self.sdk.APIStatusError as error:
+            raise failure(
+                self.name, self.server, error.body, error.status_code, error.response.headers
+            ) from None
+        except self.sdk.APIConnectionError as error:
+            cause = hide(describe(error.__cause__ or error), self.secrets).rstrip(".")
+            sent = not type(error.__cause__).__name__.startswith(("Connect", "Proxy"))
+            problem = "dropped the connection" if sent else "cannot be reached"
+            raise ModelError(
+                f"{where} {problem} ({cause}). Check that the server is running and the address is right.",
+                retryable=True,
+                billed=sent,
+            ) from None
+        except self.sdk.APIError as error:
+            raise failure(self.name, self.server, error.body or error.message, 200, {}) from None
+        except StreamError as error:
+            raise failure(self.name, self.server, error.args[0], 200, {}) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            junk = f"what it sent is not in this provider's format ({describe(error)})"
+            raise failure(self.name, self.server, junk, 200, {}) from None
+        if reader.ending == "refused":
+            raise ModelError(
+                f"{where} declined to answer: its content filter stopped the reply.", billed=True
+            )
+        return reply, reader.usage.model_copy(update={"usd": self.cost(reader.usage)})
+
+    async def _exchange(self, content: bytes, reader: Reader) -> None:
+        # The SDKs' typed `create` methods walk the whole history in Python on every turn; `post` does not.
+        # The deadline is ours because theirs is put off by keep-alive bytes, for ever.
+        with anyio.fail_after(self.config.timeout) as silence:
+            events = await self.api.post(
+                self.path,
+                cast_to=object,
+                content=content,
+                stream=True,
+                stream_cls=self.sdk.AsyncStream[object],
+            )
+            try:
+                kind = events.response.headers.get("content-type", "")
+                if kind.startswith("text/html"):
+                    raise ModelError(
+                        f"Model '{self.name}': {self.server.address} answered with a web page. Check base_url.",
+                        retryable=True,
+                    )
+                if kind.startswith("application/json"):
+                    reader.feed_whole(await self._whole(events.response))
+                    return
+                async for event in events:
+                    silence.deadline = anyio.current_time() + self.config.timeout
+                    reader.feed(event)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await events.close()
+
+    @staticmethod
+    async def _whole(response: Any) -> Json:
+        try:
+            await response.aread()
+        except Exception as error:
+            raise StreamError(describe(error)) from None
+        body: Json = response.json()
+        if body.get("error"):
+            raise StreamError(body)
+        return body

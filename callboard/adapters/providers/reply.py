@@ -1,0 +1,111 @@
+"""Putting a streamed reply together."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from callboard.adapters.providers.history import Json, free_id, to_json
+from callboard.core.llm import OnDelta
+from callboard.messages.chat import ChatMessage, NativeReply, ToolCall, Usage
+
+Ending = Literal["complete", "truncated", "refused"]
+
+
+class StreamError(Exception):
+    """The server answered 200 and then failed. The argument is what it said."""
+
+
+@dataclass
+class Draft:
+    """A tool call whose arguments are still arriving."""
+
+    id: str = ""
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+    extra: Json = field(default_factory=dict)
+
+    def add(self, fragment: Any) -> None:
+        if fragment is not None:
+            self.fragments.append(fragment if isinstance(fragment, str) else to_json(fragment))
+
+    def arguments(self) -> Json | None:
+        try:
+            value = from_json(joined(self.fragments))
+            to_json(value)  # NaN and 1e999 parse, but could never be sent back.
+        except ValueError:
+            return None
+        return value if isinstance(value, dict) else None
+
+
+class Reader(ABC):
+    """Takes one wire format's events. A reply counts only once an event has set `ending`."""
+
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._on_delta = on_delta
+        self.said: dict[str, list[str]] = {"text": [], "thinking": []}
+        self.drafts: list[Draft] = []
+        self.ending: Ending | None = None
+        self.usage = Usage()
+
+    @abstractmethod
+    def feed(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def feed_whole(self, body: Json) -> None:
+        """Take the reply of a server that does not stream."""
+
+    @abstractmethod
+    def finish(self) -> Any:
+        """Complete `said` and `drafts`. Return what must go back to this provider with the message, if any."""
+
+    def say(self, kind: Literal["text", "thinking"], piece: str | None) -> None:
+        if piece:
+            self.said[kind].append(piece)
+            self._on_delta(kind, joined([piece]))
+
+    def message(self, origin: str) -> ChatMessage:
+        if self.ending is None:
+            raise StreamError("the stream ended before the reply did")
+        native = self.finish()
+        used: set[str] = set()
+        calls = []
+        for draft in self.drafts:
+            arguments, text = draft.arguments(), joined(draft.fragments)
+            cut = self.ending == "truncated" and draft is self.drafts[-1]
+            broken = arguments is None and (cut or text.strip() not in ("", "null"))
+            calls.append(
+                ToolCall(
+                    id=free_id(draft.id, used),
+                    name=draft.name,
+                    arguments=arguments or {},
+                    malformed=text if broken else None,
+                )
+            )
+        return ChatMessage(
+            role="assistant",
+            text=joined(self.said["text"]),
+            thinking=joined(self.said["thinking"]),
+            tool_calls=tuple(calls),
+            native=NativeReply(origin=origin, data=native) if native else None,
+            truncated=self.ending == "truncated",
+        )
+
+
+def joined(pieces: Iterable[str]) -> str:
+    """A stream may split a surrogate pair, and half of one can be neither stored nor sent."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def openai_usage(prompt: int | None, output: int | None, details: Json | None) -> Usage:
+    """OpenAI's count of the prompt already includes the cached tokens."""
+    if not prompt:  # No prompt is empty: a server that says zero did not count.
+        return Usage(output_tokens=output or None)
+    return Usage(
+        input_tokens=prompt,
+        output_tokens=output,
+        cache_read_tokens=(details or {}).get("cached_tokens") or 0,
+        cache_write_tokens=(details or {}).get("cache_write_tokens") or 0,
+    )
