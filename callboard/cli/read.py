@@ -1,0 +1,58 @@
+"""`callboard read`: a file as an agent would get it."""
+
+from typing import Annotated
+
+import typer
+
+
+def read(
+    file: Annotated[str, typer.Argument(help="A file of any kind, or a data: URL.")],
+    start: Annotated[str | None, typer.Option(help="The line, page or slide to start at.")] = None,
+    limit: Annotated[int | None, typer.Option(help="How many lines, pages or slides at most.")] = None,
+    member: Annotated[str | None, typer.Option(help="A file in an archive, a sheet or a table.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The encoding of a text file.")] = None,
+    ocr: Annotated[bool, typer.Option("--ocr", help="Read scans and pictures with Tesseract.")] = False,
+    anchors: Annotated[
+        bool, typer.Option("--anchors", help="Show the line anchors that edit takes.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")] = False,
+) -> None:
+    """Show a file as text: PDF, Office, pictures, archives, SQLite and more."""
+    import asyncio
+    import dataclasses
+    import json
+    import os
+    import re
+    from pathlib import Path
+
+    from callboard.errors import CallboardError
+    from callboard.toolkit import BoundedWorkspace, TesseractOcr
+    from callboard.toolkit.bounds import URI
+
+    def show(text: str, *, err: bool = False) -> None:
+        controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+        shown = re.sub(controls, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+        typer.echo(shown.encode(errors="replace"), err=err)
+
+    try:
+        root, name = Path(), file
+        if not URI.match(file) and not file.lower().startswith("data:"):
+            place = Path(os.path.realpath(file))
+            root = next(folder for folder in (*place.parents, place) if os.path.isdir(folder))
+            name = str(place)
+        workspace = BoundedWorkspace(root, ocr=TesseractOcr() if ocr else None)
+        page = asyncio.run(workspace.read(name, start=start, limit=limit, member=member, encoding=encoding))
+    except CallboardError as error:
+        show(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+    if as_json:
+        fields = dataclasses.asdict(page)
+        del fields["picture"]
+        typer.echo(json.dumps(fields, indent=2))
+        return
+    text = dataclasses.replace(page, warnings=(), next=None).render() if anchors else page.text
+    show((text if "\n" in text else text.replace("\r", "\n")).rstrip("\r\n"))
+    for warning in page.warnings:
+        show(f"{warning.code}: {warning.message}", err=True)
+    if page.next is not None:
+        show(f"There is more. Read on with --start {page.next}", err=True)

@@ -1,0 +1,150 @@
+"""Which paths a workspace lets in: the one check that every tool goes through."""
+
+import contextlib
+import fnmatch
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from callboard.core.hints import nearest
+from callboard.core.policy import Access
+from callboard.errors import Refusal
+from callboard.toolkit import system
+
+SECRETS = (
+    *(
+        ".env",
+        ".env.*",
+        "*.env",
+        ".envrc",
+        "*.pem",
+        "*.key",
+        "*.p12",
+        "*.pfx",
+        "*.ppk",
+        "*.jks",
+        "*.keystore",
+    ),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".aws", ".azure", ".kube"),
+    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd", "*.kdbx"),
+    *("credentials.json", ".credentials.json", "credentials.toml", "secrets.toml"),
+    *("!*.example", "!*.sample", "!*.template", "!*.pub", "!cacert.pem"),
+)
+"""Names of files and folders, at any depth and in any letter case. `!` makes an exception."""
+JOURNAL_FOLDER = ".callboard"
+BULKY = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
+URI = re.compile(r"[a-z][a-z0-9+.-]+://|(?:file|mailto|urn|blob|javascript|jar|about|view-source):", re.I)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    root: Path
+    secrets: tuple[str, ...] = SECRETS
+    protected: tuple[Path, ...] = ()
+    access: Access | None = None
+
+    def resolve(self, path: str | os.PathLike[str], *, write: bool = False) -> Path:
+        """Where a path leads, or a `Refusal`. Open the result through `system`, which follows no link."""
+        text = os.fspath(path)
+        if "\0" in text or len(text) > 4096 or re.search("[\ud800-\udc7f\udd00-\udfff]", text):
+            raise Refusal(f"{text[:80]!r} is not a valid path. Give one relative to the workspace.")
+        if URI.match(text):
+            raise Refusal(f"'{text[:200]}' is a URI. Give the path of a file in the workspace.")
+        spelled, place = Path(os.path.abspath(self.root / text)), Path(os.path.realpath(self.root / text))
+        if not place.is_relative_to(self.root) or text.startswith("~/"):
+            raise Refusal(
+                f"'{text}' is outside the workspace. Give a path inside it, relative to {self.root}."
+            )
+        for each in (place, spelled):
+            names = each.relative_to(self.root).parts if each.is_relative_to(self.root) else ()
+            if any(map(system.odd_name, names)):
+                raise Refusal(f"'{text}' is not a plain file name on this system. Choose another.")
+            if reason := self.hides(each, names):
+                raise Refusal(f"'{text}' {reason}, so no tool may read or change it. Go on without it.")
+            if write and ".git" in map(str.lower, names):
+                raise Refusal(f"'{text}' belongs to git, so no tool may change it. Edit the working files.")
+        return place
+
+    def hides(self, place: Path, names: Iterable[str]) -> str:
+        """Why a path, whose `names` under the root are given, is out of reach; or "" if it is not."""
+        for name in names:
+            if self.is_secret(name):
+                return "is named like a secret"
+            if name.lower() == JOURNAL_FOLDER:
+                return "belongs to the journal"
+        if any(place.is_relative_to(path) for path in self.off_limits):
+            return "is protected"
+        if self.has_path_rules and self.access and not self.access.may_touch(place):
+            return "is denied by the policy"
+        return ""
+
+    def shows(self, relative: str) -> bool:
+        """Whether a path that a walk of the workspace came to may be named."""
+        return not self.hides(self.root / relative, Path(relative).parts)
+
+    def is_secret(self, name: str) -> bool:
+        return bool(self._secret.match(name))
+
+    def relative(self, place: Path) -> str:
+        return place.relative_to(self.root).as_posix()
+
+    @cached_property
+    def off_limits(self) -> tuple[Path, ...]:
+        return (*self.protected, *(self.access.protected if self.access else ()))
+
+    @cached_property
+    def has_path_rules(self) -> bool:
+        return bool(self.access and any(rule.path for rule in self.access.policy.deny))
+
+    @cached_property
+    def _secret(self) -> re.Pattern[str]:
+        def either(globs: Iterable[str]) -> str:
+            return "|".join(map(fnmatch.translate, globs)) or "(?!)"
+
+        spared = either(glob[1:] for glob in self.secrets if glob.startswith("!"))
+        return re.compile(f"(?!{spared})(?:{either(g for g in self.secrets if not g.startswith('!'))})", re.I)
+
+    def entries(self, place: Path) -> list[tuple[str, bool, int | None]]:
+        """What a folder shows, in order: each name, whether it is a folder, and a file's size."""
+        found = []
+        with system.open_folder(self.root, place) as folder:
+            for entry in folder.entries():
+                if not self.hides(place / entry.name, [entry.name]):
+                    with contextlib.suppress(OSError):
+                        regular = entry.is_file(follow_symlinks=False)
+                        size = entry.stat(follow_symlinks=False).st_size if regular else None
+                        found.append((entry.name, entry.is_dir(follow_symlinks=False), size))
+        return sorted(found, key=lambda entry: entry[0].casefold())
+
+    def walk(self) -> Iterator[tuple[str, bool]]:
+        """Paths and whether each is a folder, the shallowest first. Hidden and bulky folders stay shut."""
+        waiting = deque([self.root])
+        while waiting:
+            place = waiting.popleft()
+            with contextlib.suppress(OSError):
+                for name, is_folder, _ in self.entries(place):
+                    yield self.relative(place / name), is_folder
+                    if is_folder and name not in BULKY and not name.startswith("."):
+                        waiting.append(place / name)
+
+    @contextlib.contextmanager
+    def explained(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Turn the system's errors about `path` into refusals that say what to do."""
+        text = os.fspath(path)
+        try:
+            yield
+        except FileNotFoundError:
+            raise Refusal(f"'{text}' does not exist. The nearest paths: {self._nearest(text)}.") from None
+        except NotADirectoryError:
+            raise Refusal(f"'{text}' takes a file or a link for a folder. Check the path with ls.") from None
+        except OSError as error:
+            raise Refusal(f"'{text}' cannot be used: {error.strerror or error}.") from None
+
+    def _nearest(self, path: str) -> str:
+        known = [found for (found, _), _ in zip(self.walk(), range(2000), strict=False)]
+        stem = Path(path).stem.casefold()
+        return nearest(path, [found for found in known if Path(found).stem.casefold() == stem] or known)

@@ -1,0 +1,129 @@
+"""Changing a file: planned from its bytes, then swapped in whole under a lock that holds across processes."""
+
+import contextlib
+import hashlib
+import os
+import secrets
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import aiofiles
+import anyio
+
+from callboard.core import threads
+from callboard.errors import Refusal, StalePreparation
+from callboard.toolkit import system
+from callboard.toolkit.anchors import printable
+from callboard.toolkit.bounds import Bounds
+from callboard.toolkit.diff import create_unified_diff
+from callboard.toolkit.encoding import encoding_of
+
+FILE_BYTES = 64 * 1024 * 1024
+LOCK_SECONDS = 60
+Transform = Callable[[bytes | None], bytes | None]
+"""From a file's bytes to its new ones. None is no file."""
+
+
+@dataclass(frozen=True, repr=False)
+class FileChange:
+    path: str
+    before: bytes | None
+    after: bytes | None
+
+    @cached_property
+    def diff(self) -> str:
+        texts: list[str | None] = []
+        for data in (self.before, self.after):
+            if (found := encoding_of(data or b"")) is None:
+                return f"Binary file {self.path} changes.\n"
+            texts.append(None if data is None else data.decode(found.name, "replace"))
+        try:
+            return printable(create_unified_diff(texts[0], texts[1], self.path))
+        except Refusal:
+            sizes = f"{len(self.before or b''):,} to {len(self.after or b''):,} bytes"
+            return f"{self.path} goes from {sizes}, too much for a diff.\n"
+
+    def __repr__(self) -> str:
+        return f"FileChange({self.path!r})"
+
+
+def digest(data: bytes | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()
+
+
+def plan(bounds: Bounds, path: str, transform: Transform) -> FileChange:
+    """What a change would do now. It touches nothing."""
+    place = bounds.resolve(path, write=True)
+    if place == bounds.root or path.endswith(("/", os.sep)):
+        raise Refusal(f"'{path}' names a folder. Name a file in it; its folders are made as needed.")
+    with bounds.explained(path):
+        before = None
+        with contextlib.suppress(FileNotFoundError), system.open_folder(bounds.root, place.parent) as folder:
+            before = _current(folder, place.name)
+        after = transform(before)
+    if len(after or b"") > FILE_BYTES:
+        raise Refusal(f"'{path}' would be over 64 MiB, the most that can be written. Split it.")
+    return FileChange(bounds.relative(place), before, after)
+
+
+async def apply(bounds: Bounds, path: str, transform: Transform) -> FileChange:
+    """Make a change. If another writer got there first, `transform` is asked again, with the new bytes."""
+    change: FileChange = await threads.call(plan, bounds, path, transform)
+    place = bounds.root / change.path
+    with bounds.explained(path), system.open_folder(bounds.root, place.parent, create=True) as folder:
+        async with _locked(folder):
+            if (now := await threads.call(_current, folder, place.name)) != change.before:
+                change = FileChange(change.path, now, await threads.call(transform, now))
+            if change.after is None and change.before is not None:
+                os.unlink(folder.name(place.name), dir_fd=folder.fd)
+            elif change.after is not None and change.after != change.before:
+                await _replace(folder, place, change.before, change.after)
+    return change
+
+
+def _current(folder: system.Folder, name: str) -> bytes | None:
+    try:
+        with folder.open(name) as file:
+            if os.fstat(file.fileno()).st_size > FILE_BYTES:
+                raise Refusal(f"'{name}' is over 64 MiB, too large to change here. Use the shell.")
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
+@contextlib.asynccontextmanager
+async def _locked(folder: system.Folder) -> AsyncIterator[None]:
+    deadline = anyio.current_time() + LOCK_SECONDS
+    while anyio.current_time() < deadline:
+        with system.try_lock(folder) as held:
+            if held:
+                yield
+                return
+        await anyio.sleep(0.003)
+    raise Refusal(f"Another process has kept {folder.path} locked for {LOCK_SECONDS} s. Try again later.")
+
+
+async def _replace(folder: system.Folder, place: Path, before: bytes | None, after: bytes) -> None:
+    target, draft = folder.name(place.name), folder.name(f".callboard-{secrets.token_hex(6)}.tmp")
+    if before is not None and not os.access(target, os.W_OK, dir_fd=folder.fd):
+        raise Refusal(f"'{place.name}' is read-only. Ask its owner to make it writable.")
+    fd = os.open(draft, system.CREATE, 0o666 if before is None else 0o600, dir_fd=folder.fd)
+    try:
+        with anyio.CancelScope(shield=True):
+            async with aiofiles.open(fd, "wb") as file:
+                await file.write(after)
+                await file.flush()
+                if before is not None:
+                    system.copy_rights(fd, os.stat(target, dir_fd=folder.fd, follow_symlinks=False))
+                await threads.call(os.fsync, fd)
+        # An editor or a shell command takes no lock.
+        if await threads.call(_current, folder, place.name) != before:
+            raise StalePreparation(f"'{place.name}' was changed by another program meanwhile. Try again.")
+        os.replace(draft, target, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft, dir_fd=folder.fd)
+        raise
+    system.sync_folder(folder)

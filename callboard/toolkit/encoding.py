@@ -1,0 +1,60 @@
+"""Which encoding a text file has. `read`, `grep` and `edit` all ask here, so they see the same text."""
+
+import codecs
+import re
+from typing import NamedTuple
+
+SAMPLE_BYTES = 4 * 1024 * 1024
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1a\x1b\x1c\x1d\x1e\x1f"))
+WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+CODE_PAGES = [
+    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "cp950", "euc_jp", "cp1254", "cp1253"),
+    *("cp1255", "cp1256", "cp1257", "cp874", "koi8_r", "cp866", "iso8859_2", "cp850", "mac_roman"),
+]
+"""What people's programs save, the commonest first."""
+
+
+class Encoding(NamedTuple):
+    name: str
+    mark: bytes = b""
+    guessed: bool = False
+
+    @property
+    def errors(self) -> str:
+        """The error handler that lets every byte of a damaged file through and back."""
+        return "surrogatepass" if self.name.startswith(("utf-16", "utf-32")) else "surrogateescape"
+
+
+def encoding_of(data: bytes) -> Encoding | None:
+    """The encoding of a file that starts with `data`, or None if it is not text."""
+    for mark, name in MARKS.items():
+        if data.startswith(mark):
+            return Encoding(name, mark)
+    data, head = data[:SAMPLE_BYTES], data[:8192]
+    if (len(head) - len(head.translate(None, CONTROLS))) * 50 > len(head) + 50 * (b"\0" not in head):
+        half = len(head) // 2
+        for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
+            if high.count(0) * 2 > half and min(low, default=0) >= 9:
+                return Encoding(name, guessed=True)
+        return None
+    text = data.decode(errors="replace")
+    damaged = text.count("\ufffd", 0, -1 if len(data) == SAMPLE_BYTES else None)
+    if not damaged or len(text) - len(text.encode("ascii", "ignore")) > 3 * damaged:
+        return Encoding("utf-8")
+    return None if b"\0" in head else _guess(data)
+
+
+def _guess(data: bytes) -> Encoding:
+    from charset_normalizer import from_bytes
+
+    sample = b"\n".join([line for line in re.split(rb"[\r\n]+", data) if not line.isascii()][:300])
+    matches = from_bytes(sample, cp_isolation=CODE_PAGES, preemptive_behaviour=False)
+    best = min(matches, key=lambda match: match.chaos - match.coherence / 4, default=None)
+    return Encoding(codecs.lookup(best.encoding).name if best else "cp1252", guessed=True)

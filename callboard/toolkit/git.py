@@ -1,0 +1,189 @@
+"""Three fixed, read-only views of a git repository. Nothing in its configuration can make them run a program."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from callboard.core.context import ToolContext
+from callboard.errors import Refusal
+from callboard.messages.effects import ToolDefinition
+from callboard.toolkit import system
+from callboard.toolkit.anchors import clip
+from callboard.toolkit.built_in import FLAG, HERE, NUMBER, TEXT, schema
+from callboard.toolkit.process import Child, capture
+from callboard.toolkit.read_tools import READS, WorkspaceTool, one_line
+from callboard.toolkit.workspace import BoundedWorkspace, StrPath
+
+OUTPUT_BYTES = 2 * 1024 * 1024
+CUT = "\n[The output is cut here. Name a path to see less.]"
+SETTINGS = {
+    "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
+    "core.quotePath": "false",
+    "diff.autoRefreshIndex": "false",
+    "diff.orderFile": os.devnull,
+    "log.follow": "false",
+}
+DIFF = (
+    *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "--relative"),
+    *("--ignore-submodules=dirty", "--submodule=short", "--src-prefix=a/", "--dst-prefix=b/"),
+)
+
+
+class GitAdapter:
+    """`status`, `diff` and `log` as text, of the files that the workspace may read."""
+
+    def __init__(self, workspace: BoundedWorkspace | StrPath, *, timeout: float = 60) -> None:
+        found = workspace if isinstance(workspace, BoundedWorkspace) else BoundedWorkspace(workspace)
+        self._bounds, self._timeout = found.bounds, timeout
+
+    async def status(self, path: StrPath = ".") -> str:
+        """The branch, then a line for each changed file, as in `git status --short`."""
+        options = ["--porcelain", "-z", "--branch", "--no-renames", "-uall", "--ignore-submodules=dirty"]
+        child = await self._git(await self._environment(), "status", *options, "--", self._pathspec(path))
+        branch, *entries = os.fsdecode(bytes(child.stdout)).split("\0")[:-1]
+        prefix = self._bounds.root.relative_to(self._top()).as_posix() + "/"
+        named = ((entry[:3], entry[3:].removeprefix(prefix)) for entry in entries)
+        lines = [state + one_line(name) for state, name in named if self._bounds.shows(name)]
+        return _bounded("\n".join([branch, *lines]), child.overflowed)
+
+    async def diff(self, path: StrPath = ".", *, ref: str | None = None, staged: bool = False) -> str:
+        """Changes that are not staged; or those that are; or those since a commit, or in a range `a..b`."""
+        env, where = await self._environment(), self._pathspec(path)
+        command = [*DIFF, *["--cached"] * staged, *await self._commits(env, ref)]
+        listed = await self._git(env, *command, "--numstat", "-z", "--", where)
+        names = [entry.split("\t", 2)[2] for entry in os.fsdecode(bytes(listed.stdout)).split("\0")[:-1]]
+        hidden = {name for name in names if not self._bounds.shows(name)}
+        # A name also selects what lies under it, where a file has become a folder.
+        above = {folder.as_posix() for name in hidden for folder in Path(name).parents}
+        shown = [f":(literal){name}" for name in names if name not in hidden and name not in above]
+        text, cut = "", listed.overflowed
+        for at in range(0, len(shown), 100):
+            child = await self._git(env, *command, "--", *shown[at : at + 100])
+            text += child.stdout.decode(errors="replace")
+            if child.overflowed or len(text) > OUTPUT_BYTES:
+                return _bounded(text, True)
+        return _bounded(text, cut)
+
+    async def log(self, path: StrPath = ".", *, ref: str | None = None, limit: int = 20) -> str:
+        """A line for each commit, the newest first: its hash, date, author and subject."""
+        env, where = await self._environment(), self._pathspec(path)
+        if (
+            not ref
+            and (await self._git(env, "rev-parse", "-q", "--verify", "HEAD", check=False)).exit_code == 1
+        ):
+            return ""
+        options = [
+            "--no-show-signature",
+            "--no-color",
+            "--no-patch",
+            "--format=%h %as %an: %s",
+            "--encoding=UTF-8",
+        ]
+        whole = self._bounds.resolve(path) == self._top()
+        commits = await self._commits(env, ref)
+        child = await self._git(
+            env, "log", *options, f"-n{max(int(limit), 1)}", *commits, "--", *[where] * (not whole)
+        )
+        return _bounded(child.stdout.decode(errors="replace"), child.overflowed)
+
+    def _pathspec(self, path: StrPath) -> str:
+        if os.fspath(path).startswith(("-", ":")):
+            raise Refusal(f"'{path}' reads as an option of git. Give a plain path; ./ in front makes it one.")
+        return f":(literal){self._bounds.relative(self._bounds.resolve(path))}"
+
+    def _top(self) -> Path:
+        root = self._bounds.root
+        for folder in (root, *root.parents):
+            if (folder / ".git").exists():
+                return folder
+        raise Refusal(f"{root} is not in a git repository. Use ls, find and read instead.")
+
+    async def _commits(self, env: dict[str, str], ref: str | None) -> list[str]:
+        """A ref or range with each name turned into a commit's hash, so it cannot name a blob or an option."""
+        if not ref:
+            return []
+        parts = re.split(r"(\.{2,3})", ref, maxsplit=1)
+        for index in range(0, len(parts), 2):
+            name, found = parts[index] or "HEAD", b""
+            if re.fullmatch(r"[\w@][\w./@{}~^+#-]{0,250}", name):
+                child = await self._git(env, "rev-parse", "-q", "--verify", f"{name}^{{commit}}", check=False)
+                found = bytes(child.stdout).strip()
+            if not re.fullmatch(rb"[0-9a-f]+", found):
+                raise Refusal(f"{ref[:80]!r} names no commit. Give a branch, tag or hash, or HEAD~1.")
+            parts[index] = found.decode()
+        return ["".join(parts)]
+
+    async def _environment(self) -> dict[str, str]:
+        top = self._top()
+        env = system.plain_environment() | {
+            "GIT_DIR": str(top / ".git"),
+            "GIT_WORK_TREE": str(top),
+            "LC_ALL": "C",
+        }
+        # With no protocol allowed, a partial clone cannot start a transport to fetch what it lacks.
+        env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+        keys = await self._git(env, "config", "-z", "--name-only", "--get-regexp", r"^filter\.", check=False)
+        version = re.findall(rb"\d+", (await self._git(env, "version")).stdout)
+        if keys.overflowed or [int(number) for number in version[:2]] < [2, 31]:
+            raise Refusal("Git's filters cannot be turned off here, which takes git 2.31. Upgrade git.")
+        drivers = {key.rpartition(".")[0] for key in os.fsdecode(bytes(keys.stdout)).split("\0") if key}
+        off = {"clean": "", "smudge": "", "process": "", "required": "false"}
+        settings = SETTINGS | {f"{driver}.{key}": value for driver in drivers for key, value in off.items()}
+        for index, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        return env | {"GIT_CONFIG_COUNT": str(len(settings))}
+
+    async def _git(self, env: dict[str, str], *arguments: str, check: bool = True) -> Child:
+        root = self._bounds.root
+        if (program := system.find_program("git", root)) is None:
+            raise Refusal("git is not installed. Install it with: apt-get install git")
+        argv = [program, "--no-pager", *arguments]
+        child = await capture(argv, env=env, cwd=root, timeout=self._timeout, most=OUTPUT_BYTES)
+        if child.timed_out or (check and child.exit_code):
+            cause = (
+                "it took too long" if child.timed_out else child.stderr.decode(errors="replace").strip()[:500]
+            )
+            raise Refusal(f"git {arguments[0]} failed: {cause}")
+        return child
+
+
+def _bounded(text: str, cut: bool) -> str:
+    kept = clip(text, OUTPUT_BYTES - len(CUT))
+    return kept + CUT * (cut or len(kept) < len(text))
+
+
+class GitStatusExecutor(WorkspaceTool):
+    definition = ToolDefinition(
+        name="git_status", description="List changed files.", parameters=schema(path=HERE), effects=READS
+    )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        text = await GitAdapter(self.workspace.under(context)).status(**arguments)
+        return text if "\n" in text else f"{text}\nNo changes."
+
+
+class GitDiffExecutor(WorkspaceTool):
+    definition = ToolDefinition(
+        name="git_diff",
+        description="Show unstaged changes, staged ones, or those since `ref`.",
+        parameters=schema(path=HERE, ref=TEXT, staged=FLAG),
+        effects=READS,
+    )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        text = await GitAdapter(self.workspace.under(context)).diff(**arguments)
+        return text or "No changes in tracked files. git_status lists new and staged ones."
+
+
+class GitLogExecutor(WorkspaceTool):
+    definition = ToolDefinition(
+        name="git_log",
+        description="List commits.",
+        parameters=schema(path=HERE, ref=TEXT, limit=NUMBER),
+        effects=READS,
+    )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        return await GitAdapter(self.workspace.under(context)).log(**arguments) or "No commits."

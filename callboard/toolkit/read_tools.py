@@ -1,0 +1,112 @@
+"""The tools that look at a workspace: read, ls, find and grep."""
+
+from itertools import groupby
+from typing import Any
+
+from callboard.core.context import ToolContext
+from callboard.messages.chat import Image, ToolResult
+from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
+from callboard.toolkit.built_in import FLAG, HERE, NUMBER, TEXT, BuiltInTool, listing, schema
+from callboard.toolkit.reading.page import ReadPage
+from callboard.toolkit.workspace import BoundedWorkspace
+
+READS = ToolEffectDeclaration("read", paths="path")
+CURSOR = {"type": ["integer", "string"]}
+
+
+class WorkspaceTool(BuiltInTool):
+    def __init__(self, workspace: BoundedWorkspace) -> None:
+        self.workspace = workspace
+        self.root = workspace.root
+
+
+class WorkspaceReadExecutor(WorkspaceTool):
+    definition = ToolDefinition(
+        name="read",
+        description="Read a file: text, PDF, Office, image, archive or SQLite. "
+        "Text lines start with an anchor like 12:a3f| that is not in the file.",
+        parameters=schema(
+            "path",
+            path=TEXT,
+            start=CURSOR | {"description": "First line or page"},
+            limit=NUMBER,
+            member=TEXT | {"description": "Sheet, table or file inside"},
+            encoding=TEXT,
+        ),
+        effects=READS,
+        timeout=300,
+    )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
+        return result_of(await self.workspace.under(context).read(**arguments))
+
+    async def briefing(self, context: ToolContext[Any]) -> str:
+        outline = await self.workspace.under(context).outline()
+        return f"Files in the workspace:\n{outline}" if outline else "The workspace has no files yet."
+
+
+class WorkspaceListExecutor(WorkspaceTool):
+    definition = ToolDefinition(
+        name="ls", description="List a folder.", parameters=schema(path=HERE), effects=READS
+    )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        workspace, path = self.workspace.under(context), arguments.get("path", ".")
+        entries = await workspace.ls(path)
+        place = workspace.bounds.resolve(path)
+        folder = place if place.is_dir() else place.parent
+        # Whole paths, which a model can pass on as they are.
+        lines = (
+            workspace.bounds.relative(folder / entry.name) + "/" * entry.is_folder for entry in entries[:1000]
+        )
+        more = f"The folder has {len(entries):,} entries. Use find with a pattern for the rest."
+        return listing(map(one_line, lines), more, truncated=len(entries) > 1000) or "The folder is empty."
+
+
+class WorkspaceFindExecutor(WorkspaceTool):
+    definition = ToolDefinition(
+        name="find",
+        description="Find files by name or glob, like *.py.",
+        parameters=schema("pattern", pattern=TEXT, path=HERE),
+        effects=READS,
+    )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        found = await self.workspace.under(context).find(**arguments)
+        more = "There are more. Narrow the pattern or the path."
+        text = listing(map(one_line, found.paths), more, truncated=found.truncated)
+        return text or "No file has such a name. Use ls to see what there is, or grep to search inside files."
+
+
+class WorkspaceSearchExecutor(WorkspaceTool):
+    definition = ToolDefinition(
+        name="grep",
+        description="Search inside text files with a regular expression.",
+        parameters=schema(
+            "pattern", pattern=TEXT, path=HERE, glob=TEXT, literal=FLAG, ignore_case=FLAG, context=NUMBER
+        ),
+        effects=READS,
+    )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        found = await self.workspace.under(context).search(**arguments)
+        ordered = sorted((*found.matches, *found.context), key=lambda match: (match.path, match.line))
+        lines = (
+            line
+            for path, matches in groupby(ordered, lambda match: match.path)
+            for line in (one_line(path), *(f"{match.anchor}|{match.text}" for match in matches))
+        )
+        text = listing(lines, "There are more. Narrow the pattern, path or glob.", truncated=found.truncated)
+        return text or "No matches. PDF, Office and ignored files are not searched: use read on those."
+
+
+def result_of(page: ReadPage, *, anchors: bool = True) -> str | ToolResult:
+    text = page.render(anchors=anchors)
+    if page.picture is None:
+        return text
+    media_type = "image/png" if page.picture.startswith(b"\x89PNG") else "image/jpeg"
+    return ToolResult(text=text, images=(Image(data=page.picture, media_type=media_type),))
+
+
+def one_line(path: str) -> str:
+    return path if path.isprintable() else repr(path)

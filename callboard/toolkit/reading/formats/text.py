@@ -1,0 +1,116 @@
+"""Text as written, streamed: memory stays small whatever the size of the file or of a line."""
+
+import codecs
+from collections.abc import Iterator
+
+from callboard.toolkit.anchors import LINE_CHARS, clip, line_end, printable
+from callboard.toolkit.encoding import MARKS, SAMPLE_BYTES, Encoding, encoding_of
+from callboard.toolkit.reading.page import ReadPage, cut_mark
+from callboard.toolkit.reading.source import MIB, TEXT_BYTES, ReadSource, past_the_end
+
+
+class Lines:
+    """A cursor over a text file. `number` is the line that it stands in."""
+
+    def __init__(self, source: ReadSource) -> None:
+        sample = source.file.read(SAMPLE_BYTES)
+        found = encoding_of(sample) or Encoding("utf-8")
+        if (given := source.request.encoding) and not sample.startswith(tuple(MARKS)):
+            found = Encoding({"utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(given, given))
+        source.encoding = found.name
+        source.step("text", found.name + ", guessed" * found.guessed + ", with a BOM" * bool(found.mark))
+        if found.guessed:
+            source.warn("encoding_guessed", f"Not UTF-8; read as {found.name}. If wrong, give `encoding`.")
+        self.number = 1
+        self._file = source.file
+        self._decoder = codecs.getincrementaldecoder(found.name)("replace")
+        self._text, self._at = self._decoder.decode(sample[len(found.mark) :]), 0
+        self.end = line_end(self._text)
+
+    def more(self) -> bool:
+        while self._at == len(self._text):
+            data = self._file.read(MIB)
+            self._text, self._at = self._decoder.decode(data, not data), 0
+            if not data:
+                break
+        return self._at < len(self._text)
+
+    def take(self, most: int) -> str:
+        """Up to `most` characters of this line, with its ending if that is among them."""
+        parts = []
+        while most and self.more():
+            found = self._text.find(self.end, self._at, self._at + most)
+            parts.append(self._text[self._at : self._at + most if found < 0 else found + 1])
+            self._at += len(parts[-1])
+            most -= len(parts[-1])
+            if found >= 0:
+                self.number += 1
+                break
+        return "".join(parts)
+
+    def seek(self, number: int) -> int:
+        """Move to the start of a line. Returns the number of the last line passed."""
+        last = self.number - 1
+        while self.number < number and self.more():
+            if self.number + (ends := self._text.count(self.end, self._at)) < number:
+                self.number += ends
+                self._at = len(self._text)
+                last = self.number - self._text.endswith(self.end)
+            while self.number < number and self._at < len(self._text):
+                last = self.number
+                self.take(MIB)
+        return last
+
+
+def page(source: ReadSource) -> ReadPage:
+    """A page of a file's own lines, with their endings."""
+    request, lines = source.request, Lines(source)
+    last = lines.seek(request.start)
+    if request.start > 1 and not lines.more() and request.start > last + 1:
+        raise past_the_end(source, last)
+    if request.offset:
+        return _rest_of_line(source, lines)
+    shown: list[str] = []
+    room = TEXT_BYTES
+    following = None
+    while lines.more():
+        number, line = lines.number, lines.take(LINE_CHARS + 2)
+        cut = len(line.rstrip("\r\n")) > LINE_CHARS
+        text = printable(line[:LINE_CHARS] + cut_mark(number) + lines.end if cut else line)
+        room -= len(text.encode()) + len(str(number)) + 6
+        if room < 0 or len(shown) == request.count:
+            following = number
+            break
+        shown.append(text)
+        if cut:
+            source.warn(
+                "long_line", f"Lines over {LINE_CHARS:,} characters are cut. Each says how to read on."
+            )
+            # The end of an enormous line is not worth the wait until someone asks for what follows it.
+            if lines.number == number and len(lines.take(16 * MIB)) == 16 * MIB and lines.number == number:
+                following = number + 1
+                break
+    text = "".join(shown)
+    if "\ufffd" in text:
+        source.warn("invalid_bytes", f"Bytes that are not valid {source.encoding} are shown as \ufffd.")
+    return source.page(text, following, request.start)
+
+
+def _rest_of_line(source: ReadSource, lines: Lines) -> ReadPage:
+    number, left = source.request.start, source.request.offset
+    while left and lines.number == number and lines.more():
+        left -= len(lines.take(min(left, MIB)))
+    rest = lines.take(TEXT_BYTES + 1) if lines.number == number else ""
+    text = clip(rest, TEXT_BYTES)
+    if len(text) < len(rest):
+        return source.page(text, f"{number}+{source.request.offset + len(text)}")
+    return source.page(text, lines.number if lines.more() else None)
+
+
+def read(source: ReadSource) -> Iterator[str]:
+    """The lines of text inside a container. They cannot be edited, so they have no anchors."""
+    lines = Lines(source)
+    lines.seek(source.request.start)
+    source.first = lines.number
+    while lines.more():
+        yield lines.take(MIB).rstrip("\r\n")

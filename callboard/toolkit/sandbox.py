@@ -1,0 +1,149 @@
+"""The bubblewrap command line: what a shell command can see, and what it can write."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from callboard.errors import Refusal
+from callboard.toolkit.bounds import JOURNAL_FOLDER, Bounds
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
+SYSTEM_SECRETS = (
+    "shadow",
+    "shadow-",
+    "gshadow",
+    "gshadow-",
+    "ssh",
+    "ssl/private",
+    "sudoers.d",
+    "environment",
+)
+HOME_SECRETS = (".config", ".docker", ".local/share/keyrings", ".mozilla", ".bash_history", ".zsh_history")
+TOOLCHAIN = ("bin", "lib", "lib64", "libexec", "include", "shims", "versions", "pyvenv.cfg")
+"""The parts of an installation that hold programs. Its other parts, where tools keep tokens, stay unseen."""
+MOST_MOUNTS = 2500
+
+
+def arguments(bounds: Bounds, writable: Path | None, readable: Sequence[Path], network: bool) -> list[str]:
+    """Later mounts cover earlier ones, so the order is: the system, the workspace, then what is hidden."""
+    root = bounds.root
+    argv = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    argv += ["--share-net"] * network + ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    shown: list[Path] = []
+    resolver = [Path("/etc/resolv.conf").resolve()] * network
+    for path in (*map(Path, SYSTEM), *sorted(_toolchains(root)), *resolver, *readable):
+        if path.exists() and not any(path.is_relative_to(above) for above in (root, *shown)):
+            shown.append(path)
+            argv += ["--ro-bind", str(path), str(path)]
+    argv += ["--bind" if writable == root else "--ro-bind", str(root), str(root)]
+    if writable and writable != root:
+        argv += ["--bind", str(writable), str(writable)]
+
+    hidden, frozen, pinned = _survey(bounds)
+    for path in readable:
+        hidden += _survey(Bounds(path, bounds.secrets))[0] if path.is_dir() else []
+    outside = [
+        *(Path("/etc", name) for name in SYSTEM_SECRETS),
+        *(Path.home() / name for name in HOME_SECRETS),
+    ]
+    hidden += [path.resolve() for path in (*outside, *bounds.off_limits) if os.path.exists(path)]
+    visible = {path for path in hidden if any(path.is_relative_to(above) for above in (root, *shown))}
+    covered = sorted(path for path in visible - {*root.parents, root} if visible.isdisjoint(path.parents))
+    # A mount point cannot be renamed, so nothing that is hidden for its place can be moved out of it.
+    folders = {up for path in (*pinned, *bounds.off_limits) if os.path.exists(path) for up in path.parents}
+    for folder in sorted(folders):
+        if writable in folder.parents and visible.isdisjoint((folder, *folder.parents)):
+            argv += ["--bind", str(folder), str(folder)]
+    if len(covered) + len(frozen) > MOST_MOUNTS:
+        raise Refusal(
+            f"The sandbox can hide {MOST_MOUNTS:,} files and the workspace has more. Use a smaller one."
+        )
+    for path in frozen:
+        argv += ["--ro-bind", str(path), str(path)]
+    for path in covered:
+        name = str(path)
+        argv += ["--tmpfs", name, "--remount-ro", name] if path.is_dir() else ["--ro-bind", "/dev/null", name]
+    return [*argv, "--remount-ro", "/", "--chdir", str(root)]
+
+
+def environment(root: Path) -> dict[str, str]:
+    """None of the host's variables but its PATH and locale, with the project's virtual environment active."""
+    env = {name: os.environ[name] for name in ("LANG", "LC_ALL", "TZ") if name in os.environ}
+    path = [*filter(os.path.isabs, os.get_exec_path()), str(Path(sys.executable).parent), "/usr/bin", "/bin"]
+    if venv := next(_environments(root), None):
+        env["VIRTUAL_ENV"] = str(venv)
+        path.insert(0, str(venv / "bin"))
+    fixed = {"HOME": "/tmp", "TMPDIR": "/tmp", "TERM": "dumb", "PAGER": "cat", "GIT_OPTIONAL_LOCKS": "0"}
+    # Python trusts cached bytecode by size and second, so a quick edit of equal length would go unseen.
+    fixed["PYTHONDONTWRITEBYTECODE"] = "1"
+    return {"LANG": "C.UTF-8", **env, **fixed, "PATH": ":".join(dict.fromkeys(path))}
+
+
+def _survey(bounds: Bounds) -> tuple[list[Path], list[Path], list[Path]]:
+    """What to hide, what to make read-only, and which of these are so because of where they are."""
+    hidden: list[Path] = []
+    frozen: list[Path] = []
+    pinned: list[Path] = []
+    waiting, ruled = [str(bounds.root)], bounds.has_path_rules
+    while waiting:
+        folder = waiting.pop()
+        try:
+            with os.scandir(folder) as found:
+                entries = list(found)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            hidden.append(Path(folder))  # What cannot be looked through may hold anything.
+            continue
+        for entry in entries:
+            name = entry.name.lower()
+            secret = bounds.is_secret(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
+            if secret or name == JOURNAL_FOLDER or (ruled and bounds.hides(Path(entry.path), ())):
+                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(
+                    bounds.root
+                ):
+                    hidden.append(place)
+                    pinned += [] if secret else [place]
+            elif name == ".git":
+                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(
+                    bounds.root
+                ):
+                    frozen.append(place)
+            elif entry.is_dir(follow_symlinks=False):
+                waiting.append(entry.path)
+    return hidden, frozen, pinned
+
+
+def _environments(root: Path) -> Iterator[Path]:
+    return (
+        root / name for name in (".venv", "venv", "env", ".env") if (root / name / "pyvenv.cfg").is_file()
+    )
+
+
+def _toolchains(root: Path) -> set[Path]:
+    """The programs on the host's PATH, and the Python installations behind each virtual environment."""
+    folders = {Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)}
+    folders = {folder for folder in folders if not folder.is_relative_to(root)}
+    prefixes = {folder.parent for folder in folders if folder.name in ("bin", "shims")}
+    prefixes |= {Path(sys.prefix), Path(sys.base_prefix)}
+    for venv in (*prefixes, *_environments(root)):
+        with contextlib.suppress(OSError, RuntimeError):
+            if not (venv / "pyvenv.cfg").is_file():
+                continue
+            with open(venv / "pyvenv.cfg", errors="replace") as file:
+                homes = re.findall(r"(?m)^home *= *(/[^\0\n]*?) *$", file.read(4096))
+            bases = [*(Path(home).parent for home in homes), (venv / "bin/python").resolve().parent.parent]
+            # An agent can write these pointers, so they open nothing but a real installation of Python.
+            for base in (*bases, venv.resolve()):
+                real = base.resolve()
+                installed = any(real.glob("lib/*/os.py")) or (real / "pyvenv.cfg").is_file()
+                if installed and not any(
+                    path.is_relative_to(root) for path in (real, Path(os.path.abspath(base)))
+                ):
+                    prefixes |= {Path(os.path.abspath(base)), real}
+    parts = {prefix / part for prefix in prefixes if not prefix.is_relative_to(root) for part in TOOLCHAIN}
+    # A folder on the PATH that holds a home folder or the workspace holds much more than programs.
+    return {path for path in parts | folders if not any(p.is_relative_to(path) for p in (Path.home(), root))}

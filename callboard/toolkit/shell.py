@@ -1,0 +1,123 @@
+"""The `bash` tool. It runs in a sandbox or not at all; Windows, which has none, needs every guard lifted."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from callboard.core import threads
+from callboard.core.context import ToolContext
+from callboard.errors import Refusal
+from callboard.messages.chat import ToolResult
+from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
+from callboard.messages.policy import Policy
+from callboard.toolkit import sandbox, system
+from callboard.toolkit.built_in import NUMBER, TEXT, schema
+from callboard.toolkit.process import ProcessResult, ProcessRunner
+from callboard.toolkit.read_tools import WorkspaceTool
+from callboard.toolkit.workspace import BoundedWorkspace
+
+LONGEST = 1800
+STARTED = "sandbox started\n"
+
+
+class ShellExecutor(WorkspaceTool):
+    """Runs shell commands in the workspace.
+
+    Args:
+        network: True or False decides; by default there is a network if the policy's `network` is `allow`.
+        readable: more folders that commands may read, such as a toolchain or a data set.
+        env: more variables. None of the host's is passed on but PATH and the locale.
+        policy: for `run`, which has no team's policy to go by.
+    """
+
+    def __init__(
+        self,
+        workspace: BoundedWorkspace,
+        *,
+        network: bool | None = None,
+        readable: Iterable[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        policy: Policy | None = None,
+    ) -> None:
+        super().__init__(workspace)
+        self._network, self._env, self._policy = network, dict(env or {}), policy or Policy()
+        self._readable = [Path(path).expanduser().resolve() for path in readable]
+        self.definition = ToolDefinition(
+            name="bash",
+            description="Run a shell command in the workspace. Each call starts a new shell.",
+            parameters=schema("command", command=TEXT, timeout=NUMBER | {"description": "Seconds"}),
+            effects=ToolEffectDeclaration(["process", *["network"] * bool(network)], command="command"),
+            timeout=LONGEST + 30,
+        )
+
+    async def run(self, command: str, *, timeout: float = 120) -> ProcessResult:
+        """A non-zero exit is a result. A sandbox that cannot start raises `Refusal`."""
+        return await self._run(command, timeout, self.workspace, self._policy, None)
+
+    async def prepare(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Preparation:
+        return Preparation(preview=f"$ {arguments['command']}")
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
+        timeout = min(max(arguments.get("timeout") or 120, 1), LONGEST)
+        access = context.access
+        done = await self._run(
+            arguments["command"], timeout, self.workspace.under(context), access.policy, access.work_dir
+        )
+        ending = f"timed out after {timeout} s" if done.timed_out else f"exit code {done.exit_code}"
+        parts = [done.stdout.rstrip("\n"), done.stderr and f"[stderr]\n{done.stderr.rstrip()}"]
+        text = "\n".join(filter(None, [*parts, "[output cut at 10 MiB]" * done.truncated, f"[{ending}]"]))
+        return ToolResult(text=text, status="timed_out") if done.timed_out else text
+
+    async def _run(
+        self, command: str, timeout: float, workspace: BoundedWorkspace, policy: Policy, work_dir: Path | None
+    ) -> ProcessResult:
+        if not isinstance(command, str) or "\0" in command or len(command.encode(errors="replace")) > 120_000:
+            raise Refusal(
+                "A command is text of up to 120 kB without NUL. Write a script to a file and run that."
+            )
+        network = policy.network == "allow" if self._network is None else self._network
+        network, root = network and policy.network != "deny", workspace.root
+        if not system.HAS_SANDBOX:
+            return await self._run_on_host(command, timeout, policy, network)
+        if (program := system.find_program("bwrap", root)) is None:
+            raise Refusal(
+                "The shell needs its sandbox, bubblewrap. Install it with: apt-get install bubblewrap"
+            )
+        writable = None
+        if work_dir is None or root.is_relative_to(work_dir):
+            writable = root
+        elif work_dir.is_relative_to(root) and work_dir.is_dir() and work_dir.resolve() == work_dir:
+            writable = work_dir
+        options = await threads.call(sandbox.arguments, workspace.bounds, writable, self._readable, network)
+        # bubblewrap's own failure and a command's look alike, but only a sandbox that started can say so.
+        launch = ["/bin/sh", "-c", f'echo {STARTED.strip()} >&2; exec /bin/bash -c "$0"', command]
+        done = await ProcessRunner().run(
+            [program, *options, "--", *launch],
+            env=sandbox.environment(root) | self._env,
+            cwd="/",
+            timeout=timeout,
+        )
+        if STARTED not in done.stderr and not done.timed_out:
+            raise Refusal(
+                f"The sandbox could not start, so the command did not run: {done.stderr.strip()[:400]}. "
+                "bubblewrap needs user namespaces: allow them for it in AppArmor (Ubuntu 24.04), in the "
+                "container's seccomp profile, or with sysctl kernel.unprivileged_userns_clone=1."
+            )
+        return replace(done, stderr=done.stderr.replace(STARTED, "", 1))
+
+    async def _run_on_host(
+        self, command: str, timeout: float, policy: Policy, network: bool
+    ) -> ProcessResult:
+        if not (system.WINDOWS and policy.mode == "full" and not policy.workspace_only and network):
+            raise Refusal(
+                "This system has no sandbox, so the command did not run. Use Linux or WSL. On Windows, "
+                'Policy(mode="full", workspace_only=False, network="allow") opens the host\'s shell, '
+                "where a command can do all that you can."
+            )
+        shell = system.find_program("pwsh") or system.find_program("powershell") or "powershell.exe"
+        script = f"[Console]::OutputEncoding = [Text.Encoding]::UTF8; {command}"
+        argv = [shell, "-NoProfile", "-NonInteractive", "-Command", script]
+        env = system.plain_environment() | self._env
+        return await ProcessRunner().run(argv, env=env, cwd=self.root, timeout=timeout)

@@ -1,0 +1,158 @@
+"""The `web_fetch` tool: one GET, to an address that was checked, as bounded text."""
+
+import ipaddress
+import socket
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from callboard.core.context import ToolContext
+from callboard.core.policy import Access, host_of
+from callboard.errors import Refusal, describe
+from callboard.messages.chat import ToolResult
+from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
+from callboard.toolkit.built_in import TEXT, BuiltInTool, schema
+from callboard.toolkit.read_tools import CURSOR, result_of
+from callboard.toolkit.reading import reader
+from callboard.toolkit.reading.page import ReadPage, ReadWarning
+
+BODY_BYTES = 10 * 1024 * 1024
+REDIRECTS = 5
+NAT64 = ipaddress.ip_network("64:ff9b::/96")
+# What some Pythons call global although it leads inside a network or a cloud's host.
+INSIDE = [
+    ipaddress.ip_network(block)
+    for block in ("192.0.0.0/24", "168.63.129.16/32", "fec0::/10", "64:ff9b:1::/48")
+]
+
+
+def is_public(address: str) -> bool:
+    """Whether an IP address is on the open internet, also where IPv6 wraps an IPv4 one."""
+    try:
+        ip = ipaddress.ip_address(address)
+    except ValueError:
+        return False
+    if isinstance(ip, ipaddress.IPv6Address):
+        inner = ipaddress.IPv4Address(ip.packed[-4:]) if ip in NAT64 else ip.ipv4_mapped or ip.sixtofour
+        ip = inner or ip
+    return (
+        ip.is_global
+        and not ip.is_multicast
+        and not ip.is_reserved
+        and not any(ip in block for block in INSIDE)
+    )
+
+
+class WebFetchExecutor(BuiltInTool):
+    """Private addresses are refused unless `allow_private` is set or an allow rule names exactly the host."""
+
+    definition = ToolDefinition(
+        name="web_fetch",
+        description="Get a web page or document as text.",
+        parameters=schema("url", url=TEXT, start=CURSOR),
+        effects=ToolEffectDeclaration("network", urls="url"),
+        idempotent=True,
+        parallel=True,
+    )
+
+    def __init__(self, *, allow_private: bool = False, timeout: float = 30) -> None:
+        self._allow_private, self._timeout = allow_private, timeout
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
+        return result_of(await self.fetch(**arguments, access=context.access), anchors=False)
+
+    async def fetch(
+        self, url: str, *, start: int | str | None = None, access: Access | None = None
+    ) -> ReadPage:
+        import httpx2
+
+        request = reader.request_for(start, None, None, None)
+        try:
+            with anyio.fail_after(self._timeout):
+                final, response, body = await self._download(url, access or Access())
+        except TimeoutError:
+            raise Refusal(
+                f"{url} did not answer in {self._timeout:g} s. Try later, or another page."
+            ) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+            raise Refusal(f"{url} could not be fetched ({describe(error)}). Check the URL.") from None
+        if response.status_code >= 300:
+            raise Refusal(
+                f"{final} answered {response.status_code} {response.reason_phrase[:80]}. Check the URL."
+            )
+        html = "html" in response.headers.get("content-type", "") or body[:14].lower() == b"<!doctype html"
+        try:
+            encoding = reader.request_for(1, None, None, response.charset_encoding).encoding
+        except Refusal:
+            encoding = None
+        name = final if html else "download"
+        request = replace(request, name=name, encoding=encoding, reader="html" if html else None)
+        page = replace(await reader.read(request, body[:BODY_BYTES]), path=final)
+        if len(body) > BODY_BYTES:
+            cut = ReadWarning("too_large", "Only the first 10 MiB were fetched.")
+            return replace(page, warnings=(cut, *page.warnings))
+        return page
+
+    async def _download(self, approved: str, access: Access) -> tuple[str, Any, bytes]:
+        import httpx2
+
+        url = approved
+        for _ in range(REDIRECTS + 1):
+            target, host = httpx2.URL(url), host_of(url)
+            if target.scheme not in ("http", "https") or not host:
+                raise Refusal(f"'{url[:200]}' is not an http or https URL. Give one that is.")
+            if not access.may_follow(url, approved):
+                led = f"{approved} leads to {url[:300]}, which" if url != approved else url
+                raise Refusal(
+                    f"{led} the network policy has not cleared. Fetch that URL itself to ask for it."
+                )
+            addresses = await self._addresses(host, self._allow_private or access.names_host(url))
+            headers = {
+                "Host": target.netloc.decode(),
+                "User-Agent": "callboard",
+                "Accept-Encoding": "identity",
+            }
+            for address in addresses:
+                # The connection goes to the address that was checked: a second lookup could give another.
+                pinned, extensions = target.copy_with(host=address), {"sni_hostname": host}
+                try:
+                    async with (
+                        httpx2.AsyncClient(
+                            trust_env=False, timeout=httpx2.Timeout(None, connect=8)
+                        ) as client,
+                        client.stream("GET", pinned, headers=headers, extensions=extensions) as response,
+                    ):
+                        if not response.has_redirect_location:
+                            return url, response, await _body(response)
+                    url = str(target.join(response.headers["location"]))
+                    break
+                except (httpx2.ConnectError, httpx2.ConnectTimeout):
+                    if address == addresses[-1]:
+                        raise
+        raise Refusal(f"{approved} redirects more than {REDIRECTS} times. Try another URL.")
+
+    async def _addresses(self, host: str, private: bool) -> list[str]:
+        found = await anyio.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+        if not private and not all(map(is_public, addresses)):
+            raise Refusal(f'{host} is a private address. Only an allow rule, Rule(host="{host}"), opens it.')
+        return addresses
+
+
+async def _body(response: Any) -> bytes:
+    """Just over the limit at most, also from a server that compresses although it was asked not to."""
+    import zlib
+
+    packing = response.headers.get("content-encoding", "identity").lower()
+    if packing not in ("identity", "gzip", "deflate"):
+        raise ValueError(f"it is compressed with {packing[:20]}")
+    unpacker, body = zlib.decompressobj(47), bytearray()
+    async for chunk in response.aiter_raw():
+        try:
+            body += chunk if packing == "identity" else unpacker.decompress(chunk, BODY_BYTES + 1 - len(body))
+        except zlib.error as error:
+            raise ValueError(error) from None
+        if len(body) > BODY_BYTES or unpacker.eof:
+            break
+    return bytes(body)
