@@ -103,10 +103,6 @@ class AnthropicClient(ProviderClient):
         thinking = config.reasoning if isinstance(config.reasoning, int) else 0
         self.max_tokens = config.max_tokens or DEFAULT_MAX_TOKENS + thinking
 
-    def credentials(self) -> Json:
-        bearer = self.server.key_variable == "ANTHROPIC_AUTH_TOKEN"
-        return {"auth_token": self.server.key} if bearer else super().credentials()
-
     def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
         messages: list[Json] = []
 
@@ -126,7 +122,7 @@ class AnthropicClient(ProviderClient):
             {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
             for tool in tools
         ]
-        # One cache mark ends what a role's conversations share; the request's own mark follows the last block.
+        # This mark caches what a role's conversations share; the request's own follows the last block.
         system = [{"type": "text", "text": history.system, "cache_control": _CACHE}]
         return {
             "max_tokens": limit,

@@ -65,13 +65,9 @@ class ProviderClient(LlmClient):
     def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
         """The request. Each tool has a `name`, a `description` and `parameters`."""
 
-    def relent(self, complaint: str) -> bool:
-        """Whether the server turned down an optional field, which `body` will now leave out."""
+    def relent(self, complaint: str, body: Json) -> bool:
+        """Whether the server turned down an optional field of `body`, which is left out from now on."""
         return False
-
-    def credentials(self) -> Json:
-        # The SDKs insist on a key, and would look for one of their own if given none.
-        return {"api_key": self.server.key or "none"}
 
     async def chat(
         self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition] = ()
@@ -92,10 +88,12 @@ class ProviderClient(LlmClient):
             while True:
                 body = self.body(history, offered, limit) | {"model": self.model, "stream": True}
                 body = {"temperature": self.config.temperature} | body | self.config.extra_body
+                body = {name: value for name, value in body.items() if value is not None}
                 try:
-                    return await self._call({k: v for k, v in body.items() if v is not None}, on_delta)
+                    return await self._call(body, on_delta)
                 except ModelError as error:
-                    if error.retryable or error.billed or not self.relent(str(error)):
+                    ours = {name: body[name] for name in body.keys() - self.config.extra_body.keys()}
+                    if error.retryable or error.billed or not self.relent(str(error), ours):
                         raise
 
     def cost(self, usage: Usage) -> float | None:
@@ -147,7 +145,8 @@ class ProviderClient(LlmClient):
             default_headers=self.config.headers,
             max_retries=0,
             timeout=self.sdk.Timeout(None, connect=CONNECT_TIMEOUT),
-            **self.credentials(),
+            # The SDKs insist on a key, and would look for one of their own if given none.
+            api_key=self.server.key or "none",
         )
 
     def _offer(self, tool: ToolDefinition) -> Json:
@@ -172,7 +171,8 @@ class ProviderClient(LlmClient):
             reply = reader.message(self.origin)
         except TimeoutError:
             raise ModelError(
-                f"{where} timed out: it sent nothing for {self.config.timeout:g} s. If it is only slow, raise timeout=.",
+                f"{where} timed out: it sent nothing for {self.config.timeout:g} s. "
+                "If it is only slow, raise timeout=.",
                 retryable=True,
                 billed=True,
             ) from None
@@ -203,7 +203,7 @@ class ProviderClient(LlmClient):
         return reply, reader.usage.model_copy(update={"usd": self.cost(reader.usage)})
 
     async def _exchange(self, content: bytes, reader: Reader) -> None:
-        # The SDKs' typed `create` methods walk the whole history in Python on every turn; `post` does not.
+        # The SDKs' typed `create` methods walk the whole history on every turn; `post` does not.
         # The deadline is ours because theirs is put off by keep-alive bytes, for ever.
         with anyio.fail_after(self.config.timeout) as silence:
             events = await self.api.post(
@@ -217,7 +217,7 @@ class ProviderClient(LlmClient):
                 kind = events.response.headers.get("content-type", "")
                 if kind.startswith("text/html"):
                     raise ModelError(
-                        f"Model '{self.name}': {self.server.address} answered with a web page. Check base_url.",
+                        f"Model '{self.name}' at {self.server.address} sent a web page. Check base_url.",
                         retryable=True,
                     )
                 if kind.startswith("application/json"):

@@ -22,6 +22,7 @@ class ChatReader(Reader):
         super().__init__(on_delta)
         self._latest: dict[Any, Draft] = {}
         self._named: dict[tuple[Any, str], Draft] = {}
+        self._repeats: set[int] = set()
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
 
@@ -45,6 +46,8 @@ class ChatReader(Reader):
         self.feed(body)
 
     def finish(self) -> Json:
+        # A call's id and name, said again with no arguments to follow, were only an echo.
+        self.drafts = [d for d in self.drafts if any(d.fragments) or id(d) not in self._repeats]
         fields: Json = {name: joined(pieces) for name, pieces in self._reasoning.items()}
         if self._details:
             fields["reasoning_details"] = self._details
@@ -80,8 +83,11 @@ class ChatReader(Reader):
             or (call_id and draft.id and call_id != draft.id and (name or not arguments))
             or (name and (arguments or call_id or name != draft.name) and draft.arguments() is not None)
         ):
+            again = draft is not None and (call_id, name) == (draft.id, draft.name)
             draft = Draft()
             self.drafts.append(draft)
+            if again:
+                self._repeats.add(id(draft))
         if call_id and not draft.id:
             draft.id = call_id
             self._named[index, call_id] = draft
@@ -114,10 +120,10 @@ class ChatClient(ProviderClient):
         self._limit_field = "max_completion_tokens" if official else "max_tokens"
         self._counts_usage = True
 
-    def relent(self, complaint: str) -> bool:
-        if self._limit_field == "max_tokens" and re.search(r"use .?max_completion_tokens", complaint, re.I):
+    def relent(self, complaint: str, body: Json) -> bool:
+        if "max_tokens" in body and re.search(r"use .?max_completion_tokens", complaint, re.I):
             self._limit_field = "max_completion_tokens"
-        elif self._counts_usage and "stream_options" in complaint:
+        elif "stream_options" in body and "stream_options" in complaint:
             self._counts_usage = False
         else:
             return False

@@ -59,7 +59,7 @@ class Reader(ABC):
 
     @abstractmethod
     def finish(self) -> Any:
-        """Complete `said` and `drafts`. Return what must go back to this provider with the message, if any."""
+        """Complete `said` and `drafts`. Return what must go back to this provider, if anything."""
 
     def say(self, kind: Literal["text", "thinking"], piece: str | None) -> None:
         if piece:

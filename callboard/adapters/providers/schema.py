@@ -1,4 +1,4 @@
-"""A tool's JSON Schema in a form that every provider takes. Arguments are still checked against the original."""
+"""A tool's JSON Schema in a form that every provider takes. Calls are checked against the original."""
 
 from typing import Any
 from urllib.parse import unquote
