@@ -94,9 +94,7 @@ def faults(entry, result):
     if result["kind"] != entry["kind"]:
         found.append(f"kind is {result['kind']}")
     facts, warnings = result["facts"], set(result["warnings"])
-    found += [
-        f"{name} is {facts.get(name)}" for name, value in entry["facts"].items() if facts.get(name) != value
-    ]
+    found += [f"{name} is {facts.get(name)}" for name, value in entry["facts"].items() if facts.get(name) != value]
     if entry["warning"] and entry["warning"] not in warnings:
         found.append(f"no {entry['warning']} warning")
     unwanted = (FAILURES | ({"ocr_needed"} if entry["kind"] == "pdf" else set())) - {entry["warning"]}
@@ -104,9 +102,7 @@ def faults(entry, result):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("--markitdown", metavar="PYTHON")
     parser.add_argument("--as", dest="reader", help=argparse.SUPPRESS)
@@ -129,9 +125,7 @@ def main():
         for name, python in (("callboard", sys.executable), ("markitdown", options.markitdown)):
             whole = min(run(python, name, options.folder, both)[1] for _ in range(3))
             start = min(run(python, name, options.folder, [])[1] for _ in range(3))
-            print(
-                f"{name}: {whole:.2f} s of CPU for the {len(both)} files both read, {start:.2f} s of it start-up"
-            )
+            print(f"{name}: {whole:.2f} s of CPU on the {len(both)} files both read ({start:.2f} s to start)")
     return None
 
 

@@ -12,9 +12,7 @@ def read(
     member: Annotated[str | None, typer.Option(help="A file in an archive, a sheet or a table.")] = None,
     encoding: Annotated[str | None, typer.Option(help="The encoding of a text file.")] = None,
     ocr: Annotated[bool, typer.Option("--ocr", help="Read scans and pictures with Tesseract.")] = False,
-    anchors: Annotated[
-        bool, typer.Option("--anchors", help="Show the line anchors that edit takes.")
-    ] = False,
+    anchors: Annotated[bool, typer.Option("--anchors", help="Show the line anchors that edit takes.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")] = False,
 ) -> None:
     """Show a file as text: PDF, Office, pictures, archives, SQLite and more."""

@@ -56,9 +56,7 @@ class Bounds:
             raise Refusal(f"'{text[:200]}' is a URI. Give the path of a file in the workspace.")
         spelled, place = Path(os.path.abspath(self.root / text)), Path(os.path.realpath(self.root / text))
         if not place.is_relative_to(self.root) or text.startswith("~/"):
-            raise Refusal(
-                f"'{text}' is outside the workspace. Give a path inside it, relative to {self.root}."
-            )
+            raise Refusal(f"'{text}' is outside the workspace. Give a path inside it, relative to {self.root}.")
         for each in (place, spelled):
             names = each.relative_to(self.root).parts if each.is_relative_to(self.root) else ()
             if any(map(system.odd_name, names)):

@@ -43,8 +43,6 @@ def build_tools(
     known = {tool.definition.name: tool for tool in every}
     chosen = dict.fromkeys(known if names is None else [names] if isinstance(names, str) else names)
     for name in chosen.keys() - known.keys():
-        raise ConfigurationError(
-            f"There is no built-in tool '{name}'. Choose from: {nearest(name, known, 20)}."
-        )
+        raise ConfigurationError(f"There is no built-in tool '{name}'. Choose from: {nearest(name, known, 20)}.")
     own = load_script_tools(*([scripts] if isinstance(scripts, str | os.PathLike) else scripts))
     return list(ToolRegistry([*(known[name] for name in chosen), *own]))

@@ -17,10 +17,8 @@ WORK = 2_000_000
 Pair = tuple[int, int]
 
 
-def create_unified_diff(
-    old_text: str | None, new_text: str | None, path: str = "file", *, context: int = 3
-) -> str:
-    """The patch from one text to the other, or "" if they are the same. None is a file that does not exist."""
+def create_unified_diff(old_text: str | None, new_text: str | None, path: str = "file", *, context: int = 3) -> str:
+    """The patch from one text to the other, or "" if they are the same. None stands for no file."""
     if any(_size(text or "") > INPUT_BYTES for text in (old_text, new_text)):
         raise Refusal("A diff takes texts of up to 10 MiB each. Compare smaller parts.")
     if old_text == new_text:
@@ -28,9 +26,7 @@ def create_unified_diff(
     old, new = split_lines(old_text or ""), split_lines(new_text or "")
     if not old and not new:
         change = "new" if old_text is None else "deleted"
-        return (
-            f"diff --git {_name('a', path).strip()} {_name('b', path).strip()}\n{change} file mode 100644\n"
-        )
+        return f"diff --git {_name('a', path).strip()} {_name('b', path).strip()}\n{change} file mode 100644\n"
     parts = [
         f"--- {'/dev/null' if old_text is None else _name('a', path)}\n",
         f"+++ {'/dev/null' if new_text is None else _name('b', path)}\n",
@@ -75,9 +71,7 @@ def _size(text: str) -> int:
 def _name(side: str, path: str) -> str:
     if path.isprintable() and not set(path) & set('"\\'):
         return f"{side}/{path}" + "\t" * (" " in path)
-    escaped = "".join(
-        chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in os.fsencode(path)
-    )
+    escaped = "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in os.fsencode(path))
     return f'"{side}/{escaped}"'
 
 

@@ -22,9 +22,7 @@ class ToolDiscoveryExecutor(BuiltInTool):
     )
 
     def __init__(self, catalogue: Iterable[Tool | ToolDefinition | Iterable[Tool]] = ()) -> None:
-        flat = (
-            one for item in catalogue for one in ([item] if isinstance(item, Tool | ToolDefinition) else item)
-        )
+        flat = (one for item in catalogue for one in ([item] if isinstance(item, Tool | ToolDefinition) else item))
         self._catalogue = [item.definition if isinstance(item, Tool) else item for item in flat]
 
     def search(self, query: str, limit: int = 10) -> list[ToolDefinition]:
@@ -35,9 +33,9 @@ class ToolDiscoveryExecutor(BuiltInTool):
             name, about = found.name.casefold(), found.description.casefold()
             return sum(3 * (word in name) + bool(re.search(rf"\b{word}", about)) for word in words)
 
-        return sorted(
-            (found for found in self._catalogue if score(found) or not words), key=score, reverse=True
-        )[:limit]
+        return sorted((found for found in self._catalogue if score(found) or not words), key=score, reverse=True)[
+            :limit
+        ]
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         found = self.search(arguments["query"])
@@ -46,6 +44,4 @@ class ToolDiscoveryExecutor(BuiltInTool):
             for each in found
         )
         note = "[Finding a tool does not enable it. You can call only the tools that you were given.]"
-        return (
-            listing(lines, "There are more.", notes=[note]) if found else "No tool matches. Try other words."
-        )
+        return listing(lines, "There are more.", notes=[note]) if found else "No tool matches. Try other words."

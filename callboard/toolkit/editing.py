@@ -84,14 +84,9 @@ class Document:
         if not old and self.text:
             raise Refusal("`old` is empty. To add text, give a nearby line as `old` and repeat it in `new`.")
         if (at := self.text.find(old, start, end)) < 0:
-            raise Refusal(
-                f"`old` is not in '{self.name}'. Copy it exactly. The nearest lines:\n{self._near(old)}"
-            )
+            raise Refusal(f"`old` is not in '{self.name}'. Copy it exactly. The nearest lines:\n{self._near(old)}")
         if not edit.replace_all and self.text.find(old, at + 1, end) >= 0:
-            places = [
-                found.start()
-                for found, _ in zip(re.finditer(re.escape(old), self.text), range(8), strict=False)
-            ]
+            places = [found.start() for found, _ in zip(re.finditer(re.escape(old), self.text), range(8), strict=False)]
             numbers = dict.fromkeys(self.text.count("\n", 0, place) + 1 for place in places)
             raise Refusal(
                 f"`old` is in '{self.name}' more than once. Add the lines around it, give `anchor`, or set "
@@ -130,15 +125,13 @@ class Document:
         likely = sorted(numbers, key=lambda line: -sum(word in line for word in words))[:200]
         reach = min(old.count("\n"), 8)
         close = get_close_matches(wanted, likely, n=1 if reach else 3, cutoff=0)
-        return (
-            "\n".join(self.shown(numbers[line] - reach, numbers[line] + reach) for line in close) or "(none)"
-        )
+        return "\n".join(self.shown(numbers[line] - reach, numbers[line] + reach) for line in close) or "(none)"
 
     def _narrowed(self, start: int, end: int, new: str) -> Span:
         """Without what the old and the new text share at either end, which so keeps its bytes."""
         old = self.text[start:end]
-        head = len(commonprefix([old, new]))
-        tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+        head = len(commonprefix([old, new]))  # noqa: RUF071
+        tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
         return start + head, end - tail, new[head : len(new) - tail]
 
     def _with_endings(self, new: str, start: int, end: int) -> str:

@@ -13,12 +13,12 @@ MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1a\x1b\x1c\x1d\x1e\x1f"))
-WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-CODE_PAGES = [
-    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "cp950", "euc_jp", "cp1254", "cp1253"),
-    *("cp1255", "cp1256", "cp1257", "cp874", "koi8_r", "cp866", "iso8859_2", "cp850", "mac_roman"),
-]
-"""What people's programs save, the commonest first."""
+CODE_PAGES = (
+    "cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp932 cp949 gb18030 big5hkscs "
+    "euc_jis_2004 koi8-r cp866 iso8859-2 cp850 mac-roman"
+)
+PRIORS = {"cp1252": 0.02, "cp850": -0.02, "mac-roman": -0.02, "iso8859-2": -0.005}
+"""A few accents fit many code pages about equally well, and then the commonest is the best bet."""
 
 
 class Encoding(NamedTuple):
@@ -52,9 +52,9 @@ def encoding_of(data: bytes) -> Encoding | None:
 
 
 def _guess(data: bytes) -> Encoding:
-    from charset_normalizer import from_bytes
+    import chardet
 
     sample = b"\n".join([line for line in re.split(rb"[\r\n]+", data) if not line.isascii()][:300])
-    matches = from_bytes(sample, cp_isolation=CODE_PAGES, preemptive_behaviour=False)
-    best = min(matches, key=lambda match: match.chaos - match.coherence / 4, default=None)
-    return Encoding(codecs.lookup(best.encoding).name if best else "cp1252", guessed=True)
+    found = chardet.detect_all(sample, ignore_threshold=True, compat_names=False, include_encodings=CODE_PAGES.split())
+    best = max(found, key=lambda each: each["confidence"] + PRIORS.get(each["encoding"] or "", 0))
+    return Encoding(codecs.lookup(best["encoding"] or "cp1252").name, guessed=True)

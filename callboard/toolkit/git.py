@@ -1,4 +1,4 @@
-"""Three fixed, read-only views of a git repository. Nothing in its configuration can make them run a program."""
+"""Three fixed, read-only views of a git repository, whose configuration cannot make them run a program."""
 
 import os
 import re
@@ -69,10 +69,7 @@ class GitAdapter:
     async def log(self, path: StrPath = ".", *, ref: str | None = None, limit: int = 20) -> str:
         """A line for each commit, the newest first: its hash, date, author and subject."""
         env, where = await self._environment(), self._pathspec(path)
-        if (
-            not ref
-            and (await self._git(env, "rev-parse", "-q", "--verify", "HEAD", check=False)).exit_code == 1
-        ):
+        if not ref and (await self._git(env, "rev-parse", "-q", "--verify", "HEAD", check=False)).exit_code == 1:
             return ""
         options = [
             "--no-show-signature",
@@ -83,9 +80,7 @@ class GitAdapter:
         ]
         whole = self._bounds.resolve(path) == self._top()
         commits = await self._commits(env, ref)
-        child = await self._git(
-            env, "log", *options, f"-n{max(int(limit), 1)}", *commits, "--", *[where] * (not whole)
-        )
+        child = await self._git(env, "log", *options, f"-n{max(int(limit), 1)}", *commits, "--", *[where] * (not whole))
         return _bounded(child.stdout.decode(errors="replace"), child.overflowed)
 
     def _pathspec(self, path: StrPath) -> str:
@@ -101,7 +96,7 @@ class GitAdapter:
         raise Refusal(f"{root} is not in a git repository. Use ls, find and read instead.")
 
     async def _commits(self, env: dict[str, str], ref: str | None) -> list[str]:
-        """A ref or range with each name turned into a commit's hash, so it cannot name a blob or an option."""
+        """A ref or range as the hashes of commits, so that it cannot name a blob or an option."""
         if not ref:
             return []
         parts = re.split(r"(\.{2,3})", ref, maxsplit=1)
@@ -142,9 +137,7 @@ class GitAdapter:
         argv = [program, "--no-pager", *arguments]
         child = await capture(argv, env=env, cwd=root, timeout=self._timeout, most=OUTPUT_BYTES)
         if child.timed_out or (check and child.exit_code):
-            cause = (
-                "it took too long" if child.timed_out else child.stderr.decode(errors="replace").strip()[:500]
-            )
+            cause = "it took too long" if child.timed_out else child.stderr.decode(errors="replace").strip()[:500]
             raise Refusal(f"git {arguments[0]} failed: {cause}")
         return child
 

@@ -41,7 +41,7 @@ class ProcessRunner:
         timeout: float = 120,
         input: str | bytes | None = None,
     ) -> ProcessResult:
-        """`env` is the whole environment. Without it the program gets PATH, HOME and the like, but no keys."""
+        """`env` is the whole environment. By default it is PATH, HOME and the like, but no keys."""
         most = self.max_output
         data = input.encode() if isinstance(input, str) else input
         child = await capture(argv, env=env, cwd=cwd, timeout=timeout, input=data, most=most)
@@ -103,16 +103,14 @@ async def capture(
         with anyio.CancelScope(shield=True):
             transport, child = await asyncio.get_running_loop().subprocess_exec(
                 lambda: Child(most, consume),
-                *map(os.fspath, argv),
+                *[os.fspath(word) for word in argv],
                 stdin=subprocess.DEVNULL if input is None else subprocess.PIPE,
                 env=system.plain_environment() if env is None else dict(env),
                 cwd=cwd,
                 start_new_session=True,
             )
     except (OSError, ValueError, TypeError) as error:
-        raise Refusal(
-            f"'{argv[0]}' could not be started: {error}. Check its name, folder and arguments."
-        ) from None
+        raise Refusal(f"'{argv[0]}' could not be started: {error}. Check its name, folder and arguments.") from None
     try:
         if isinstance(stdin := transport.get_pipe_transport(0), asyncio.WriteTransport):
             stdin.write(input or b"")

@@ -46,9 +46,7 @@ class WorkspaceReadExecutor(WorkspaceTool):
 
 
 class WorkspaceListExecutor(WorkspaceTool):
-    definition = ToolDefinition(
-        name="ls", description="List a folder.", parameters=schema(path=HERE), effects=READS
-    )
+    definition = ToolDefinition(name="ls", description="List a folder.", parameters=schema(path=HERE), effects=READS)
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         workspace, path = self.workspace.under(context), arguments.get("path", ".")
@@ -56,9 +54,7 @@ class WorkspaceListExecutor(WorkspaceTool):
         place = workspace.bounds.resolve(path)
         folder = place if place.is_dir() else place.parent
         # Whole paths, which a model can pass on as they are.
-        lines = (
-            workspace.bounds.relative(folder / entry.name) + "/" * entry.is_folder for entry in entries[:1000]
-        )
+        lines = (workspace.bounds.relative(folder / entry.name) + "/" * entry.is_folder for entry in entries[:1000])
         more = f"The folder has {len(entries):,} entries. Use find with a pattern for the rest."
         return listing(map(one_line, lines), more, truncated=len(entries) > 1000) or "The folder is empty."
 

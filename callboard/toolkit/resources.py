@@ -38,16 +38,12 @@ class ResourceReaderExecutor(BuiltInTool):
             raise Refusal("`offset` counts bytes from the start, so it is 0 or more.")
         if resolver := self._resolvers.get(scheme):
             whole = await threads.call(resolver, uri)
-            data = (whole.encode(errors="replace") if isinstance(whole, str) else whole)[
-                offset : offset + SIZE + 1
-            ]
+            data = (whole.encode(errors="replace") if isinstance(whole, str) else whole)[offset : offset + SIZE + 1]
         elif scheme == SCHEME and context.content is not None:
             data = await context.content.get(uri, offset, SIZE + 1)
         else:
             known = ", ".join(sorted({*self._resolvers, *[SCHEME] * (context.content is not None)})) or "none"
-            raise Refusal(
-                f"No resolver reads '{uri[:100]}'. The known schemes: {known}. For a file, use read."
-            )
+            raise Refusal(f"No resolver reads '{uri[:100]}'. The known schemes: {known}. For a file, use read.")
         if not data:
             return f"[There is nothing at offset {offset}.]"
         # An offset may fall inside a character, and so may the page's end.

@@ -58,9 +58,7 @@ def arguments(bounds: Bounds, writable: Path | None, readable: Sequence[Path], n
         if writable in folder.parents and visible.isdisjoint((folder, *folder.parents)):
             argv += ["--bind", str(folder), str(folder)]
     if len(covered) + len(frozen) > MOST_MOUNTS:
-        raise Refusal(
-            f"The sandbox can hide {MOST_MOUNTS:,} files and the workspace has more. Use a smaller one."
-        )
+        raise Refusal(f"The sandbox can hide {MOST_MOUNTS:,} files and the workspace has more. Use a smaller one.")
     for path in frozen:
         argv += ["--ro-bind", str(path), str(path)]
     for path in covered:
@@ -102,15 +100,11 @@ def _survey(bounds: Bounds) -> tuple[list[Path], list[Path], list[Path]]:
             name = entry.name.lower()
             secret = bounds.is_secret(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
             if secret or name == JOURNAL_FOLDER or (ruled and bounds.hides(Path(entry.path), ())):
-                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(
-                    bounds.root
-                ):
+                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
                     hidden.append(place)
                     pinned += [] if secret else [place]
             elif name == ".git":
-                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(
-                    bounds.root
-                ):
+                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
                     frozen.append(place)
             elif entry.is_dir(follow_symlinks=False):
                 waiting.append(entry.path)
@@ -118,9 +112,7 @@ def _survey(bounds: Bounds) -> tuple[list[Path], list[Path], list[Path]]:
 
 
 def _environments(root: Path) -> Iterator[Path]:
-    return (
-        root / name for name in (".venv", "venv", "env", ".env") if (root / name / "pyvenv.cfg").is_file()
-    )
+    return (root / name for name in (".venv", "venv", "env", ".env") if (root / name / "pyvenv.cfg").is_file())
 
 
 def _toolchains(root: Path) -> set[Path]:
@@ -140,9 +132,7 @@ def _toolchains(root: Path) -> set[Path]:
             for base in (*bases, venv.resolve()):
                 real = base.resolve()
                 installed = any(real.glob("lib/*/os.py")) or (real / "pyvenv.cfg").is_file()
-                if installed and not any(
-                    path.is_relative_to(root) for path in (real, Path(os.path.abspath(base)))
-                ):
+                if installed and not any(path.is_relative_to(root) for path in (real, Path(os.path.abspath(base)))):
                     prefixes |= {Path(os.path.abspath(base)), real}
     parts = {prefix / part for prefix in prefixes if not prefix.is_relative_to(root) for part in TOOLCHAIN}
     # A folder on the PATH that holds a home folder or the workspace holds much more than programs.

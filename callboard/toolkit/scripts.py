@@ -33,8 +33,6 @@ def _load(file: Path) -> list[Tool]:
     # Dataclasses and type hints look their module up by name.
     sys.modules[module.__name__] = module
     exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    if found := list(
-        {id(value): value for value in vars(module).values() if isinstance(value, Tool)}.values()
-    ):
+    if found := list({id(value): value for value in vars(module).values() if isinstance(value, Tool)}.values()):
         return found
     raise LookupError("it defines no tool. Decorate a function with @tool(effects=...)")

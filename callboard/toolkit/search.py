@@ -78,9 +78,7 @@ async def grep(
     options += ["--max-columns=1", f"--context={min(max(context, 0), 20)}", "--no-context-separator"]
     truncated = await _ripgrep(bounds, path, globs, [*options, *flags, f"--regexp={pattern}"], HIT, take)
     lines: list[tuple[Hit, SearchMatch]] = await threads.call(lambda: list(_lines(bounds, sorted(hits))))
-    matches, around = (
-        tuple(line for hit, line in lines if bool(hit.column) is side) for side in (True, False)
-    )
+    matches, around = (tuple(line for hit, line in lines if bool(hit.column) is side) for side in (True, False))
     return SearchResult(matches, around, truncated)
 
 
@@ -116,9 +114,7 @@ async def _ripgrep(
         if not place.is_dir():
             system.open_file(bounds.root, place).close()
     start = bounds.relative(place)
-    wanted = partial(
-        _selected, [(glob.startswith("!"), glob_pattern(glob.lstrip("!"))) for glob in globs], start
-    )
+    wanted = partial(_selected, [(glob.startswith("!"), glob_pattern(glob.lstrip("!"))) for glob in globs], start)
     pending, last, shown = b"", b"", ""
 
     def consume(data: bytes) -> bool:
@@ -174,9 +170,7 @@ def glob_pattern(glob: str) -> re.Pattern[str]:
     try:
         if glob.count("*") > 8:
             raise re.error("it has more than 8 stars")
-        return re.compile(
-            "".join(parts) + ("" if "*" in glob.rpartition("/")[2] else "(?:/.*)?"), re.I | re.S
-        )
+        return re.compile("".join(parts) + ("" if "*" in glob.rpartition("/")[2] else "(?:/.*)?"), re.I | re.S)
     except re.error as error:
         raise Refusal(f"'{glob}' is no valid glob: {error.msg}. Write it like *.py or src/**/*.ts.") from None
 
@@ -190,9 +184,7 @@ def _selected(globs: list[tuple[bool, re.Pattern[str]]], start: str, name: str) 
 def _narrowing(globs: Sequence[str]) -> list[str]:
     """The globs as a file type, to spare ripgrep work. Its own `--glob` would override `.gitignore`."""
     names = [glob.rpartition("/")[2] for glob in globs if not glob.startswith("!")]
-    if not names or not all(
-        "*" in name and re.fullmatch(r"(?a)(?!.*\*\*)[\w.*? -]+", name) for name in names
-    ):
+    if not names or not all("*" in name and re.fullmatch(r"(?a)(?!.*\*\*)[\w.*? -]+", name) for name in names):
         return []
     cased = (re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", name.lower()) for name in names)
     return [*(f"--type-add=chosen:{name}" for name in cased), "--type=chosen"]

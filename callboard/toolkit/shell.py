@@ -74,17 +74,13 @@ class ShellExecutor(WorkspaceTool):
         self, command: str, timeout: float, workspace: BoundedWorkspace, policy: Policy, work_dir: Path | None
     ) -> ProcessResult:
         if not isinstance(command, str) or "\0" in command or len(command.encode(errors="replace")) > 120_000:
-            raise Refusal(
-                "A command is text of up to 120 kB without NUL. Write a script to a file and run that."
-            )
+            raise Refusal("A command is text of up to 120 kB without NUL. Write a script to a file and run that.")
         network = policy.network == "allow" if self._network is None else self._network
         network, root = network and policy.network != "deny", workspace.root
         if not system.HAS_SANDBOX:
             return await self._run_on_host(command, timeout, policy, network)
         if (program := system.find_program("bwrap", root)) is None:
-            raise Refusal(
-                "The shell needs its sandbox, bubblewrap. Install it with: apt-get install bubblewrap"
-            )
+            raise Refusal("The shell needs its sandbox, bubblewrap. Install it with: apt-get install bubblewrap")
         writable = None
         if work_dir is None or root.is_relative_to(work_dir):
             writable = root
@@ -107,9 +103,7 @@ class ShellExecutor(WorkspaceTool):
             )
         return replace(done, stderr=done.stderr.replace(STARTED, "", 1))
 
-    async def _run_on_host(
-        self, command: str, timeout: float, policy: Policy, network: bool
-    ) -> ProcessResult:
+    async def _run_on_host(self, command: str, timeout: float, policy: Policy, network: bool) -> ProcessResult:
         if not (system.WINDOWS and policy.mode == "full" and not policy.workspace_only and network):
             raise Refusal(
                 "This system has no sandbox, so the command did not run. Use Linux or WSL. On Windows, "

@@ -31,9 +31,7 @@ def is_undoable(data: Mapping[str, Any]) -> bool:
     return data.keys() >= {"root", "path", "before", "after", "undo"}
 
 
-async def undo_changes(
-    calls: Iterable[Recorded], content: ContentStore, *, preview: bool = False
-) -> list[UndoneFile]:
+async def undo_changes(calls: Iterable[Recorded], content: ContentStore, *, preview: bool = False) -> list[UndoneFile]:
     """Revert `calls`, which are in the order that they ran. With `preview`, only say what would happen."""
     by_file: dict[Path, list[Recorded]] = {}
     for data, completed in calls:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -21,10 +22,7 @@ BODY_BYTES = 10 * 1024 * 1024
 REDIRECTS = 5
 NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # What some Pythons call global although it leads inside a network or a cloud's host.
-INSIDE = [
-    ipaddress.ip_network(block)
-    for block in ("192.0.0.0/24", "168.63.129.16/32", "fec0::/10", "64:ff9b:1::/48")
-]
+INSIDE = [ipaddress.ip_network(block) for block in ("192.0.0.0/24", "168.63.129.16/32", "fec0::/10", "64:ff9b:1::/48")]
 
 
 def is_public(address: str) -> bool:
@@ -36,12 +34,7 @@ def is_public(address: str) -> bool:
     if isinstance(ip, ipaddress.IPv6Address):
         inner = ipaddress.IPv4Address(ip.packed[-4:]) if ip in NAT64 else ip.ipv4_mapped or ip.sixtofour
         ip = inner or ip
-    return (
-        ip.is_global
-        and not ip.is_multicast
-        and not ip.is_reserved
-        and not any(ip in block for block in INSIDE)
-    )
+    return ip.is_global and not ip.is_multicast and not ip.is_reserved and not any(ip in block for block in INSIDE)
 
 
 class WebFetchExecutor(BuiltInTool):
@@ -62,9 +55,7 @@ class WebFetchExecutor(BuiltInTool):
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
         return result_of(await self.fetch(**arguments, access=context.access), anchors=False)
 
-    async def fetch(
-        self, url: str, *, start: int | str | None = None, access: Access | None = None
-    ) -> ReadPage:
+    async def fetch(self, url: str, *, start: int | str | None = None, access: Access | None = None) -> ReadPage:
         import httpx2
 
         request = reader.request_for(start, None, None, None)
@@ -72,15 +63,11 @@ class WebFetchExecutor(BuiltInTool):
             with anyio.fail_after(self._timeout):
                 final, response, body = await self._download(url, access or Access())
         except TimeoutError:
-            raise Refusal(
-                f"{url} did not answer in {self._timeout:g} s. Try later, or another page."
-            ) from None
+            raise Refusal(f"{url} did not answer in {self._timeout:g} s. Try later, or another page.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
             raise Refusal(f"{url} could not be fetched ({describe(error)}). Check the URL.") from None
         if response.status_code >= 300:
-            raise Refusal(
-                f"{final} answered {response.status_code} {response.reason_phrase[:80]}. Check the URL."
-            )
+            raise Refusal(f"{final} answered {response.status_code} {response.reason_phrase[:80]}. Check the URL.")
         html = "html" in response.headers.get("content-type", "") or body[:14].lower() == b"<!doctype html"
         try:
             encoding = reader.request_for(1, None, None, response.charset_encoding).encoding
@@ -104,9 +91,7 @@ class WebFetchExecutor(BuiltInTool):
                 raise Refusal(f"'{url[:200]}' is not an http or https URL. Give one that is.")
             if not access.may_follow(url, approved):
                 led = f"{approved} leads to {url[:300]}, which" if url != approved else url
-                raise Refusal(
-                    f"{led} the network policy has not cleared. Fetch that URL itself to ask for it."
-                )
+                raise Refusal(f"{led} the network policy has not cleared. Fetch that URL itself to ask for it.")
             addresses = await self._addresses(host, self._allow_private or access.names_host(url))
             headers = {
                 "Host": target.netloc.decode(),
@@ -118,9 +103,7 @@ class WebFetchExecutor(BuiltInTool):
                 pinned, extensions = target.copy_with(host=address), {"sni_hostname": host}
                 try:
                     async with (
-                        httpx2.AsyncClient(
-                            trust_env=False, timeout=httpx2.Timeout(None, connect=8)
-                        ) as client,
+                        httpx2.AsyncClient(trust_env=False, timeout=httpx2.Timeout(None, connect=8)) as client,
                         client.stream("GET", pinned, headers=headers, extensions=extensions) as response,
                     ):
                         if not response.has_redirect_location:
@@ -142,8 +125,6 @@ class WebFetchExecutor(BuiltInTool):
 
 async def _body(response: Any) -> bytes:
     """Just over the limit at most, also from a server that compresses although it was asked not to."""
-    import zlib
-
     packing = response.headers.get("content-encoding", "identity").lower()
     if packing not in ("identity", "gzip", "deflate"):
         raise ValueError(f"it is compressed with {packing[:20]}")

@@ -55,14 +55,10 @@ class BoundedWorkspace:
     ) -> None:
         self.root = Path(root).expanduser().resolve()
         if not self.root.is_dir():
-            raise ConfigurationError(
-                f"The workspace {self.root} is not a folder. Create it, or name another."
-            )
+            raise ConfigurationError(f"The workspace {self.root} is not a folder. Create it, or name another.")
         if isinstance(secrets, str) or isinstance(protected, str):
             raise ConfigurationError('`secrets` and `protected` are lists, like ["*.key"].')
-        self.bounds = Bounds(
-            self.root, tuple(secrets), tuple((self.root / path).resolve() for path in protected)
-        )
+        self.bounds = Bounds(self.root, tuple(secrets), tuple((self.root / path).resolve() for path in protected))
         self._readers, self._ocr, self._parse_timeout = list(readers), ocr, parse_timeout
         self._viewer: tuple[str, ...] = ()
         self._seen: OrderedDict[tuple[str, ...], dict[int, str]] = OrderedDict()
@@ -118,11 +114,7 @@ class BoundedWorkspace:
 
         def paths() -> list[tuple[str, bool]]:
             walk = ((path, is_folder) for path, is_folder in self.bounds.walk() if path.isprintable())
-            plain = (
-                found
-                for found in walk
-                if not (name := Path(found[0]).name).startswith(".") and name not in BULKY
-            )
+            plain = (found for found in walk if not (name := Path(found[0]).name).startswith(".") and name not in BULKY)
             return list(islice(plain, most + 1))
 
         found = await threads.call(paths)
@@ -132,9 +124,7 @@ class BoundedWorkspace:
                 break
             names.append(path + "/" * is_folder)
         leaves = [
-            name
-            for name in names
-            if not (name[-1] == "/" and any(n != name and n.startswith(name) for n in names))
+            name for name in names if not (name[-1] == "/" and any(n != name and n.startswith(name) for n in names))
         ]
         return "\n".join(sorted(leaves) + ["(and more: use ls or find)"] * (len(names) < len(found)))
 
@@ -169,7 +159,7 @@ class BoundedWorkspace:
         edits: Edits | None = None,
         preview: bool = False,
     ) -> FileChange:
-        """Replace exact text that occurs once, or the lines at an anchor. Of `edits`, all are made or none."""
+        """Replace exact text that occurs once, or the lines at an anchor. All `edits` are made, or none."""
         transform = self.editing(path, old, new, anchor=anchor, replace_all=replace_all, edits=edits)
         return await self.change(path, transform, preview=preview)
 
@@ -217,9 +207,7 @@ class BoundedWorkspace:
 
         def transform(before: bytes | None) -> bytes:
             if before is not None and not overwrite:
-                raise Refusal(
-                    f"'{path}' exists. Set overwrite=true to replace it, or use edit to change a part."
-                )
+                raise Refusal(f"'{path}' exists. Set overwrite=true to replace it, or use edit to change a part.")
             return data
 
         return transform

@@ -57,16 +57,12 @@ class ChangeTool(WorkspaceTool):
     async def reconcile(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | None:
         prepared = context.prepared
         if prepared:
-            now = await self.workspace.under(context).change(
-                prepared["path"], lambda data: data, preview=True
-            )
+            now = await self.workspace.under(context).change(prepared["path"], lambda data: data, preview=True)
             if digest(now.before) == prepared["after"]:
                 return f"Saved {prepared['path']}."
             if digest(now.before) == prepared["before"]:
                 return None
-        raise OutcomeUnknown(
-            f"'{arguments['path']}' is neither as it was before the call nor as it would be after"
-        )
+        raise OutcomeUnknown(f"'{arguments['path']}' is neither as it was before the call nor as it would be after")
 
 
 class WorkspaceEditExecutor(ChangeTool):

@@ -33,9 +33,7 @@ SIGNATURES: list[tuple[str, bytes, Kind, str]] = [
     ("raw", rb"IIR[OS]\x08\0|MMOR\0\0|IIU\0|FUJIFILMCCD-RAW|\0...ftypcrx ", Kind.RAW, "raw"),
     ("aae", rb"(\xef\xbb\xbf)?\s*(<\?xml|<plist|bplist00).*adjustment(Format|Data|Base)", Kind.AAE, "aae"),
 ]
-RAW_SUFFIXES = (
-    ".dng .nef .nrw .cr2 .cr3 .arw .sr2 .srf .orf .rw2 .pef .srw .raf .3fr .erf .kdc .dcr .iiq .mef"
-)
+RAW_SUFFIXES = ".dng .nef .nrw .cr2 .cr3 .arw .sr2 .srf .orf .rw2 .pef .srw .raf .3fr .erf .kdc .dcr .iiq .mef"
 # For a name that promises a kind: the suffixes, and the reader to try when the content says nothing.
 NAMES: dict[Kind, tuple[str, str]] = {
     Kind.PDF: (".pdf", "pdf"),

@@ -28,7 +28,8 @@ Process = subprocess.Popen[bytes]
 # wrote could pose as a parser.
 START = (
     "import sys, importlib.machinery as m, importlib.util as u;"
-    "s = m.PathFinder.find_spec('callboard', sys.argv[1:]); sys.modules['callboard'] = u.module_from_spec(s);"
+    "s = m.PathFinder.find_spec('callboard', sys.argv[1:]); "
+    "s.loader.exec_module(sys.modules.setdefault('callboard', u.module_from_spec(s)));"
     "from callboard.toolkit.reading.worker import main; main()"
 )
 _slots = threading.BoundedSemaphore(min(4, os.cpu_count() or 1))
@@ -59,9 +60,7 @@ async def parse(request: Request, data: bytes | None, seconds: float) -> tuple[R
     finally:
         _slots.release()
     if clock.cancelled_caught:
-        raise Unreadable(
-            "too_large", f"Parsing took over {seconds:g} s. Read fewer pages, or split the file."
-        )
+        raise Unreadable("too_large", f"Parsing took over {seconds:g} s. Read fewer pages, or split the file.")
     if not line.endswith(b"\n"):
         raise Unreadable("corrupt", "The parser crashed on this file or ran out of memory. Get another copy.")
     return _decode(json.loads(line))

@@ -46,13 +46,11 @@ class Reader:
     kind: WorkspaceFileKind = WorkspaceFileKind.TEXT
 
 
-def request_for(
-    start: int | str | None, count: int | None, member: str | None, encoding: str | None
-) -> Request:
+def request_for(start: int | str | None, count: int | None, member: str | None, encoding: str | None) -> Request:
     found = re.fullmatch(r"(\d{1,15})(?:\+(\d{1,15}))?", str(start or 1).strip())
     if not found or (count is not None and count < 1):
         raise Refusal(
-            f"Cannot read from start={start!r} with limit={count!r}. Give a line, page or slide number from 1, "
+            f"Cannot read from start={start!r} with limit={count!r}. Give a line or page number from 1, "
             "or the last page's `next`. To choose a sheet, table or file inside, use `member`."
         )
     try:
@@ -77,9 +75,7 @@ def locate(bounds: Bounds, path: str, request: Request) -> tuple[Request, bytes 
     spellings = {
         "ocr": [f"{name}.ocr.txt", f"{name}.OCR.TXT"],
         "text": [f"{name}.txt", f"{name}.TXT"],
-        "aae": [
-            f"{base}.{end}" for base in (name, stem, stem.upper(), stem.lower()) for end in ("AAE", "aae")
-        ],
+        "aae": [f"{base}.{end}" for base in (name, stem, stem.upper(), stem.lower()) for end in ("AAE", "aae")],
         "wal": [f"{name}-wal"],
     }
     sidecars: dict[str, str] = {}
@@ -99,8 +95,9 @@ async def read(
     seconds: float = 60,
 ) -> ReadPage:
     source: ReadSource
+    page: ReadPage | None
     source, page = await threads.call(_read_here, request, data, readers)
-    if isinstance(page, ReadPage):
+    if page:
         return page
     request = replace(source.request, ocr=ocr is not None)
     try:
@@ -114,9 +111,7 @@ async def read(
     return found
 
 
-def _read_here(
-    request: Request, data: bytes | None, readers: Sequence[Reader]
-) -> tuple[ReadSource, ReadPage | None]:
+def _read_here(request: Request, data: bytes | None, readers: Sequence[Reader]) -> tuple[ReadSource, ReadPage | None]:
     """Plain text needs no parser, so it does not pay for a process."""
     source = open_source(request, data)
     with source.file:
@@ -130,11 +125,7 @@ def _read_here(
                     return source, None
                 return source, paginate(source, numbered(source, reader.read))[0]
         found = detect(source)
-        if (
-            request.reader
-            or request.member
-            or not (found == "text" or (found == "binary" and request.encoding))
-        ):
+        if request.reader or request.member or not (found == "text" or (found == "binary" and request.encoding)):
             return source, None
         source.kind, source.format = WorkspaceFileKind.TEXT, "text"
         source.step("detect", "text, by content")
@@ -152,16 +143,11 @@ def _data_url(url: str, request: Request) -> tuple[Request, bytes]:
         if not comma:
             raise ValueError("it has no comma")
         if "base64" in options:
-            data = base64.b64decode(
-                b"".join(data.split()).rstrip(b"=") + b"=" * _padding(data), validate=True
-            )
+            data = b"".join(data.split()).rstrip(b"=")
+            data = base64.b64decode(data + b"=" * (-len(data) % 4), validate=True)
     except ValueError as error:
         raise Refusal(f"The data: URL is malformed ({error}). Write data:TYPE;base64,DATA.") from None
     charset = next((option[8:] for option in options if option.startswith("charset=")), None)
     encoding = request.encoding or request_for(1, None, None, charset).encoding
     name = Path("data").with_suffix(mimetypes.guess_extension(media_type) or "").name
     return replace(request, name=name, encoding=encoding), data
-
-
-def _padding(data: bytes) -> int:
-    return -len(b"".join(data.split()).rstrip(b"=")) % 4

@@ -159,9 +159,7 @@ def open_source(request: Request, data: bytes | None) -> ReadSource:
     file = system.open_file(Path(request.root), Path(request.path)) if data is None else io.BytesIO(data)
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
-    return ReadSource(
-        file, request, request.name, size, WorkspaceFileKind(request.kind), member=request.member
-    )
+    return ReadSource(file, request, request.name, size, WorkspaceFileKind(request.kind), member=request.member)
 
 
 def numbered(source: ReadSource, read: Read) -> Pieces:

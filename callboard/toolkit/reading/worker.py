@@ -26,11 +26,11 @@ class Parser:
     def answer(self, request: Request, data: bytes | None) -> dict[str, Any]:
         source = open_source(request, data)
         pieces = numbered(source, load(request.reader) if request.reader else read_any)
-        identity = None
+        identity: tuple[object, ...] | None = None
         if data is None and not request.sidecars and not request.ocr and not system.WINDOWS:
             info = os.fstat(source.file.fileno())
             identity = (request.name, request.member, request.encoding, request.reader, info.st_dev)
-            identity += (info.st_ino, info.st_size, info.st_ctime_ns)  # type: ignore[assignment]
+            identity += (info.st_ino, info.st_size, info.st_ctime_ns)
         paused, self._paused = self._paused, None
         if paused and paused[0] == (identity, request.start):
             _, source, pieces = paused

@@ -30,8 +30,6 @@ def read(source: ReadSource) -> Iterator[str]:
     stream.seek(0)
     source.archive = WorkspaceArchiveMetadata(format, 1, member=name)
     rest = members.within(source.member, name) if source.member else ""
-    for piece in members.read_inside(
-        source, stream, name, None, (source.member or "") if rest is None else rest
-    ):
+    for piece in members.read_inside(source, stream, name, None, (source.member or "") if rest is None else rest):
         source.kind, source.format, source.size = WorkspaceFileKind.ARCHIVE, format, size
         yield piece

@@ -114,9 +114,7 @@ class Part:
         if (level := self._levels.get((name, depth))) is None or len(depth) > 1:
             return prefix
         counts, index = self._counts[name], int(depth)
-        counts[index] = (
-            counts[index] + 1 if counts[index] else int(attribute(level.find("start"), "val") or 1)
-        )
+        counts[index] = counts[index] + 1 if counts[index] else int(attribute(level.find("start"), "val") or 1)
         counts[index + 1 :] = [0] * (9 - index)
 
         def number(found: re.Match[str]) -> str:
@@ -134,7 +132,5 @@ def _counted(number: int, shape: str) -> str:
     if shape.endswith("Letter") and number < 100:
         text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
     elif shape.endswith("Roman") and number < 40:
-        text = (
-            "x" * (number // 10) + ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")[number % 10]
-        )
+        text = "x" * (number // 10) + ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")[number % 10]
     return text.upper() if shape.startswith("upper") else text

@@ -1,4 +1,4 @@
-"""A web page as text with its headings, lists, tables and links. Files on disk are read as written instead."""
+"""A web page as text with its headings, lists, tables and links. Files on disk are read as written."""
 
 import re
 from collections.abc import Iterator
@@ -10,9 +10,7 @@ from callboard.toolkit.reading.page import WorkspaceFileKind
 from callboard.toolkit.reading.source import ReadSource
 
 UNSEEN = {"script", "style", "template", "svg"}
-BLOCKS = re.compile(
-    r"p|div|br|hr|li|tr|h\d|title|pre|d[dt]|table|[ou]l|section|article|blockquote|header|footer"
-)
+BLOCKS = re.compile(r"p|div|br|hr|li|tr|h\d|title|pre|d[dt]|table|[ou]l|section|article|blockquote|header|footer")
 
 
 def read(source: ReadSource) -> Iterator[str]:
@@ -42,14 +40,10 @@ class Page(HTMLParser):
         self._unseen += tag in UNSEEN
         self._verbatim += tag == "pre"
         if BLOCKS.fullmatch(tag):
-            self.parts.append(
-                "\n- " if tag == "li" else "\n" + "#" * int(tag[1]) + " " if tag[1:].isdigit() else "\n"
-            )
+            self.parts.append("\n- " if tag == "li" else "\n" + "#" * int(tag[1]) + " " if tag[1:].isdigit() else "\n")
         elif tag in ("td", "th"):
             self.parts.append("| ")
-        elif (
-            tag == "a" and (target := dict(attrs).get("href")) and not target.startswith(("#", "javascript:"))
-        ):
+        elif tag == "a" and (target := dict(attrs).get("href")) and not target.startswith(("#", "javascript:")):
             try:
                 self._link = urljoin(self._url, target)[:500]
             except ValueError:

@@ -57,13 +57,9 @@ def _text(source: ReadSource, picture: Image.Image, pages: int) -> Iterator[str]
         yield "## Text from OCR"
         yield from "\n".join(source.request.recognized.values()).splitlines()
         if pages > len(source.request.recognized):
-            source.warn(
-                "ocr_needed", f"Only the first {len(source.request.recognized)} pages were recognized."
-            )
+            source.warn("ocr_needed", f"Only the first {len(source.request.recognized)} pages were recognized.")
     else:
-        source.warn(
-            "ocr_needed", f"Any text in the picture was not read. OCR text goes in {source.name}.ocr.txt."
-        )
+        source.warn("ocr_needed", f"Any text in the picture was not read. OCR text goes in {source.name}.ocr.txt.")
         for index in range(min(pages, 10) if source.request.ocr else 0):
             picture.seek(index)
             source.scans[str(index)] = for_ocr(ImageOps.exif_transpose(picture))
@@ -74,12 +70,8 @@ def describe_exif(tags: dict[int, Any], gps: dict[int, Any]) -> dict[str, str]:
     with contextlib.suppress(KeyError, TypeError, ZeroDivisionError):
         degrees = [sum(float(part) / 60**place for place, part in enumerate(gps[key])) for key in (2, 4)]
         found["GPS"] = f"{degrees[0]:.5f} {gps[1]}, {degrees[1]:.5f} {gps[3]}"
-    texts = {
-        name: v.decode(errors="replace") if isinstance(v, bytes) else str(v) for name, v in found.items()
-    }
-    return {
-        name: text for name, raw in texts.items() if (text := " ".join(raw.replace("\0", " ").split())[:300])
-    }
+    texts = {name: v.decode(errors="replace") if isinstance(v, bytes) else str(v) for name, v in found.items()}
+    return {name: text for name, raw in texts.items() if (text := " ".join(raw.replace("\0", " ").split())[:300])}
 
 
 def for_model(picture: Image.Image) -> bytes:

@@ -74,7 +74,5 @@ def _words(node: Any) -> str:
         return "".join(map(_words, node))
     if not isinstance(node, dict):
         return node if isinstance(node, str) else ""
-    inner = "".join(
-        _words(value) for key, value in node.items() if key == "text" or not isinstance(value, str)
-    )
+    inner = "".join(_words(value) for key, value in node.items() if key == "text" or not isinstance(value, str))
     return inner + "\n" * (node.get("type") in ("paragraph", "heading", "line_break"))

@@ -7,6 +7,7 @@ from typing import IO, BinaryIO, cast
 from callboard.core.hints import nearest
 from callboard.errors import Refusal
 from callboard.toolkit.reading.detect import detect, read_any
+from callboard.toolkit.reading.page import WorkspaceReaderStep
 from callboard.toolkit.reading.source import MIB, ReadSource, Unreadable
 
 MEMBER_BYTES = 256 * MIB
@@ -30,20 +31,16 @@ def entry(name: str, size: int, note: str = "") -> str:
     return name if name.endswith("/") else f"{name} ({note or f'{size:,} bytes'})"
 
 
-def read_inside(
-    source: ReadSource, stream: IO[bytes], name: str, size: int | None, rest: str
-) -> Iterator[str]:
+def read_inside(source: ReadSource, stream: IO[bytes], name: str, size: int | None, rest: str) -> Iterator[str]:
     """Go on with what is in the container, in memory if its reader has to jump about."""
     if sum(step.reader == "member" for step in source.steps) >= MOST_LAYERS:
         raise Unreadable("too_large", f"Archives are opened {MOST_LAYERS} deep at most.")
-    source.steps.append(type(source.steps[0])("member", name.encode(errors="replace").decode()))
+    source.steps.append(WorkspaceReaderStep("member", name.encode(errors="replace").decode()))
     source.file, source.name, source.size, source.member = cast(BinaryIO, stream), name, size, rest or None
     source.request.sidecars, source.request.path = {}, ""
     if detect(source) not in ("text", "binary", "tar"):
         data = stream.read(MEMBER_BYTES + 1) if (size or 0) <= MEMBER_BYTES else None
         if data is None or len(data) > MEMBER_BYTES:
-            raise Unreadable(
-                "too_large", "A packed file that is not text is read up to 256 MiB. Unpack it first."
-            )
+            raise Unreadable("too_large", "A packed file that is not text is read up to 256 MiB. Unpack it first.")
         source.file, source.size = io.BytesIO(data), len(data)
     yield from read_any(source)

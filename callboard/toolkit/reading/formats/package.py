@@ -1,4 +1,4 @@
-"""The ZIP of XML parts that Office files are made of. Tags go by local name, so Strict files read the same."""
+"""The ZIP of XML parts that an Office file is. Tags go by local name, so Strict files read the same."""
 
 import posixpath
 import zipfile
@@ -26,9 +26,7 @@ class Package:
     def open(self, name: str) -> IO[bytes]:
         info = self.parts[name.lower()]
         if is_bomb(info.compress_size, info.file_size):
-            raise Unreadable(
-                "too_large", f"Its part {name} unpacks to {info.file_size:,} bytes, like a bomb."
-            )
+            raise Unreadable("too_large", f"Its part {name} unpacks to {info.file_size:,} bytes, like a bomb.")
         with self.archive.open(info) as part:
             if b"<!ENTITY" in part.read(65536).replace(b"\0", b""):
                 raise Unreadable("corrupt", f"Its part {name} declares XML entities, as a bomb does.")
@@ -60,24 +58,18 @@ class Package:
         return found
 
     def linked(self, name: str, kind: str) -> list[str]:
-        return [
-            part for found, part in self.links(name).values() if found == kind and part.lower() in self.parts
-        ]
+        return [part for found, part in self.links(name).values() if found == kind and part.lower() in self.parts]
 
     @property
     def main(self) -> str:
         usual = [
-            name
-            for name in ("word/document.xml", "ppt/presentation.xml", "xl/workbook.xml")
-            if name in self.parts
+            name for name in ("word/document.xml", "ppt/presentation.xml", "xl/workbook.xml") if name in self.parts
         ]
         return next(iter(self.linked("", "officeDocument") + usual), "")
 
     def metadata(self, **counts: Any) -> WorkspaceDocumentMetadata:
         about = next(map(self.xml, self.linked("", "core-properties")), Element("none"))
-        return WorkspaceDocumentMetadata(
-            about.findtext("title") or None, about.findtext("creator") or None, **counts
-        )
+        return WorkspaceDocumentMetadata(about.findtext("title") or None, about.findtext("creator") or None, **counts)
 
     def drawn(self, element: Element, links: dict[str, tuple[str, str]]) -> Iterator[str]:
         """The text of a chart or a diagram, which lives in a part of its own."""

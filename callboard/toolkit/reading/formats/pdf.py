@@ -21,9 +21,7 @@ def read(source: ReadSource) -> Iterator[str]:
     source.unit = "page"
     source.file.seek(max(0, (source.size or 0) - 65536))
     if b"%%EOF" not in source.file.read():
-        source.warn(
-            "corrupt", "The PDF has no end marker: it is cut off or damaged, and pages may be missing."
-        )
+        source.warn("corrupt", "The PDF has no end marker: it is cut off or damaged, and pages may be missing.")
     document = _open(source)
     total = len(document.pages)
     title = author = None
@@ -78,9 +76,7 @@ def _text(source: ReadSource, page: PageObject, number: int) -> str:
     text = None
     if any(map(_lacks_unicode, _resources(page, "/Font"))):
         # pypdf has no tables for Adobe's Chinese, Japanese and Korean glyph numbers; pdfminer has.
-        layout = optional("pdfminer.layout", "A PDF with these East Asian fonts").LAParams(
-            detect_vertical=True
-        )
+        layout = optional("pdfminer.layout", "A PDF with these East Asian fonts").LAParams(detect_vertical=True)
         extract = optional("pdfminer.high_level", "A PDF with these East Asian fonts").extract_text
         source.step("pdfminer", "fonts without a Unicode map")
         with contextlib.suppress(Exception):
@@ -127,9 +123,7 @@ def _lacks_unicode(font: Any) -> bool:
 def _is_scan(page: PageObject, text: str) -> bool:
     """A page that draws something but has no text, or only a stamp on a page-sized picture."""
     if text:
-        sides = (
-            min(item["/Width"], item["/Height"]) for item in _resources(page, "/XObject") if "/Width" in item
-        )
+        sides = (min(item["/Width"], item["/Height"]) for item in _resources(page, "/XObject") if "/Width" in item)
         return len(text) < 40 and max(sides, default=0) >= 800
     content = page.get_contents()
     return content is not None and bool(re.search(rb"\b(Do|BI|c|Tj|TJ)\b", content.get_data()))
@@ -144,9 +138,7 @@ def _sidecar(source: ReadSource) -> list[str]:
 def _recognized(source: ReadSource, page: PageObject, total: int, scanned: list[int]) -> str:
     number = scanned[-1]
     if parts := _sidecar(source):
-        return (
-            parts[number - 1].strip() if len(parts) == total else "[A scan. Its text follows the last page.]"
-        )
+        return parts[number - 1].strip() if len(parts) == total else "[A scan. Its text follows the last page.]"
     if (text := source.request.recognized.get(str(number))) is not None:
         source.step("ocr")
         return text

@@ -31,11 +31,7 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
 def _lines(parent: Element, package: Package, links: dict[str, tuple[str, str]]) -> Iterator[str]:
     for element in parent:
         if element.tag == "p":
-            runs = (
-                "\n" if run.tag == "br" else run.text or ""
-                for run in element.iter()
-                if run.tag in ("t", "br")
-            )
+            runs = ("\n" if run.tag == "br" else run.text or "" for run in element.iter() if run.tag in ("t", "br"))
             if (text := "".join(runs)).strip():
                 yield text
         elif element.tag == "tr":

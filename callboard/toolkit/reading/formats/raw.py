@@ -34,9 +34,7 @@ def read(source: ReadSource) -> Iterator[str]:
         return
     source.kind = WorkspaceFileKind.RAW
     source.format = "dng" if Base.DNGVersion in main else source.suffix[1:] if named else "raw"
-    source.warn(
-        "raw_not_demosaiced", "The sensor data was not developed. Any picture is the camera's preview."
-    )
+    source.warn("raw_not_demosaiced", "The sensor data was not developed. Any picture is the camera's preview.")
     if not folders and (is_tiff or source.by == "name"):
         raise Unreadable("corrupt", "The RAW file has no readable directory. Get another copy.")
 
@@ -47,17 +45,14 @@ def read(source: ReadSource) -> Iterator[str]:
     width, height = _size(source, sensor)
     strips = _many(sensor.get(Base.StripOffsets) or sensor.get(Base.TileOffsets))
     lengths = _many(sensor.get(Base.StripByteCounts) or sensor.get(Base.TileByteCounts))
-    previews = [
-        found for tags in folders if tags is not sensor or not sensors for found in _previews(source, tags)
-    ]
+    previews = [found for tags in folders if tags is not sensor or not sensors for found in _previews(source, tags)]
     sizes = tuple(f"{size[0]} x {size[1]}" for size, _ in previews)
     name = source.format.upper()
     source.media = WorkspaceMediaMetadata(name, width or None, height or None, 1, exif, len(strips), sizes)
 
-    yield f"{name} raw photo, " + (
-        f"sensor {width} x {height} pixels" if width else "of a layout that is not read"
-    )
-    yield f"Sensor data: {len(strips)} {'tiles' if Base.TileOffsets in sensor else 'strips'}, {sum(lengths):,} bytes"
+    yield f"{name} raw photo, " + (f"sensor {width} x {height} pixels" if width else "of a layout that is not read")
+    pieces = "tiles" if Base.TileOffsets in sensor else "strips"
+    yield f"Sensor data: {len(strips)} {pieces}, {sum(lengths):,} bytes"
     yield f"Embedded previews: {', '.join(sizes) or 'none'}"
     yield from (f"{tag}: {value}" for tag, value in exif.items())
     yield from aae.beside(source)
@@ -117,14 +112,12 @@ def _previews(source: ReadSource, tags: Tags) -> Iterator[tuple[tuple[int, int],
     if not isinstance(data, bytes):
         source.file.seek(offsets[0] if offsets else 0)
         data = source.file.read(min(sum(lengths), 32 * MIB))
-    preview = None
+    preview: Image.Image | None = None
     with contextlib.suppress(Exception):
         if data.startswith(b"\xff\xd8"):
             preview = Image.open(io.BytesIO(data), formats=["JPEG"])
         elif tags.get(Base.Compression, 1) == 1 and tags.get(Base.BitsPerSample) == (8, 8, 8):
-            preview = Image.frombuffer(
-                "RGB", _size(source, tags), data[: 3 * 4096 * 4096], "raw", "RGB", 0, 1
-            )
+            preview = Image.frombuffer("RGB", _size(source, tags), data[: 3 * 4096 * 4096], "raw", "RGB", 0, 1)
     if preview or tags.get(Base.NewSubfileType) == 1:
         yield (preview.size if preview else _size(source, tags)), preview
 

@@ -27,9 +27,7 @@ def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[str]:
     if source.member:
         sheets = [sheet for sheet in sheets if sheet.name.casefold() == source.member.casefold()]
         if not sheets:
-            raise Refusal(
-                f"There is no sheet '{source.member}'. The sheets: {nearest(source.member, names, 20)}."
-            )
+            raise Refusal(f"There is no sheet '{source.member}'. The sheets: {nearest(source.member, names, 20)}.")
     elif len(sheets) > 1:
         yield f"Sheets (`member` reads one alone): {', '.join(names)}"
     for sheet in sheets:

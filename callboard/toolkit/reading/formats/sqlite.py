@@ -36,7 +36,7 @@ def read(source: ReadSource) -> Iterator[str]:
                 raise Refusal(f"There is no table '{wanted}'. The nearest: {nearest(wanted, tables)}.")
             yield from _table(source, database, name, tables[name], -1)
             return
-        yield f"SQLite database with {len(tables)} tables (`member` reads all rows of one): {', '.join(tables)}"
+        yield f"SQLite database, {len(tables)} tables (`member` reads one in full): {', '.join(tables)}"
         for name, sql in tables.items():
             yield from _table(source, database, name, sql, SAMPLE_ROWS)
         if others := [" ".join(sql.split()) for kind, _, sql in schema if kind != "table"]:

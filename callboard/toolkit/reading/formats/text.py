@@ -83,9 +83,7 @@ def page(source: ReadSource) -> ReadPage:
             break
         shown.append(text)
         if cut:
-            source.warn(
-                "long_line", f"Lines over {LINE_CHARS:,} characters are cut. Each says how to read on."
-            )
+            source.warn("long_line", f"Lines over {LINE_CHARS:,} characters are cut. Each says how to read on.")
             # The end of an enormous line is not worth the wait until someone asks for what follows it.
             if lines.number == number and len(lines.take(16 * MIB)) == 16 * MIB and lines.number == number:
                 following = number + 1

@@ -85,7 +85,7 @@ class Book:
         value = cell["value"]
         if element.find(FORMULA_TAG) is not None:
             formula = parser.parse_formula(element)
-            # A formula that came to an empty string has a cached value; one that was never worked out has none.
+            # An empty string is a cached value too; a formula that was never worked out has none.
             if value is None and (element.get("t") != "str" or element.find(f"{NS}v") is None):
                 value = getattr(formula, "text", formula)
         style = cell["style_id"] or 0

@@ -22,7 +22,7 @@ OPEN_DOCUMENT = {
 
 def read(source: ReadSource) -> Iterator[str]:
     named = kind_by_name(source)
-    if named in OFFICE.values():
+    if named and named in OFFICE.values():
         # If the directory is lost, the name is all there is to go by.
         source.kind, source.format = named, source.suffix[1:]
     package = Package(zipfile.ZipFile(source.file))
@@ -76,9 +76,7 @@ def _member(source: ReadSource, archive: zipfile.ZipFile, wanted: str) -> Iterat
         try:
             stream = archive.open(info)
         except NotImplementedError:
-            raise Unreadable(
-                "unsupported", f"{wanted} is packed by a rare method. Unpack it first."
-            ) from None
+            raise Unreadable("unsupported", f"{wanted} is packed by a rare method. Unpack it first.") from None
         yield from members.read_inside(source, stream, _name(info), info.file_size, rest)
         return
     raise members.missing(wanted, map(_name, files))

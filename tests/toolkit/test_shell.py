@@ -1,0 +1,166 @@
+import asyncio
+import contextlib
+import shlex
+import socket
+import subprocess
+import sys
+import sysconfig
+import uuid
+from pathlib import Path
+
+import anyio
+import pytest
+
+from callboard.core.context import ToolContext
+from callboard.core.policy import Access
+from callboard.errors import ConfigurationError, Refusal
+from callboard.messages.policy import Policy, Rule
+from callboard.toolkit import ProcessRunner, ShellExecutor, system
+from tests.parts import need
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap and /proc are Linux's")
+
+
+@pytest.fixture
+def shell(workspace):
+    need("bwrap", "apt-get install bubblewrap")
+    return ShellExecutor(workspace)
+
+
+@pytest.fixture
+def nap():
+    """A sleep command that no other process has."""
+    return f"sleep 600.{uuid.uuid4().int % 10**9}"
+
+
+def running(command):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            found.append(path.read_text(errors="replace").replace("\0", " ").strip())
+    return found.count(command)
+
+
+async def until(condition):
+    with anyio.fail_after(10):
+        while not condition():
+            await anyio.sleep(0.01)
+
+
+async def test_given_environment_is_the_whole_environment(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    assert (await ProcessRunner().run(["/usr/bin/env"], env={"A": "1"})).stdout == "A=1\n"
+    assert (await ProcessRunner().run(["/usr/bin/env"], env={})).stdout == ""
+    assert "OPENAI" not in (await ProcessRunner().run(["env"])).stdout
+
+
+async def test_only_an_argv_runs():
+    with pytest.raises(ConfigurationError, match="list"):
+        await ProcessRunner().run("echo hi")
+    with pytest.raises(Refusal, match="could not be started"):
+        await ProcessRunner().run(["no-such-program"])
+    assert (await ProcessRunner().run(["echo", "$HOME; x"])).stdout == "$HOME; x\n"
+
+
+async def test_output_is_bounded_utf8():
+    done = await ProcessRunner(1001).run(["bash", "-c", r"yes é | head -c 900000; printf 'bad\xff' >&2; exit 3"])
+    assert (done.exit_code, done.truncated, done.stderr) == (3, True, "bad\ufffd")
+    assert 990 < len((done.stdout + done.stderr).encode()) <= 1001
+
+
+@pytest.mark.parametrize("sandboxed", [True, False])
+async def test_timeout_ends_the_whole_tree_and_keeps_the_output(shell, nap, sandboxed):
+    command = f"{nap} & setsid {nap} >/dev/null 2>&1 & (setsid {nap} &); echo so far; wait"
+    run = shell.run(command, timeout=1) if sandboxed else ProcessRunner().run(["bash", "-c", command], timeout=1)
+    done = await run
+    assert (done.timed_out, done.stdout) == (True, "so far\n")
+    await until(lambda: not running(nap))
+
+
+async def test_exit_and_cancel_leave_nothing_behind(shell, nap):
+    assert (await ProcessRunner().run(["bash", "-c", f"{nap} & echo hi"], timeout=60)).exit_code == 0
+    task = asyncio.create_task(shell.run(f"{nap} & {nap}"))
+    await until(lambda: running(nap) == 2)
+    task.cancel()
+    await asyncio.wait([task])
+    await until(lambda: not running(nap))
+
+
+async def test_nonzero_exit_is_a_result(shell, call):
+    assert await call("bash", command="echo out; echo err >&2; exit 7") == "out\n[stderr]\nerr\n[exit code 7]"
+
+
+async def test_only_the_workspace_and_a_private_temp_folder_are_writable(shell, root, put):
+    put(".git/config", "kept")
+    name = uuid.uuid4().hex
+    places = f"made /tmp/{name} /usr/{name} /{name} .git/{name}"
+    done = await shell.run(f"for f in {places}; do touch $f && echo $f; done; touch ../{name}; mv .git old")
+    assert done.stdout.split() == ["made", f"/tmp/{name}"]
+    assert sorted(path.name for path in root.parent.rglob("*")) == [".git", "config", "made", "project"]
+    assert not Path("/tmp", name).exists()
+
+
+async def test_secrets_keys_and_the_journal_are_out_of_sight(shell, call, root, put, monkeypatch):
+    for name in (".env", "a/id_rsa", ".callboard/journal.db", "state/runs.db", "hr/pay/x", "../home/.ssh/id"):
+        put(name, "hunter2")
+    put("plain", "visible")
+    monkeypatch.setenv("HOME", str(root.parent / "home"))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "hunter2")
+    access = Access(Policy(deny=[Rule(path="hr/pay")]), base=root, protected=(root / "state/runs.db",))
+    for _ in range(2):
+        command = "mv state s; mv hr h; cp .env c; echo > state/runs.db; env; find .. -type f | xargs cat"
+        text = await call("bash", ToolContext(access=access), command=command)
+        assert "visible" in text
+        assert "hunter2" not in text
+    assert (root / "state/runs.db").read_text() == "hunter2"
+
+
+async def test_shell_writes_only_in_the_work_dir(shell, call, root):
+    (root / "out").mkdir()
+    await call("bash", ToolContext(access=Access(base=root, work_dir=root / "out")), command="touch a out/b")
+    assert [path.name for path in root.rglob("*")] == ["out", "b"]
+
+
+async def test_network_only_if_allowed(shell, workspace, call):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        command = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        assert (await shell.run(command)).exit_code == 1
+        assert (await ShellExecutor(workspace, network=True).run(command)).exit_code == 0
+        allowed = ToolContext(access=Access(Policy(network="allow")))
+        assert await call("bash", allowed, command=command) == "[exit code 0]"
+
+
+async def test_project_tests_run_from_its_virtual_environment(shell, root, put):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", root / ".venv"], check=True)
+    (packages,) = root.glob(".venv/lib/*/site-packages")
+    (packages / "host.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "only_here.py").write_text("ANSWER = 42")
+    put("test_it.py", "import only_here\ndef test_it(tmp_path): assert only_here.ANSWER == 42")
+    done = await shell.run("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q")
+    assert (done.exit_code, "1 passed" in done.stdout) == (0, True), done
+
+
+async def test_forged_virtual_environment_opens_no_folder(shell, root, put):
+    note = put("../elsewhere/lib/note", "private")
+    put(".venv/pyvenv.cfg", f"home = {root.parent}/elsewhere/bin\n")
+    assert (await shell.run(f"cat {shlex.quote(str(note.resolve()))}")).stdout == ""
+
+
+async def test_without_a_sandbox_nothing_runs(workspace, root, put, monkeypatch):
+    monkeypatch.setenv("PATH", str(root.parent / "bin"))
+    with pytest.raises(Refusal, match="apt-get install bubblewrap"):
+        await ShellExecutor(workspace).run("echo > ran")
+    put("../bin/bwrap", "#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1").chmod(0o755)
+    with pytest.raises(Refusal, match=r"No permissions.*user namespaces"):
+        await ShellExecutor(workspace).run("echo > ran")
+    assert not list(root.iterdir())
+
+
+@pytest.mark.parametrize(
+    "policy", [Policy(workspace_only=False, network="allow"), Policy("full"), Policy("full", "ask", False)]
+)
+async def test_windows_host_shell_needs_every_guard_lifted(workspace, monkeypatch, policy):
+    monkeypatch.setattr(system, "HAS_SANDBOX", False)
+    monkeypatch.setattr(system, "WINDOWS", True)
+    with pytest.raises(Refusal, match="no sandbox"):
+        await ShellExecutor(workspace, policy=policy).run("echo hi")
