@@ -13,9 +13,7 @@ class MissingExtra(ConfigurationError, ImportError):
     """A feature needs packages that are not installed."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(
-            f"{feature} needs the '{extra}' extra. In Callboard's folder, run: pip install \".[{extra}]\""
-        )
+        super().__init__(f"{feature} needs the '{extra}' extra. In Callboard's folder, run: pip install \".[{extra}]\"")
 
 
 class Refusal(CallboardError):

@@ -40,9 +40,7 @@ class CallableTool(Tool):
         effects, known = definition.effects, definition.parameters.get("properties", {})
         for name in (*effects.paths, *effects.urls, *filter(None, [effects.command])):
             if name not in known:
-                raise ConfigurationError(
-                    f"Tool '{definition.name}' declares '{name}', but has no such argument."
-                )
+                raise ConfigurationError(f"Tool '{definition.name}' declares '{name}', but has no such argument.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -55,9 +53,7 @@ class CallableTool(Tool):
             return await super().reconcile(arguments, context)
         return await threads.call(self._reconcile, **self._offer(self._reconcile, arguments, context))
 
-    def _offer(
-        self, function: Function, arguments: dict[str, Any], context: ToolContext[Any]
-    ) -> dict[str, Any]:
+    def _offer(self, function: Function, arguments: dict[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
         """What a function asks for: arguments by name, the context, or all the arguments as one dict."""
         declared = self.definition.parameters.get("properties", {})
         given: dict[str, Any] = {}

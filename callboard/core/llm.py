@@ -41,9 +41,7 @@ class LlmClient(ABC):
     """Keys that must never reach the journal."""
 
     @abstractmethod
-    async def chat(
-        self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition]
-    ) -> tuple[ChatMessage, Usage]:
+    async def chat(self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition]) -> tuple[ChatMessage, Usage]:
         """The model's next message."""
 
     async def stream(

@@ -59,18 +59,12 @@ class Access:
         host = host_of(url)
         if not host or self.policy.network == "deny" or self._lists(self.policy.deny, host):
             return False
-        return (
-            self.policy.network == "allow"
-            or host == host_of(approved)
-            or self._lists(self.policy.allow, host)
-        )
+        return self.policy.network == "allow" or host == host_of(approved) or self._lists(self.policy.allow, host)
 
     def names_host(self, url: str) -> bool:
         """Whether an allow rule names exactly this host, which is what opens a private address."""
         host = host_of(url)
-        return any(
-            rule.host and rule.host.lower() == host and self.applies(rule) for rule in self.policy.allow
-        )
+        return any(rule.host and rule.host.lower() == host and self.applies(rule) for rule in self.policy.allow)
 
     def protects(self, resolved: Path) -> bool:
         return any(resolved.is_relative_to(path) for path in self.protected)

@@ -49,9 +49,7 @@ class Signature:
             self.schema = self._model.model_json_schema(schema_generator=PlainSchema)
         except PydanticUserError as error:
             cause = error.message.partition(". ")[0]
-            raise ConfigurationError(
-                f"Tool '{name}' has a parameter that JSON cannot hold: {cause}."
-            ) from None
+            raise ConfigurationError(f"Tool '{name}' has a parameter that JSON cannot hold: {cause}.") from None
         del self.schema["title"]
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -86,8 +84,7 @@ def _hint(function: Callable[..., Any], parameter: inspect.Parameter, tool: str)
         return get_type_hints(holder, names, {}, include_extras=True)["hint"]
     except NameError as error:
         raise ConfigurationError(
-            f"Tool '{tool}': the type of '{parameter.name}' cannot be found ({error}). "
-            "Define it at module level."
+            f"Tool '{tool}': the type of '{parameter.name}' cannot be found ({error}). Define it at module level."
         ) from None
 
 

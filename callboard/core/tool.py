@@ -133,6 +133,4 @@ class ToolRegistry:
 
 def check_name(tool: Tool) -> None:
     if tool.definition.name in BUILT_IN_NAMES and not tool.built_in:
-        raise ConfigurationError(
-            f"'{tool.definition.name}' is the name of a built-in tool. Rename your tool."
-        )
+        raise ConfigurationError(f"'{tool.definition.name}' is the name of a built-in tool. Rename your tool.")

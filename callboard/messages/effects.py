@@ -37,9 +37,7 @@ class ToolEffectDeclaration(Frozen):
     ) -> None:
         given = set(_names(operations))
         if not given or not given.issubset(OPERATIONS):
-            raise ConfigurationError(
-                f"Effects are one or more of {', '.join(OPERATIONS)}; got {operations!r}."
-            )
+            raise ConfigurationError(f"Effects are one or more of {', '.join(OPERATIONS)}; got {operations!r}.")
         fields = {"reversible": reversible, "paths": _names(paths), "urls": _names(urls), "command": command}
         fields["operations"] = tuple(name for name in OPERATIONS if name in given)
         super().__init__(**fields)

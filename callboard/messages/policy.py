@@ -51,6 +51,4 @@ class Policy:
                 raise ConfigurationError(f"Policy {name} is one of {', '.join(allowed)}; got {value!r}.")
         for rules in (self.allow, self.deny):
             if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
-                raise ConfigurationError(
-                    'Policy allow and deny are lists of rules, like [Rule(tool="bash")].'
-                )
+                raise ConfigurationError('Policy allow and deny are lists of rules, like [Rule(tool="bash")].')

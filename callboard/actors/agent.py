@@ -1,0 +1,103 @@
+"""The agent: owns one conversation, calls the model, and asks its supervisor for everything else."""
+
+import time
+from collections.abc import Callable
+from typing import Literal, assert_never
+
+import anyio
+
+from callboard.actors.actor import Actor
+from callboard.actors.commands import (
+    AgentMessage,
+    CallModel,
+    ModelAnswered,
+    ModelFailed,
+    Proceed,
+    ProposeAnswer,
+    RequestCalls,
+    RequestTurn,
+    SupervisorMessage,
+    UsageSeen,
+)
+from callboard.actors.lease import Lease
+from callboard.core.canonical import clean_text
+from callboard.core.conversation import History
+from callboard.core.intake import take_reply
+from callboard.errors import ModelError, describe
+from callboard.messages import events as ev
+
+
+class AgentActor(Actor[AgentMessage]):
+    def __init__(
+        self, supervisor: Actor[SupervisorMessage], on_crash: Callable[[Exception], None], lease: Lease
+    ) -> None:
+        super().__init__(supervisor.crew, on_crash)
+        self._supervisor = supervisor
+        self._lease = lease
+
+    def receive(self, message: AgentMessage) -> None:
+        match message:
+            case Proceed():
+                self._proceed()
+            case CallModel():
+                self.spawn(self._call_model, message)
+            case ModelAnswered():
+                self._record(message)
+                self._supervisor.tell(UsageSeen(message.usage))
+            case ModelFailed():
+                self._publish(ev.DeltaReset)
+                self._supervisor.tell(message)
+            case _:
+                assert_never(message)
+
+    def _proceed(self) -> None:
+        """The next step follows from the conversation alone, so a resume is no different from a live run."""
+        conversation = self._lease.conversation
+        if conversation.calls:
+            self._supervisor.tell(RequestCalls())
+        elif conversation.answer:
+            self._supervisor.tell(ProposeAnswer())
+        else:
+            self._supervisor.tell(RequestTurn())
+
+    async def _call_model(self, order: CallModel) -> ModelAnswered | ModelFailed:
+        lease, client = self._lease, order.client
+        conversation, timeout = lease.conversation, lease.cast.retry.timeout
+        try:
+            with anyio.move_on_after(timeout) as deadline:
+                if order.compaction and order.compaction.request:
+                    returned = await client.stream(order.compaction.request, (), lambda *_: None, order.max_tokens)
+                else:
+                    history, tools = History(conversation.messages), lease.toolset.definitions
+                    returned = await client.stream(history, tools, self._on_delta, order.max_tokens)
+            if deadline.cancelled_caught:
+                raise ModelError(f"The model gave no answer in {timeout:g} s.", retryable=True, billed=True)
+            reply, usage = take_reply(returned, f"call_{lease.task.number}_", conversation.calls_made + 1)
+            if usage.usd is None and (usd := client.cost(usage)) is not None:
+                usage = usage.model_copy(update={"usd": usd})
+        except ModelError as error:
+            return ModelFailed(error, by_provider=True)
+        except Exception as error:
+            return ModelFailed(ModelError(describe(error), retryable=True, billed=True), by_provider=False)
+        return ModelAnswered(reply, usage, order.compaction)
+
+    def _record(self, answered: ModelAnswered) -> None:
+        lease, reply, usage = self._lease, answered.reply, answered.usage
+        if answered.compaction:
+            lease.note(
+                ev.Compacted(task_id=lease.task_id, upto=answered.compaction.upto, summary=reply.text, usage=usage)
+            )
+        else:
+            lease.note(ev.ModelReplied(task_id=lease.task_id, message=reply, usage=usage))
+
+    def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
+        self._publish(ev.Delta, type=f"{kind}_delta", text=clean_text(text))
+
+    def _publish(self, kind: Callable[..., ev.LiveEvent], **fields: str) -> None:
+        lease, run = self._lease, self._lease.run
+        if run.listeners:
+            parent = lease.task.parent
+            place = {"task_id": lease.task_id, "agent": lease.agent, "parent": parent.id if parent else ""}
+            run.publish_live(
+                kind(run_id=run.id, seq=run.stored, time=time.time() + run.clock_offset, **place, **fields)
+            )

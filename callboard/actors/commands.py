@@ -1,0 +1,98 @@
+"""What a task's three actors say to each other. Commands are imperative; outcomes are in the past tense."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from callboard.core.budget import Exceeded
+from callboard.core.compaction import Compaction
+from callboard.core.context import ToolContext
+from callboard.core.llm import LlmClient
+from callboard.core.tool import Tool
+from callboard.errors import ModelError
+from callboard.messages.chat import ChatMessage, ToolCall, ToolResult, Usage
+from callboard.messages.tasks import Wait
+
+# To the agent
+
+
+class Proceed:
+    """Take the conversation's next step."""
+
+
+@dataclass(slots=True)
+class CallModel:
+    client: LlmClient
+    max_tokens: int | None
+    compaction: Compaction | None
+
+
+@dataclass(slots=True)
+class ModelAnswered:
+    reply: ChatMessage
+    usage: Usage
+    compaction: Compaction | None
+
+
+# To the executor
+
+
+@dataclass(slots=True)
+class ExecuteTool:
+    call: ToolCall
+    tool: Tool
+    arguments: dict[str, Any]
+    context: ToolContext[Any]
+
+
+# To the supervisor
+
+
+class RequestTurn:
+    """The agent wants to call its model."""
+
+
+@dataclass(slots=True)
+class UsageSeen:
+    usage: Usage
+
+
+class RequestCalls:
+    """The agent wants the calls of its last reply carried out."""
+
+
+class ProposeAnswer:
+    """The agent holds that it is done."""
+
+
+@dataclass(slots=True)
+class ModelFailed:
+    error: ModelError
+    by_provider: bool
+    """False for an exception that the client did not mean to raise."""
+
+
+@dataclass(slots=True)
+class ToolReturned:
+    call: ToolCall
+    result: ToolResult | None
+    """None if the tool found its preparation stale and did nothing."""
+
+
+@dataclass(slots=True)
+class CallAdvanced:
+    """The call got its result or its review, or is held up by `blocker`."""
+
+    call_id: str
+    blocker: Wait | Exceeded | None = None
+
+
+class Drain:
+    """Start nothing new, and stop once no effect is in flight."""
+
+
+AgentMessage = Proceed | CallModel | ModelAnswered | ModelFailed
+ExecutorMessage = ExecuteTool | ToolReturned
+SupervisorMessage = (
+    RequestTurn | RequestCalls | ProposeAnswer | ModelFailed | ToolReturned | CallAdvanced | Drain
+    | UsageSeen | Proceed | CallModel | ExecuteTool
+)  # fmt: skip

@@ -1,0 +1,121 @@
+"""A claimed task: its conversation, and the only way that its actors write to the journal."""
+
+import asyncio
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from callboard.actors.cast import Cast, Part, Toolset
+from callboard.actors.open_run import OpenRun
+from callboard.actors.writer import Commit, JournalWriter
+from callboard.core import tasks
+from callboard.core.board import Board, Decide, TaskState
+from callboard.core.canonical import plain
+from callboard.core.content import PAGE_BYTES, content_uri
+from callboard.core.context import ToolContext
+from callboard.core.conversation import Conversation
+from callboard.core.store import JournalConnection
+from callboard.core.tool import Tool
+from callboard.errors import Refusal
+from callboard.messages import events as ev
+
+
+@dataclass(frozen=True, slots=True)
+class RunContent:
+    """A run's own corner of the content store."""
+
+    journal: JournalConnection
+    run_id: str
+
+    async def put(self, data: bytes) -> str:
+        uri = content_uri(data)
+        await self.journal.put_content(self.run_id, uri, data)
+        return uri
+
+    async def get(self, uri: str, start: int = 0, size: int | None = None) -> bytes:
+        data = await self.journal.get_content(self.run_id, uri, start, size)
+        if data is None:
+            raise Refusal(f"This run has stored nothing at {uri[:200]}. Copy the URI exactly as it was given.")
+        return data
+
+
+class Lease:
+    part: Part
+    toolset: Toolset
+
+    def __init__(
+        self,
+        cast: Cast,
+        writer: JournalWriter,
+        journal: JournalConnection,
+        run: OpenRun,
+        start: ev.TaskStarted,
+    ) -> None:
+        self.cast = cast
+        self.journal = journal
+        self.run = run
+        self.task_id = start.task_id
+        self.agent = start.agent
+        self.worker = start.worker
+        self.epoch = start.epoch
+        self.conversation = Conversation()
+        self.content = RunContent(journal, run.id)
+        self._writer = writer
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self._fence = start.task_id, start.epoch
+
+    @property
+    def board(self) -> Board:
+        return self.run.board
+
+    @property
+    def task(self) -> TaskState:
+        return self.run.board.tasks[self.task_id]
+
+    def note(self, *events: ev.StoredEvent) -> None:
+        """Record without waiting. It shares a commit with all that follows before the task next waits."""
+        for event in events:
+            self.conversation.fold(event)
+        self.tell(lambda board: iter(events))
+
+    def tell(self, decide: Decide) -> None:
+        """The same for a decision that does not change the conversation."""
+        self._writer.tell(Commit(self.run, decide, self._fence))
+
+    async def commit(self, decide: Decide, durable: bool = False) -> list[ev.StoredEvent]:
+        """Decide on the newest board and wait for the commit. Raises `Fenced` if the lease is lost."""
+        events = await self._writer.ask(self.run, decide, self._fence, durable)
+        for event in events:
+            if event.task_id == self.task_id:
+                self.conversation.fold(event)
+        return events
+
+    async def fail(self, code: str, message: str) -> None:
+        await self.commit(lambda board: tasks.fail(board, self.task, code, message))
+
+    def say(self, source: ev.MessageSource, text: str) -> None:
+        self.note(ev.MessageAdded(task_id=self.task_id, source=source, text=self.cast.redactor.text(text)))
+
+    def context(self, tool: Tool, call_id: str = "") -> ToolContext[Any]:
+        return ToolContext(
+            deps=self.cast.deps,
+            metadata=self.part.assignment.metadata,
+            run_id=self.run.id,
+            task_id=self.task_id,
+            agent=self.agent,
+            call_id=call_id,
+            idempotency_key=f"{self.board.start.nonce}-{call_id}",
+            content=self.content,
+            access=self.cast.access(tool),
+            emit=self._emit,
+        )
+
+    def _emit(self, name: str, data: Any = None) -> None:
+        redactor = self.cast.redactor
+        event = ev.CustomEvent(task_id=self.task_id, name=redactor.text(name), data=redactor.value(plain(data)))
+        if len(event.model_dump_json()) > PAGE_BYTES:
+            raise Refusal(f"A custom event holds {PAGE_BYTES // 1024} KiB at most.")
+        if threading.get_ident() == self._thread:
+            self.note(event)
+        else:
+            self._loop.call_soon_threadsafe(self.note, event)

@@ -1,0 +1,52 @@
+"""A run that this process follows: its cached board, and the feed that its streams wait on."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from callboard.core.board import Board, Decide
+from callboard.messages import events as ev
+
+RING = 4096
+
+
+class OpenRun:
+    def __init__(self, run_id: str) -> None:
+        self.id = run_id
+        self.board = Board(run_id)
+        self.users = 0
+        self.stored = 0
+        """The last event known to be committed. During a commit the board is ahead of it."""
+        self.clock_offset = 0.0
+        """The journal's clock less ours."""
+        self.schedule: Decide | None = None
+        """Ends each transaction that stirred the board, so that a claim or a stop costs no commit of its own."""
+        self.on_stirred: Callable[[Sequence[ev.StoredEvent]], None] | None = None
+        self.listeners = 0
+        self._ring: deque[ev.LiveEvent] = deque(maxlen=RING)
+        self.live_count = 0
+        self._news: asyncio.Event | None = None
+
+    def publish_live(self, event: ev.LiveEvent) -> None:
+        self._ring.append(event)
+        self.live_count += 1
+        self.wake()
+
+    def live_since(self, count: int) -> list[ev.LiveEvent]:
+        wanted = self.live_count - count
+        events = list(islice(reversed(self._ring), wanted))[::-1]
+        if wanted > len(events):
+            first = events[0]
+            events.insert(0, ev.Lagged(run_id=self.id, seq=first.seq, time=first.time, missed=wanted - len(events)))
+        return events
+
+    def wake(self) -> None:
+        if self._news:
+            self._news.set()
+            self._news = None
+
+    async def news(self) -> None:
+        """Return at the next commit or live event. Look at the state, then call this with no await between."""
+        self._news = self._news or asyncio.Event()
+        await self._news.wait()

@@ -1,0 +1,41 @@
+"""Whether today's code can carry a run, checked before anything is written."""
+
+from callboard.actors.cast import Cast, Toolset, require_prices
+from callboard.actors.runtime import Runtime
+from callboard.core import recovery, runs
+from callboard.core.board import ENDED, Board
+from callboard.core.runs import Order
+from callboard.errors import RunConflict
+
+
+def check_prices(cast: Cast, board: Board, order: Order) -> None:
+    """A money budget needs a price for every model that could spend it."""
+    limits = (board.meter.limits if board.seq else order.team_limits) | order.limits
+    paying = [role for role in cast.every_role if limits.get("usd") is not None or role.limits.get("usd") is not None]
+    for task in order.plan or ():
+        if task.budget and task.budget.usd is not None:
+            paying += [role for role in cast.roles.values() if task.assignee in (None, role.name)]
+    require_prices(below for role in set(paying) for below in role.walk())
+
+
+async def check_code(runtime: Runtime, board: Board, order: Order) -> dict[str, Toolset]:
+    """Today's tools for each conversation whose own have changed, if the order accepts that."""
+    cast = runtime.cast
+    if gone := [name for name in board.start.agents if name not in cast.roles]:
+        raise RunConflict(f"Run '{board.run_id}' needs the agents {', '.join(gone)}, which this team lacks.")
+    replaced: dict[str, Toolset] = {}
+    differences: dict[str, None] = {}
+    unfinished = [task for task in board.tasks.values() if task.status not in ENDED]
+    for task in (*unfinished, *runs.to_reopen(board, order)):
+        if task.tools:
+            part = await cast.part_for(board, task, runtime.sourced)
+            present = {name: tool.definition for name, tool in part.tools.items()}
+            changes = recovery.changes(board.toolsets[task.tools], present)
+            differences |= dict.fromkeys(f"for '{task.agent}', {change}" for change in changes)
+            if order.accept_changes and (toolset := cast.toolset(tuple(present.values()))).fingerprint != task.tools:
+                replaced[task.id] = toolset
+    if differences and not order.accept_changes:
+        raise RunConflict(
+            f"The code has changed since run '{board.run_id}' began: {'; '.join(differences)}. {recovery.WAY_ON}"
+        )
+    return replaced

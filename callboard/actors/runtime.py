@@ -1,0 +1,282 @@
+"""All of a team's actors in one event loop, with the journal connection and clients that they share."""
+
+import asyncio
+import os
+import platform
+import secrets
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import Context
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from callboard.actors.actor import Crew
+from callboard.actors.cast import Cast
+from callboard.actors.coordinator import Coordinator, Look, ReapWorkers, Suspend
+from callboard.actors.log import warn
+from callboard.actors.open_run import OpenRun
+from callboard.actors.writer import Commit, JournalWriter
+from callboard.core import mail, schedule
+from callboard.core.board import Board, Decide, Events
+from callboard.core.schedule import Claimant
+from callboard.core.store import AgentPoolStore, JournalConnection
+from callboard.core.tool import Tool, ToolSource
+from callboard.errors import Refusal, RunConflict, RunSuspended, describe
+from callboard.messages import events as ev
+from callboard.messages.results import WorkerInfo
+
+ACTIVE = ("queued", "running")
+UNENDED = (*ACTIVE, "waiting")
+LOOK_FOR_DEAD = 1.0
+SUSPENSION_GRACE = 2.0
+"""Seconds that a suspension gives effects in flight, which would otherwise be left in doubt."""
+
+
+@dataclass(frozen=True)
+class Service:
+    """What a pool's worker offers."""
+
+    roles: tuple[str, ...]
+    slots: int
+
+
+class Runtime:
+    """Lives in a task of its own, so callers hold no cancel scope of ours and see no `ExceptionGroup`."""
+
+    journal: JournalConnection
+    writer: JournalWriter
+    group: TaskGroup
+
+    def __init__(self, cast: Cast, store: AgentPoolStore) -> None:
+        self.cast = cast
+        self.id = f"{os.getpid()}-{secrets.token_hex(4)}"
+        self.users = 0
+        self.failure: BaseException | None = None
+        self.closing = asyncio.Event()
+        self.runs: dict[str, OpenRun] = {}
+        self.coordinators: dict[str, Coordinator] = {}
+        self.sourced: dict[ToolSource, Sequence[Tool]] = {}
+        self.service: Service | None = None
+        self.peers: list[WorkerInfo] = []
+        self.news = asyncio.Event()
+        """For the one task that serves a pool: the journal or our load has changed."""
+        self._store = store
+        self._started = time.time()
+        self._ready = asyncio.Event()
+        self._equipping = asyncio.Lock()
+        self._equipped = False
+        self._task = asyncio.create_task(self._live(), name=f"callboard {cast.name}")
+
+    async def ready(self) -> None:
+        await self._ready.wait()
+        self.check()
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+    def fail(self, failure: BaseException) -> None:
+        """Stop every actor in this process. The journal is untouched, so all runs stay resumable."""
+        if self.failure is None:
+            self.failure = failure
+            if self._ready.is_set():
+                self.writer.stop(failure)
+            for coordinator in list(self.coordinators.values()):
+                coordinator.finish(failure)
+            for run in self.runs.values():
+                run.wake()
+        for event in (self.closing, self._ready, self.news):
+            event.set()
+
+    async def suspend(self, coordinators: Collection[Coordinator], grace: float) -> None:
+        for coordinator in (chosen := list(coordinators)):
+            coordinator.mailbox.put(Suspend(grace), reserved=True)
+        for coordinator in chosen:
+            await coordinator.done.wait()
+
+    async def close(self) -> None:
+        self.closing.set()
+        await asyncio.wait([self._task])
+
+    @asynccontextmanager
+    async def open(self, run_id: str) -> AsyncIterator[OpenRun]:
+        """A run with its board brought up to date. One that does not exist has an empty board."""
+        run = self.runs.get(run_id) or self.runs.setdefault(run_id, OpenRun(run_id))
+        run.users += 1
+        try:
+            await self.writer.ask(run, None)
+            yield run
+        finally:
+            self._let_go(run)
+
+    async def equip(self) -> None:
+        """Open what only executing needs: the clients, the tool sources and this worker's lease."""
+        async with self._equipping:
+            self.check()
+            if not self._equipped:
+                if error := await self.group.start(self._hold_equipment):
+                    raise error
+                self._equipped = True
+
+    async def gone(self, workers: Collection[str]) -> dict[str, bool]:
+        """Those of these workers that are not alive, with True for the ones known to be dead."""
+        if not (others := set(workers) - {self.id}) and not self.service:
+            return {}
+        self.peers = await self.journal.workers()
+        states = {worker.id: worker.state for worker in self.peers}
+        return {name: name not in states for name in others if states.get(name) != "alive"}
+
+    def coordinate(self, run: OpenRun, context: Context | None = None) -> Coordinator:
+        """The run's coordinator in this process, which starts working at the next commit."""
+        if run.id not in self.coordinators:
+            cast = self.cast
+            roles = self.service.roles if self.service and self.service.roles else cast.roles
+            limits = {role.name: role.limits for role in reversed(cast.every_role)}
+            me = Claimant(self.id, roles, cast.concurrency, limits)
+            run.users += 1
+            self.coordinators[run.id] = Coordinator(self, Crew(self.group, context), run, me)
+        return self.coordinators[run.id]
+
+    def forget(self, coordinator: Coordinator) -> None:
+        del self.coordinators[coordinator.run.id]
+        self._let_go(coordinator.run)
+        self.room_made()
+
+    def free_slots(self) -> int:
+        assert self.service is not None
+        boards = (coordinator.run.board for coordinator in self.coordinators.values())
+        return self.service.slots - sum(task.worker == self.id for board in boards for task in board.running.values())
+
+    def fit(self, coordinator: Coordinator) -> None:
+        """Size a pool worker's claims on one run to its free slots and its share of the work."""
+        if self.service:
+            me, board = coordinator.me, coordinator.run.board
+            held = sum(task.worker == self.id for task in board.running.values())
+            me.concurrency = min(self.cast.concurrency, held + self.free_slots())
+            alike = (w for w in self.peers if w.serving and (w.team, w.roles) == (self.cast.name, self.service.roles))
+            me.peers = max(1, sum(worker.state == "alive" for worker in alike))
+
+    def room_made(self) -> None:
+        self.news.set()
+
+    async def beat(self) -> None:
+        roles = self.service.roles if self.service else ()
+        info = WorkerInfo(
+            id=self.id,
+            team=self.cast.name,
+            host=platform.node(),
+            pid=os.getpid(),
+            serving=self.service is not None,
+            roles=roles,
+            started=self._started,
+        )
+        await self.journal.heartbeat(info, self.cast.lease)
+
+    async def broadcast(self, text: str, key: str, sender: str, skip: str = "") -> list[str]:
+        """Mail every other run of the team that has not ended. Returns those that have it."""
+        reached = []
+        for summary in await self.journal.runs(self.cast.name or None, UNENDED):
+            if summary.id != skip:
+                async with self.open(summary.id) as run:
+                    with suppress(Refusal, RunConflict):
+                        await self.write(run, partial(mail.send, to="pool", text=text, key=key, sender=sender))
+                        reached.append(summary.id)
+        return reached
+
+    async def relay(self, run: OpenRun, sent: ev.MailSent) -> None:
+        def done(board: Board) -> Events:
+            if sent.id in board.unrelayed:
+                yield ev.MailRelayed(id=sent.id)
+
+        await self.broadcast(sent.text, f"{run.board.start.nonce}-{sent.id}", f"{sent.sender} of run {run.id}", run.id)
+        await self.writer.ask(run, done)
+
+    async def write(self, run: OpenRun, decide: Decide) -> list[ev.StoredEvent]:
+        """Commit for a caller outside the run. It is on disk before the caller hears so."""
+        events = await self.writer.ask(run, decide, durable=True)
+        self.news.set()
+        return events
+
+    async def _live(self) -> None:
+        try:
+            async with self._store.connect() as self.journal, anyio.create_task_group() as self.group:
+                observe = self._observe if self.cast.observers else None
+                self.writer = JournalWriter(Crew(self.group), self.fail, self.journal, observe)
+                self.group.start_soon(self._watch)
+                self._ready.set()
+                try:
+                    await self.closing.wait()
+                finally:
+                    if not self.group.cancel_scope.cancel_called:
+                        self.fail(RunSuspended("The team was closed. Its unfinished runs can be resumed."))
+                    self.closing.set()
+                    self.group.cancel_scope.cancel()
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            self.fail(error)
+        finally:
+            self.fail(RunSuspended("The event loop is closing. The team's unfinished runs can be resumed."))
+
+    async def _watch(self) -> None:
+        """Catch up with what other processes write."""
+        while True:
+            await self.journal.changed()
+            self.news.set()
+            for run_id, head in (await self.journal.heads(list(self.runs))).items():
+                if (run := self.runs.get(run_id)) and head > run.board.seq:
+                    self.writer.tell(Commit(run, None))
+
+    async def _hold_equipment(self, task_status: TaskStatus[Exception | None]) -> None:
+        """Entered and left in this one task, as MCP sessions require."""
+        sources = [item for role in self.cast.every_role for item in role.tools if isinstance(item, ToolSource)]
+        with anyio.CancelScope() as scope:
+            async with AsyncExitStack() as stack:
+                try:
+                    for client in self.cast.clients:
+                        await stack.enter_async_context(client)
+                    for source in dict.fromkeys(sources):
+                        self.sourced[source] = await stack.enter_async_context(source.connect())
+                    await self.beat()
+                except Exception as error:
+                    await stack.aclose()
+                    task_status.started(error)
+                    return
+                scope.shield = True
+                self.group.start_soon(self._keep_alive)
+                task_status.started(None)
+                await self.closing.wait()
+
+    async def _keep_alive(self) -> None:
+        """Renew our lease, and take back the tasks of workers that have not renewed theirs."""
+        pause = self.cast.lease / 3
+        due = anyio.current_time() + pause
+        while True:
+            await anyio.sleep(min(pause, LOOK_FOR_DEAD))
+            if anyio.current_time() + LOOK_FOR_DEAD / 2 >= due:
+                due = anyio.current_time() + pause
+                await self.beat()
+            await self.reap()
+
+    async def reap(self) -> None:
+        held = {c: schedule.holders(c.run.board) for c in self.coordinators.values() if c.run.board.pooled}
+        gone = await self.gone({worker for workers in held.values() for worker in workers})
+        for coordinator, workers in held.items():
+            coordinator.tell(ReapWorkers(gone) if workers & gone.keys() else Look())
+
+    def _observe(self, events: Sequence[ev.StoredEvent]) -> None:
+        for event in map(self.cast.redactor.model, events):
+            for observer in self.cast.observers:
+                try:
+                    observer(event)
+                except Exception as error:
+                    warn("observer failed", error=describe(error), run=event.run_id)
+
+    def _let_go(self, run: OpenRun) -> None:
+        run.users -= 1
+        if not run.users:
+            del self.runs[run.id]

@@ -1,0 +1,145 @@
+"""The supervisor of one task: all that its agent wants passes through here, and so does every crash."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import assert_never
+
+from callboard.actors import bookends
+from callboard.actors.actor import Actor, Crew
+from callboard.actors.agent import AgentActor
+from callboard.actors.call_gate import CallGate
+from callboard.actors.commands import (
+    CallAdvanced,
+    CallModel,
+    Drain,
+    ExecuteTool,
+    ModelFailed,
+    Proceed,
+    ProposeAnswer,
+    RequestCalls,
+    RequestTurn,
+    SupervisorMessage,
+    ToolReturned,
+    UsageSeen,
+)
+from callboard.actors.executor import ToolExecutor
+from callboard.actors.lease import Lease
+from callboard.actors.turn_gate import TurnGate
+from callboard.actors.writer import Fenced
+from callboard.core import tasks
+from callboard.core.board_tools import BoardTool
+from callboard.core.budget import Exceeded
+from callboard.core.conversation import CallState
+from callboard.core.tool import Tool, ToolSource
+from callboard.errors import JournalError, describe
+from callboard.messages import events as ev
+from callboard.messages.tasks import Wait
+
+MOST_AT_ONCE = 64
+
+
+class Supervisor(Actor[SupervisorMessage]):
+    _turns: TurnGate
+
+    def __init__(self, crew: Crew, lease: Lease, on_halt: Callable[[JournalError | None], None]) -> None:
+        super().__init__(crew, self._restart)
+        self.lease = lease
+        self._on_halt = on_halt
+        self._agent = AgentActor(self, self._restart, lease)
+        self._executor = ToolExecutor(self, self._restart)
+        self._calls = CallGate(lease)
+        self._busy: set[str] = set()
+        self._blocked: dict[str, Wait | Exceeded] = {}
+
+    def start(self, sourced: Mapping[ToolSource, Sequence[Tool]], read_from: int) -> None:
+        self.spawn(self._open, sourced, read_from)
+
+    def receive(self, message: SupervisorMessage) -> None:
+        match message:
+            case CallModel() | Proceed():
+                self._agent.tell(message)
+            case ExecuteTool():
+                self._executor.tell(message)
+            case RequestTurn():
+                self.spawn(self._turns.clear)
+            case UsageSeen(usage=usage) if self.lease.cast.rate_limit:
+                self.spawn(self._turns.count_usage, usage)
+            case UsageSeen():
+                self._agent.tell(Proceed())
+            case RequestCalls():
+                self._advance_calls()
+            case ToolReturned():
+                self.spawn(self._calls.returned, message)
+            case CallAdvanced(call_id=call_id, blocker=blocker):
+                self._busy.remove(call_id)
+                if blocker:
+                    self._blocked[call_id] = blocker
+                self._advance_calls()
+            case ProposeAnswer():
+                self.spawn(bookends.close_task, self.lease)
+            case ModelFailed():
+                self.spawn(self._turns.failed, message)
+            case Drain():
+                self._calls.draining = True
+                self._advance_calls()
+            case _:
+                assert_never(message)
+
+    async def _open(self, sourced: Mapping[ToolSource, Sequence[Tool]], read_from: int) -> Proceed | None:
+        if not await bookends.open_task(self.lease, sourced, read_from):
+            return None
+        self._turns = TurnGate(self.lease)
+        return Proceed()
+
+    def _advance_calls(self) -> None:
+        """Calls that may overlap go together. Any other waits for all that come before it."""
+        if self._calls.draining:
+            if not self._calls.effects:
+                self.crew.stop()
+                self._on_halt(None)
+            return
+        unsettled = [state for state in self.lease.conversation.calls.values() if not state.settled]
+        if not unsettled:
+            if not self._busy:
+                self._agent.tell(Proceed())
+            return
+        lane = self._lane(unsettled[0])
+        for state in unsettled:
+            if state is not unsettled[0] and (lane == "alone" or self._lane(state) != lane):
+                break
+            if len(self._busy) >= (MOST_AT_ONCE if lane in ("read", "parallel") else 1):
+                break
+            if state.call.id not in self._busy and state.call.id not in self._blocked:
+                self._busy.add(state.call.id)
+                self.spawn(self._calls.advance, state)
+        if not self._busy:
+            self.spawn(self._park, unsettled)
+
+    def _lane(self, state: CallState) -> str:
+        tool = self.lease.part.tools.get(state.call.name)
+        if isinstance(tool, BoardTool):
+            return "board"  # One by one, but a call that waits lets the next begin.
+        if tool is None or tool.definition.effects.read_only:
+            return "read"
+        return "parallel" if tool.definition.parallel else "alone"
+
+    async def _park(self, unsettled: list[CallState]) -> None:
+        """Every call that could run is held up. The task gives up its slot until one can go on."""
+        lease = self.lease
+        if exceeded := next((blocker for blocker in self._blocked.values() if isinstance(blocker, Exceeded)), None):
+            await lease.commit(lambda board: tasks.run_out(board, lease.task, exceeded))
+            return
+        waits = tuple(blocker for blocker in self._blocked.values() if isinstance(blocker, Wait))
+        if any(wait.request for wait in waits):
+            for state in unsettled:
+                if state.call.id not in self._blocked:
+                    await self._calls.ask_ahead(state)
+        await lease.commit(lambda board: iter([ev.TaskWaiting(task_id=lease.task_id, waits=waits)]))
+
+    def _restart(self, error: Exception) -> None:
+        """Hand the task back. Its next claim builds its actors anew from the journal, if it has restarts left."""
+        lease = self.lease
+        self.crew.stop()
+        if not isinstance(error, Fenced | JournalError):
+            detail = lease.cast.redactor.text(describe(error))[:2000]
+            lease.tell(lambda board: tasks.release(board, lease.task, "crashed", detail))
+        self._on_halt(error if isinstance(error, JournalError) else None)

@@ -1,0 +1,174 @@
+"""What stands between an agent and its model: mail, compaction, rate limits, reservations and retries."""
+
+import json
+import random
+
+import anyio
+
+from callboard.actors.cast import with_fallbacks
+from callboard.actors.commands import CallModel, ModelFailed, Proceed
+from callboard.actors.lease import Lease
+from callboard.core import budget, compaction, mail, prompts, rate, tasks
+from callboard.core.board import Board, Events
+from callboard.core.budget import Exceeded, Grant, Quote
+from callboard.core.compaction import BYTES_A_TOKEN, Compaction
+from callboard.core.conversation import size_of
+from callboard.core.llm import LlmClient
+from callboard.core.recovery import retry_wait
+from callboard.errors import ContextOverflow
+from callboard.messages import events as ev
+from callboard.messages.chat import Usage
+
+REPEATS = 3
+ASSUMED_OUTPUT = 4096
+"""Reserved for a client that states no limit, until one of its calls shows what it takes."""
+FRAMING = 400
+"""Tokens that a provider may add to a prompt of its own accord, chiefly to explain tools."""
+
+
+class TurnGate:
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._clients = with_fallbacks(lease.part.role.client())
+        self._failures = 0
+        self._estimate = 0
+
+    async def clear(self) -> CallModel | Proceed | None:
+        """Reserve the next model call. None means that the task was let go instead."""
+        lease, client = self._lease, self._clients[0]
+        conversation, task = lease.conversation, lease.task
+        if not conversation.model_failures:
+            self._failures = 0
+        if conversation.failures:
+            limit = budget.conversation_limit("tool_failures", task.meters)
+            if limit is not None and conversation.failures >= limit:
+                exceeded = Exceeded(task.meters[0], "tool_failures", limit)
+                await lease.fail("budget_exceeded", f"{exceeded} The last: {conversation.last_failure}")
+                return None
+        if conversation.repeats == REPEATS:
+            lease.say("note", prompts.REPEATED)
+
+        plan = None
+        asked = task.compaction_due and not conversation.compactions
+        if asked or compaction.is_due(conversation, lease.toolset.size, client.context_window):
+            plan = compaction.plan(conversation, client.context_window, conversation.overflowed, asked)
+            if plan and not plan.request:
+                lease.note(ev.Compacted(task_id=task.id, upto=plan.upto))
+                return Proceed()
+        if lease.cast.rate_limit:
+            await self._throttle()
+
+        verdict: Grant | Exceeded | None = None
+
+        def reserve(board: Board) -> Events:
+            nonlocal verdict
+            task = board.tasks[lease.task_id]
+            verdict = self._grant(client, plan)
+            if isinstance(verdict, Exceeded):
+                yield from tasks.run_out(board, task, verdict)
+            elif verdict is not None:
+                # Mail is taken here, between turns, and nowhere else.
+                if task.inbox and not plan:
+                    yield from mail.deliver(task)
+                yield ev.ModelCallStarted(task_id=task.id, model=client.name, tokens=verdict.tokens, usd=verdict.usd)
+
+        while not await lease.commit(reserve):
+            while self._grant(client, plan) is None:
+                await lease.run.news()
+        return CallModel(client, verdict.max_tokens, plan) if isinstance(verdict, Grant) else None
+
+    async def failed(self, failure: ModelFailed) -> Proceed | None:
+        """Compact, wait and try again, turn to the fallback, or give up this attempt at the task."""
+        lease, error = self._lease, failure.error
+        conversation, retry = lease.conversation, lease.cast.retry
+        text = lease.cast.redactor.text(str(error))[:2000]
+        overflow = isinstance(error, ContextOverflow)
+        self._failures += 1
+        wait = retry_wait(error, conversation.model_failures + 1, retry, random.random())
+        used_up = wait is None or not failure.by_provider or self._failures >= retry.tries
+        if overflow:
+            window = self._clients[0].context_window
+            hopeless = conversation.overflowed or conversation.compactions > 1
+            used_up, wait = hopeless or compaction.plan(conversation, window, overflowed=True) is None, None
+        if used_up and len(self._clients) > 1:
+            self._clients.pop(0)
+            self._failures, used_up, wait = 0, False, 0
+        last = used_up and (wait is None or lease.task.errors + 1 >= tasks.ATTEMPTS)
+        lease.note(
+            ev.ModelCallFailed(
+                task_id=lease.task_id,
+                error=text,
+                billed=error.billed,
+                overflow=overflow,
+                retry_in=None if last else wait,
+            )
+        )
+        if used_up and wait is None:
+            await lease.fail("context_overflow" if overflow else "model_error", text)
+            return None
+        if wait and not last:
+            await anyio.sleep(wait)
+        if not used_up:
+            return Proceed()
+        await lease.commit(lambda board: tasks.release(board, lease.task, "error", text))
+        return None
+
+    def _grant(self, client: LlmClient, plan: Compaction | None) -> Grant | Exceeded | None:
+        task = self._lease.task
+        quote = self._quote(client, plan) if budget.is_metered(task.meters) else None
+        return budget.grant_turn(task.meters, task.turns, quote)
+
+    def _quote(self, client: LlmClient, plan: Compaction | None) -> Quote:
+        lease, conversation = self._lease, self._lease.conversation
+        if plan and plan.request:
+            counted, size = 0, sum(map(size_of, plan.request))
+        else:
+            counted = conversation.counted_tokens
+            size = conversation.uncounted_size() + sum(len(item.text.encode()) + 100 for item in lease.task.inbox)
+            size += 0 if counted else lease.toolset.size
+        if client.max_tokens:
+            # A byte is never more than a token, so the prompt cannot cost more than is reserved for it.
+            tokens = counted + size + (0 if counted or not lease.toolset.size else FRAMING)
+            output, least = client.max_tokens, budget.SMALLEST_REPLY
+        else:
+            # This client cannot be told to be brief, so a call has to fit at the size of its largest.
+            tokens, largest = counted + size // BYTES_A_TOKEN, lease.board.largest_call.get(client.name)
+            tokens = tokens if largest is None else min(tokens, max(largest, size // BYTES_A_TOKEN))
+            output = ASSUMED_OUTPUT if largest is None else max(1, largest - tokens)
+            least = 1 if largest is None else output
+        whole = client.cost(Usage(input_tokens=tokens, output_tokens=output)) or 0
+        if not whole:
+            return Quote(tokens, output, least_output=least)
+        prompt = client.cost(Usage(input_tokens=tokens, output_tokens=0)) or 0
+        written = client.cost(Usage(input_tokens=tokens, cache_write_tokens=tokens, output_tokens=0)) or 0
+        return Quote(tokens, output, max(prompt, written), whole - prompt, least)
+
+    async def _throttle(self) -> None:
+        """Wait for room in the team's window, counting an estimate of the prompt."""
+        lease, conversation = self._lease, self._lease.conversation
+        limit, wait = lease.cast.rate_limit, 0.0
+        assert limit is not None
+        tokens = conversation.counted_tokens + conversation.uncounted_size() // BYTES_A_TOKEN
+        tokens += 0 if conversation.counted_tokens else lease.toolset.size // BYTES_A_TOKEN
+
+        def admit(stored: str | None, now: float) -> str:
+            nonlocal wait
+            window, wait = rate.admit(json.loads(stored or "[]"), now, limit, tokens)
+            return json.dumps(window)
+
+        while True:
+            await lease.journal.update_shared(f"rate:{lease.cast.name}", admit)
+            if not wait:
+                self._estimate = tokens
+                return
+            lease.note(ev.RateLimited(task_id=lease.task_id, seconds=wait))
+            await anyio.sleep(wait)
+
+    async def count_usage(self, usage: Usage) -> Proceed:
+        """Add to the rate window what a call took beyond its estimate."""
+        if (extra := usage.total_tokens - self._estimate) > 0:
+            await self._lease.journal.update_shared(
+                f"rate:{self._lease.cast.name}",
+                lambda stored, now: json.dumps(rate.count(json.loads(stored or "[]"), now, 0, extra)),
+            )
+        return Proceed()

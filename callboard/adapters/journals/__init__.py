@@ -1,0 +1,1 @@
+"""The journal on each kind of store."""

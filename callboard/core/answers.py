@@ -1,0 +1,75 @@
+"""Whether a reply is an answer: its type, and the slips that are worth one more turn."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from callboard.core import prompts
+from callboard.core.canonical import plain
+from callboard.core.conversation import Answer
+from callboard.core.signature import PlainSchema
+from callboard.errors import ConfigurationError, Refusal
+
+CORRECTIONS = 2
+FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL)
+CALL_OPENING = re.compile(
+    r"""(?:\s|`{1,3}\w*|<[\w|/]{1,20}>|\[)*+
+        (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)" | (?P<called>[\w-]+) \s? [({] )""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class OutputType:
+    """An agent's `output=`, as the answer tool's schema and as a check."""
+
+    def __init__(self, kind: Any) -> None:
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            schema = self._adapter.json_schema(schema_generator=PlainSchema)
+        except PydanticUserError as error:
+            raise ConfigurationError(f"output={kind!r} cannot be written as JSON: {error.message}") from None
+        # A tool's arguments are an object, so any other type is wrapped in one.
+        self._wrapped = "properties" not in schema
+        if self._wrapped:
+            shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+            schema = {"type": "object", "properties": {"answer": schema}, "required": ["answer"], **shared}
+        self.parameters = schema
+
+    def from_arguments(self, arguments: dict[str, Any]) -> Any:
+        return self._checked(arguments.get("answer", arguments) if self._wrapped else arguments)
+
+    def from_text(self, text: str) -> Any:
+        fenced = FENCED.search(text)
+        try:
+            value = plain(json.loads(fenced[1] if fenced else text))
+        except (ValueError, RecursionError):
+            value = text.strip()
+        return self.from_arguments(value) if isinstance(value, dict) else self._checked(value)
+
+    def load(self, stored: Any) -> Any:
+        return self._adapter.validate_json(json.dumps(stored))
+
+    def _checked(self, value: Any) -> Any:
+        """The value as the model gave it, since only that is sure to validate again in another process."""
+        try:
+            self.load(value)
+        except ValidationError as error:
+            found = [f"{'.'.join(map(str, e['loc'])) or 'answer'}: {e['msg']}" for e in error.errors()[:8]]
+            raise Refusal(f"{'; '.join(found)}.") from None
+        return value
+
+
+def correction(answer: Answer, tools: Collection[str]) -> str | None:
+    """What to say to a reply that is not meant as an answer. Text is never run as a call."""
+    text = answer.value.strip()
+    if answer.cut_off:
+        return prompts.CUT_OFF
+    if not text:
+        return prompts.EMPTY
+    found = CALL_OPENING.match(text)
+    if found and (name := found["named"] or found["called"]) in tools and text[-1] in "})]>`":
+        return prompts.CALL_AS_TEXT.format(tool=name)
+    return None

@@ -1,0 +1,183 @@
+"""What has been spent, and whether more may be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from callboard.messages.chat import Usage
+from callboard.messages.tasks import Limits
+
+DEFAULTS = {"turns": 200, "tool_failures": 5}
+"""For each conversation, unless a budget sets or lifts them."""
+SMALLEST_REPLY = 256
+"""A call is not worth making if the budget leaves room for fewer output tokens than this."""
+
+
+@dataclass(slots=True)
+class Meter:
+    """The spending of a run, or of a task and its subagents."""
+
+    owner: str
+    limits: Limits = field(default_factory=dict)
+    # What counts against the limits. A task's starts afresh when it is reopened.
+    turns: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+    usd: float = 0
+    seconds: float = 0
+    held_tokens: int = 0
+    held_usd: float = 0
+    holders: int = 0
+    # The clock runs while any task under this meter does.
+    running: int = 0
+    since: float = 0
+    last_seen: float = 0
+    # What is reported.
+    total_turns: int = 0
+    total_tool_calls: int = 0
+    total_usd: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def reserve(self, tokens: int, usd: float) -> None:
+        self.turns += 1
+        self.total_turns += 1
+        self.holders += 1
+        self.held_tokens += tokens
+        self.held_usd += usd
+
+    def settle(self, tokens: int, usd: float, usage: Usage | None, billed: bool) -> None:
+        """Swap a reservation for the real usage. What is unknown stays spent as it was reserved."""
+        self.holders -= 1
+        self.held_tokens -= tokens
+        self.held_usd = self.held_usd - usd if self.holders else 0
+        if not billed:
+            self.turns -= 1
+            self.total_turns -= 1
+            return
+        if usage is not None:
+            if usage.input_tokens is not None and usage.output_tokens is not None:
+                tokens = usage.input_tokens + usage.output_tokens
+                self.input_tokens = (self.input_tokens or 0) + usage.input_tokens
+                self.output_tokens = (self.output_tokens or 0) + usage.output_tokens
+                self.cache_read_tokens += usage.cache_read_tokens
+                self.cache_write_tokens += usage.cache_write_tokens
+            if usage.usd is not None:
+                usd, self.total_usd = usage.usd, self.total_usd or 0
+        self.tokens += tokens
+        if usd:
+            self.usd += usd
+            self.total_usd = (self.total_usd or 0) + usd
+
+    def start_clock(self, now: float) -> None:
+        if not self.running:
+            self.since = now
+        self.running += 1
+        self.last_seen = now
+
+    def stop_clock(self, now: float, lost: bool) -> None:
+        """The time between a dead worker's last event and its discovery is not active time."""
+        self.running -= 1
+        if not lost:
+            self.last_seen = now
+        if not self.running:
+            self.seconds += max(0, self.last_seen - self.since)
+
+    def deadline(self, now: float) -> float | None:
+        limit = self.limits.get("seconds")
+        return None if limit is None else (self.since if self.running else now) + limit - self.seconds
+
+    def restart(self) -> None:
+        self.turns = self.tool_calls = self.tokens = 0
+        self.usd = self.seconds = 0
+
+    def usage(self) -> Usage:
+        return Usage(
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            cache_read_tokens=self.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens,
+            usd=self.total_usd,
+            turns=self.total_turns,
+            tool_calls=self.total_tool_calls,
+        )
+
+
+class Quote(NamedTuple):
+    """The most that a model call can take."""
+
+    input_tokens: int
+    output_tokens: int
+    input_usd: float = 0
+    output_usd: float = 0
+    least_output: int = SMALLEST_REPLY
+
+
+class Grant(NamedTuple):
+    tokens: int = 0
+    usd: float = 0
+    max_tokens: int | None = None
+    """Set when the budget leaves less room than the model could use."""
+
+
+class Exceeded(NamedTuple):
+    meter: Meter
+    limit: str
+    value: float
+
+    def __str__(self) -> str:
+        amount = f"${self.value:g}" if self.limit == "usd" else f"{self.value:.10g}"
+        short = ": what is left does not cover the next call" if self.limit in ("usd", "tokens") else ""
+        return f"The {self.limit} budget of {self.meter.owner} ({amount}) ran out{short}."
+
+
+def is_metered(meters: Sequence[Meter]) -> bool:
+    return any(m.limits.get("tokens") is not None or m.limits.get("usd") is not None for m in meters)
+
+
+def conversation_limit(name: str, meters: Sequence[Meter]) -> float | None:
+    """The nearest setting of a limit that has a default."""
+    for meter in meters:
+        if name in meter.limits:
+            return meter.limits[name]
+    return DEFAULTS[name]
+
+
+def check_count(name: str, meters: Sequence[Meter]) -> Exceeded | None:
+    """Whether one more turn or tool call would pass a limit. The run's meter is last, and speaks first."""
+    for meter in reversed(meters):
+        limit = meter.limits.get(name)
+        if limit is not None and getattr(meter, name) >= limit:
+            return Exceeded(meter, name, limit)
+    return None
+
+
+def grant_turn(meters: Sequence[Meter], own_turns: int, quote: Quote | None) -> Grant | Exceeded | None:
+    """A reservation for one model call, the limit in its way, or None if only others' reservations are."""
+    if exceeded := check_count("turns", meters):
+        return exceeded
+    if own_turns >= DEFAULTS["turns"] and not any("turns" in meter.limits for meter in meters):
+        return Exceeded(meters[0], "turns", DEFAULTS["turns"])
+    if quote is None:
+        return Grant()
+
+    # For each limit: what is left, what others hold of it, the input's share, and one output token's.
+    per_token = quote.output_usd / quote.output_tokens
+    rows: list[tuple[Meter, str, float, float, float, float, float]] = []
+    for meter in reversed(meters):
+        if (limit := meter.limits.get("tokens")) is not None:
+            rows.append((meter, "tokens", limit, limit - meter.tokens, meter.held_tokens, quote.input_tokens, 1))
+        if (limit := meter.limits.get("usd")) is not None:
+            rows.append((meter, "usd", limit, limit - meter.usd, meter.held_usd, quote.input_usd, per_token))
+    output = quote.output_tokens
+    for meter, name, limit, left, _, fixed, each in rows:
+        if fixed + each * min(quote.least_output, quote.output_tokens) > left:
+            return Exceeded(meter, name, limit)
+        if each:
+            output = max(1, min(output, int((left - fixed) / each)))
+    if any(held and fixed + each * output > left - held for *_, left, held, fixed, each in rows):
+        return None
+    usd = quote.input_usd + per_token * output
+    return Grant(quote.input_tokens + output, usd, output if output < quote.output_tokens else None)

@@ -1,0 +1,71 @@
+"""Every word that the runtime itself says to a model, and the builder that puts prompts together."""
+
+from pathlib import Path
+
+from callboard.core.canonical import as_text, clip
+from callboard.core.tool import ToolRegistry
+from callboard.messages.tasks import Assignment
+
+AGENT = "You are {name}."
+WITH_TOOLS = (
+    "Use your tools to look things up and to act; do not guess what they could tell you. "
+    "When the work is done, reply with the answer itself."
+)
+LEAD = (
+    "You lead a team:\n{roster}\n"
+    "Do small jobs yourself. Split large ones with task_create, giving each task all that it needs to know. "
+    "Get their outputs with task_wait, then write the final answer from them."
+)
+TEAMMATE = "You are part of a team: {names}. Your reply is your task's output."
+PLAN_FIRST = "You can only read until your plan is approved. Look first, then call plan_submit."
+TYPED = "Give your result by calling final_answer."
+PRESETS = {
+    "explore": "Find what you are asked for and report it briefly, with where you found it. Change nothing.",
+    "plan": "Study the matter and reply with a short plan, step by step. Change nothing.",
+    "general": "Do the task and report the outcome briefly.",
+}
+SUMMARISE = (
+    "Summarise this transcript for the agent who must carry on from it. Keep the user's requests, what was "
+    "done and found (with exact names, paths and figures), and what remains. Reply with the summary only."
+)
+
+EMPTY = "Your reply was empty. Call a tool or give your answer."
+CALL_AS_TEXT = "You wrote a call to {tool} as text, so nothing ran. Make a real tool call, or give your answer."
+CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
+CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
+WRONG_TYPE = "That answer does not fit: {problem} Call final_answer with the result."
+REPEATED = "You have made the same call three times and got the same result. Do something else, or answer."
+SENT_BACK = "Your answer was sent back: {feedback}"
+OUTPUTS = "The tasks that you started have ended. Write your final answer with their outputs.\n\n{report}"
+REVIEW_PLAN = "I need your approval. Call plan_review with request_id {request}. My plan:\n{plan}"
+
+LONGEST_GUIDE = 16 * 1024
+LONGEST_INPUTS = 256 * 1024
+
+
+class PromptBuilder:
+    """Decides what a conversation starts with. Override any of the methods, as sync or async.
+
+    The two prompts are built once and journaled. The tools are chosen again whenever the task is taken
+    up, and must come out the same.
+    """
+
+    def build_system_prompt(self, task: Assignment, source_root: Path, work_dir: Path) -> str:
+        parts = [task.instructions or AGENT.format(name=task.assignee), *task.notes]
+        for root in dict.fromkeys([source_root, work_dir]):
+            guide = root / "AGENTS.md"
+            if guide.is_file() and guide.resolve().is_relative_to(root):
+                with guide.open(encoding="utf-8-sig", errors="replace") as file:
+                    parts.append(f"The workspace's AGENTS.md says:\n{file.read(LONGEST_GUIDE)}")
+        return "\n\n".join(parts)
+
+    def build_user_message(self, task: Assignment) -> str:
+        repeats_title = task.description.strip().startswith(task.title)
+        parts = [task.description] if repeats_title else [task.title, task.description]
+        each = max(200, LONGEST_INPUTS // max(1, len(task.inputs)))
+        parts += [f"Output of task '{name}':\n{clip(as_text(value), each)}" for name, value in task.inputs.items()]
+        return "\n\n".join(filter(None, parts))
+
+    def customize_tools(self, task: Assignment, registry: ToolRegistry) -> ToolRegistry | None:
+        """Change the registry, which is this task's own, or return another."""
+        return registry

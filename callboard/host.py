@@ -1,0 +1,57 @@
+"""Keeps one runtime open for as long as anything in an event loop uses it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+
+from callboard.actors.runtime import SUSPENSION_GRACE, Runtime
+
+
+class Host:
+    def __init__(self, make: Callable[[], Runtime]) -> None:
+        self._make = make
+        self._runtimes: dict[asyncio.AbstractEventLoop, Runtime] = {}
+        self._entries: dict[asyncio.AbstractEventLoop, int] = {}
+
+    @property
+    def entered(self) -> bool:
+        return asyncio.get_running_loop() in self._entries
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Runtime]:
+        """A runtime that has failed is replaced, so a server outlives a full disk."""
+        loop = asyncio.get_running_loop()
+        runtime = self._runtimes.get(loop)
+        if runtime is None or runtime.closing.is_set():
+            runtime = self._runtimes[loop] = self._make()
+        runtime.users += 1
+        try:
+            await runtime.ready()
+            yield runtime
+        finally:
+            runtime.users -= 1
+            await self._close_if_unused(loop, runtime)
+
+    async def enter(self) -> None:
+        loop = asyncio.get_running_loop()
+        async with self.session():
+            self._entries[loop] = self._entries.get(loop, 0) + 1
+
+    async def exit(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._entries[loop] -= 1
+        if not self._entries[loop]:
+            del self._entries[loop]
+            if runtime := self._runtimes.get(loop):
+                with anyio.CancelScope(shield=True):
+                    await runtime.suspend(runtime.coordinators.values(), SUSPENSION_GRACE)
+                await self._close_if_unused(loop, runtime)
+
+    async def _close_if_unused(self, loop: asyncio.AbstractEventLoop, runtime: Runtime) -> None:
+        if not runtime.users and (loop not in self._entries or runtime.failure):
+            if self._runtimes.get(loop) is runtime:
+                del self._runtimes[loop]
+            with anyio.CancelScope(shield=True):
+                await runtime.close()

@@ -1,0 +1,381 @@
+"""Everything that can happen in a run. These are both the journal's records and the stream's events.
+
+Fields at their default are left out of the journal, so a default is part of the journal's format.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from callboard.messages.base import Frozen
+from callboard.messages.chat import ChatMessage, Image, ResultStatus, Usage
+from callboard.messages.effects import Operation, Preparation, ToolDefinition
+from callboard.messages.tasks import Decision, Failure, Limits, Request, Task, TaskKind, Wait
+
+HookPoint = Literal["TaskCreated", "TaskCompleted", "TeammateIdle", "PlanSubmitted", "BeforeToolCall", "AfterToolCall"]
+MessageSource = Literal["system", "task", "mail", "outputs", "feedback", "correction", "note"]
+ReleaseReason = Literal["suspended", "lost", "crashed", "error", "budget"]
+
+
+class Event(Frozen):
+    """The journal writer fills in all of these but `task_id`."""
+
+    run_id: str = ""
+    seq: int = 0
+    time: float = 0
+    """Unix time, by the journal's clock."""
+    task_id: str = ""
+    agent: str = ""
+    parent: str = ""
+    """On a subagent's events, the task that spawned it."""
+
+
+# The run
+
+
+class RunStarted(Event):
+    type: Literal["run_started"] = "run_started"
+    team: str
+    agents: tuple[str, ...]
+    goal: str | None = None
+    plan: str | None = None
+    """A digest of the tasks that were given."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    limits: Limits = Field(default_factory=dict)
+    packs: dict[str, str] = Field(default_factory=dict)
+    nonce: str
+    driver: str | None = None
+    """The worker that drives the run, or None if it was submitted to a pool."""
+
+
+class RunResumed(Event):
+    type: Literal["run_resumed"] = "run_resumed"
+    driver: str | None = None
+    limits: Limits = Field(default_factory=dict)
+
+
+class RunContinued(Event):
+    type: Literal["run_continued"] = "run_continued"
+    message: str
+    key: str | None = None
+
+
+class RunSuspended(Event):
+    type: Literal["run_suspended"] = "run_suspended"
+
+
+class BudgetExceeded(Event):
+    type: Literal["budget_exceeded"] = "budget_exceeded"
+    message: str
+
+
+class RunStopped(Event):
+    type: Literal["run_stopped"] = "run_stopped"
+    status: Literal["completed", "failed", "cancelled", "waiting"]
+    error: Failure | None = None
+
+
+# The board
+
+
+class TaskCreated(Event):
+    type: Literal["task_created"] = "task_created"
+    task: Task
+    kind: TaskKind = "task"
+    creator: str | None = None
+
+
+class TaskStarted(Event):
+    """A lease: until the task is let go, only `worker` writes for it, and only under `epoch`."""
+
+    type: Literal["task_started"] = "task_started"
+    worker: str
+    epoch: int
+    limits: Limits = Field(default_factory=dict)
+
+
+class TaskReleased(Event):
+    """Back on the board unfinished. Its conversation goes on when it is next started."""
+
+    type: Literal["task_released"] = "task_released"
+    reason: ReleaseReason
+    detail: str = ""
+    maybe_running: bool = False
+    """Its calls in flight are not known to be dead."""
+
+
+class TaskWaiting(Event):
+    type: Literal["task_waiting"] = "task_waiting"
+    waits: tuple[Wait, ...]
+
+
+class TaskWoken(Event):
+    """Its sleep ran out. Other wake conditions follow from the events that meet them."""
+
+    type: Literal["task_woken"] = "task_woken"
+
+
+class TaskCompleted(Event):
+    type: Literal["task_completed"] = "task_completed"
+    output: Any = None
+
+
+class TaskFailed(Event):
+    type: Literal["task_failed"] = "task_failed"
+    error: Failure
+
+
+class TaskCancelled(Event):
+    type: Literal["task_cancelled"] = "task_cancelled"
+    error: Failure
+
+
+class TaskSkipped(Event):
+    type: Literal["task_skipped"] = "task_skipped"
+    error: Failure
+
+
+class TaskReopened(Event):
+    type: Literal["task_reopened"] = "task_reopened"
+
+
+class OutputsDelivered(Event):
+    """A task was told how these tasks ended."""
+
+    type: Literal["outputs_delivered"] = "outputs_delivered"
+    tasks: tuple[str, ...]
+
+
+class TeammateSpawned(Event):
+    type: Literal["teammate_spawned"] = "teammate_spawned"
+    name: str
+    role: str
+    instructions: str
+    like: str
+    """The agent whose model and tools it has."""
+
+
+class TeammateIdle(Event):
+    type: Literal["teammate_idle"] = "teammate_idle"
+
+
+class SubagentChanged(Event):
+    type: Literal["subagent_spawned", "subagent_completed", "subagent_failed"]
+
+
+class MemoryChanged(Event):
+    type: Literal["memory_changed"] = "memory_changed"
+    key: str
+    value: Any = None
+    """None deletes the key."""
+
+
+# A conversation
+
+
+class ToolsDeclared(Event):
+    """A set of tools, recorded once however many conversations use it."""
+
+    type: Literal["tools_declared"] = "tools_declared"
+    fingerprint: str
+    tools: tuple[ToolDefinition, ...]
+
+
+class ToolsChosen(Event):
+    type: Literal["tools_chosen"] = "tools_chosen"
+    fingerprint: str
+
+
+class MessageAdded(Event):
+    type: Literal["message_added"] = "message_added"
+    source: MessageSource
+    text: str
+
+
+class ModelCallStarted(Event):
+    """A reservation, which stays spent unless the call's real usage is recorded."""
+
+    type: Literal["model_call_started"] = "model_call_started"
+    model: str = ""
+    tokens: int = 0
+    usd: float = 0
+
+
+class ModelReplied(Event):
+    type: Literal["model_replied"] = "model_replied"
+    message: ChatMessage
+    usage: Usage
+
+
+class ModelCallFailed(Event):
+    type: Literal["model_call_failed"] = "model_call_failed"
+    error: str
+    billed: bool = False
+    overflow: bool = False
+    retry_in: float | None = None
+
+
+class RateLimited(Event):
+    type: Literal["rate_limited"] = "rate_limited"
+    seconds: float
+
+
+class CompactionRequested(Event):
+    type: Literal["compaction_requested"] = "compaction_requested"
+
+
+class Compacted(Event):
+    """Before message `upto`, tool output is dropped or, with a summary, all but the task is replaced."""
+
+    type: Literal["compacted"] = "compacted"
+    upto: int
+    summary: str | None = None
+    usage: Usage | None = None
+
+
+class ToolCallStarted(Event):
+    """The intent. It is in the journal before the tool starts."""
+
+    type: Literal["tool_call_started"] = "tool_call_started"
+    call_id: str
+    tool: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    operations: tuple[Operation, ...] = ("read",)
+    idempotent: bool = False
+    allowed_by: str = ""
+    prepared: Preparation | None = None
+
+
+class ToolCallWaiting(Event):
+    type: Literal["tool_call_waiting"] = "tool_call_waiting"
+    call_id: str
+    wait: Wait
+
+
+class ToolCallFinished(Event):
+    type: Literal["tool_call_finished"] = "tool_call_finished"
+    call_id: str
+    tool: str
+    status: ResultStatus = "completed"
+    text: str = ""
+    images: tuple[Image, ...] = ()
+    review: bool = False
+    """Hooks have yet to see this result."""
+
+
+class AnswerGiven(Event):
+    """A typed answer, given through the answer tool."""
+
+    type: Literal["answer_given"] = "answer_given"
+    output: Any = None
+
+
+class HookDecided(Event):
+    type: Literal["hook_passed", "hook_rejected"]
+    point: HookPoint
+    call_id: str = ""
+    feedback: str = ""
+
+
+class CustomEvent(Event):
+    type: Literal["custom"] = "custom"
+    name: str
+    data: Any = None
+
+
+# Requests
+
+
+class RequestOpened(Event):
+    type: Literal["request_opened"] = "request_opened"
+    request: Request
+    attendant: str | None = None
+    """The worker whose approver is being asked."""
+
+
+class RequestParked(Event):
+    type: Literal["request_parked"] = "request_parked"
+    request_id: str
+
+
+class RequestDecided(Event):
+    type: Literal["request_decided"] = "request_decided"
+    request_id: str
+    decision: Decision
+
+
+class PlanChanged(Event):
+    type: Literal["plan_submitted", "plan_approved", "plan_rejected"]
+    text: str = ""
+
+
+# Mail
+
+
+class MailSent(Event):
+    """`task_id` is the sender's; it is empty for mail from the host program."""
+
+    type: Literal["mail_sent"] = "mail_sent"
+    id: str
+    sender: str
+    to: str
+    text: str
+    key: str | None = None
+    tasks: tuple[str, ...] = ()
+    """The conversations that get it."""
+    held_for: tuple[str, ...] = ()
+    """Agents without a conversation, who get it with their next task."""
+
+
+class MailDelivered(Event):
+    type: Literal["mail_delivered"] = "mail_delivered"
+    ids: tuple[str, ...]
+
+
+class MailRelayed(Event):
+    """Mail for the whole pool has been passed on to the other runs."""
+
+    type: Literal["mail_relayed"] = "mail_relayed"
+    id: str
+
+
+class TopicChanged(Event):
+    type: Literal["topic_joined", "topic_left"]
+    topic: str
+    member: str
+
+
+# Live only: these are never stored, and repeat the last stored `seq`.
+
+
+class Delta(Event):
+    type: Literal["text_delta", "thinking_delta"]
+    text: str
+
+
+class DeltaReset(Event):
+    """The text streamed so far in this turn is void."""
+
+    type: Literal["delta_reset"] = "delta_reset"
+
+
+class Lagged(Event):
+    """This consumer fell behind and missed some deltas. It misses no stored event."""
+
+    type: Literal["lagged"] = "lagged"
+    missed: int
+
+
+StoredEvent = (
+    RunStarted | RunResumed | RunContinued | RunSuspended | BudgetExceeded | RunStopped
+    | TaskCreated | TaskStarted | TaskReleased | TaskWaiting | TaskWoken | TaskReopened
+    | TaskCompleted | TaskFailed | TaskCancelled | TaskSkipped | OutputsDelivered
+    | TeammateSpawned | TeammateIdle | SubagentChanged | MemoryChanged
+    | ToolsDeclared | ToolsChosen | MessageAdded | CompactionRequested | Compacted
+    | ModelCallStarted | ModelReplied | ModelCallFailed | RateLimited
+    | ToolCallStarted | ToolCallWaiting | ToolCallFinished | AnswerGiven | HookDecided | CustomEvent
+    | RequestOpened | RequestParked | RequestDecided | PlanChanged
+    | MailSent | MailDelivered | MailRelayed | TopicChanged
+)  # fmt: skip
+LiveEvent = Delta | DeltaReset | Lagged
+AgentEvent = Annotated[StoredEvent | LiveEvent, Field(discriminator="type")]

@@ -1,0 +1,91 @@
+"""What a caller gets back."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from callboard.messages.base import Frozen
+from callboard.messages.chat import Usage
+from callboard.messages.tasks import Failure, Request, RunStatus, TaskKind, TaskStatus
+
+
+class TaskResult(Frozen):
+    id: str
+    title: str
+    kind: TaskKind
+    status: TaskStatus
+    agent: str | None
+    parent: str | None
+    output: Any
+    error: Failure | None
+    usage: Usage
+    """With that of its subagents."""
+    worker: str | None
+    """Who holds it, while it is running."""
+    since: float
+    """When it got its status, in Unix time."""
+
+
+class RunResult(Frozen):
+    id: str
+    team: str
+    status: RunStatus
+    output: Any
+    error: Failure | None
+    usage: Usage
+    waiting: list[Request]
+    tasks: dict[str, TaskResult]
+    metadata: dict[str, Any]
+    memory: dict[str, Any]
+    """The team's shared key-value space."""
+    seq: int
+    """The last event that this result takes in."""
+
+
+class RunSummary(Frozen):
+    """A run's line in the journal's index."""
+
+    id: str
+    team: str
+    title: str
+    status: RunStatus
+    pooled: bool
+    metadata: dict[str, Any]
+    created: float
+    changed: float
+    """When it got its status."""
+
+
+class Receipt(Frozen):
+    """Who a piece of mail went to, and who has read it."""
+
+    id: str
+    recipients: list[str]
+    read_by: list[str]
+
+    @property
+    def delivered(self) -> bool:
+        return set(self.recipients) <= set(self.read_by)
+
+
+class WorkerInfo(Frozen):
+    """A process that drives a run or serves a pool."""
+
+    id: str
+    team: str
+    host: str
+    pid: int
+    serving: bool = False
+    roles: tuple[str, ...] = ()
+    """Empty for all."""
+    started: float = 0
+    state: Literal["alive", "silent", "dead"] = "alive"
+    """`silent`: its lease ran out, but it may be frozen rather than dead."""
+
+
+class PoolSnapshot(Frozen):
+    runs: list[RunResult]
+    """Those that have not ended."""
+    workers: list[WorkerInfo]
+    cursor: dict[str, int] = Field(default_factory=dict)
+    """For `team.watch`: the last event of every run."""

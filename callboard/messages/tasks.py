@@ -1,0 +1,131 @@
+"""Tasks, their limits, and what a task can wait for."""
+
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError, model_serializer
+
+from callboard.errors import ConfigurationError
+from callboard.messages.base import Frozen
+
+Limits = dict[str, float | None]
+"""A budget's fields that were set. None lifts a default."""
+TaskKind = Literal["goal", "task", "subagent"]
+TaskStatus = Literal["pending", "running", "waiting", "completed", "failed", "cancelled", "skipped"]
+RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+
+
+class Setting(Frozen):
+    """A type that users build by hand, so a bad value is a `ConfigurationError`."""
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ConfigurationError(f"Invalid {type(self).__name__}. {problems}.") from None
+
+
+class Budget(Setting):
+    """Totals for a run, or for one conversation when it is given to an agent or a task."""
+
+    turns: int | None = Field(default=None, ge=0)
+    tool_calls: int | None = Field(default=None, ge=0)
+    tool_failures: int | None = Field(default=None, ge=0)
+    """Turns in a row, in one conversation, in which calls failed and none completed."""
+    tokens: int | None = Field(default=None, ge=0)
+    usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """Time during which a task is running."""
+
+    @model_serializer
+    def limits(self) -> Limits:
+        return {name: value for name, value in self.__dict__.items() if name in self.model_fields_set}
+
+
+class RateLimit(Setting):
+    """Model calls and tokens a minute, over all the runs and workers of a team."""
+
+    requests: int | None = Field(default=None, gt=0)
+    tokens: int | None = Field(default=None, gt=0)
+
+
+class Retry(Setting):
+    """How a model call that may pass later is tried again. All times are seconds."""
+
+    tries: int = Field(default=3, ge=1)
+    """For each of a task's three attempts."""
+    first_wait: float = Field(default=0.25, ge=0)
+    longest_wait: float = Field(default=4, ge=0)
+    longest_retry_after: float = Field(default=60, ge=0)
+    """A provider that asks for a longer pause counts as down."""
+    timeout: float = Field(default=3600, gt=0)
+    """For one call, whatever the client's own timeouts."""
+
+
+class Task(Setting):
+    title: str = Field(min_length=1)
+    description: str = ""
+    id: str = Field(default="", max_length=200)
+    """Left empty, it is numbered: t1, t2 and so on."""
+    assignee: str | None = None
+    """An agent's name, or None for the first free agent."""
+    depends_on: list[str] = Field(default_factory=list)
+    priority: int = Field(default=0, gt=-(2**31), lt=2**31)
+    """Higher goes first."""
+    budget: Budget | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    """JSON for tools, hooks and prompt builders, laid over the run's. Models do not see it."""
+
+
+class Assignment(Task):
+    """A task as hooks and prompt builders see it once an agent has it."""
+
+    run_id: str = ""
+    instructions: str = ""
+    """The agent's own."""
+    notes: tuple[str, ...] = ()
+    """What the runtime wants the agent to know: its team, its tools' briefings, how to answer."""
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    """The outputs of the tasks that it depends on, by id."""
+
+
+class Failure(Frozen):
+    code: str
+    message: str
+
+
+class Request(Frozen):
+    """A question that the run cannot answer by itself."""
+
+    id: str
+    kind: Literal["approval", "in_doubt", "plan"]
+    run_id: str
+    task_id: str
+    call_id: str
+    agent: str
+    tool: str
+    arguments: dict[str, Any]
+    digest: str
+    """SHA-256 of the tool's name and the arguments. A decision holds for these alone."""
+    reason: str = ""
+    preview: str = ""
+    for_lead: bool = False
+
+
+class Decision(Setting):
+    """An answer to a request. An approver may return one instead of True or False."""
+
+    verdict: Literal["approve", "deny", "settle"]
+    text: str = ""
+    """The reason for a denial, or the result of a settled call."""
+    by: str | None = None
+
+
+class Wait(Frozen):
+    """A wake condition. It is met when any one of its parts is."""
+
+    request: str | None = None
+    tasks: tuple[str, ...] = ()
+    """Met when all of these have ended."""
+    mail: bool = False
+    until: float | None = None

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def journal(request, tmp_path):
+    return None if request.param == "memory" else tmp_path / "journal.db"
