@@ -30,9 +30,7 @@ async def test_filesystem_server_writes_reads_and_refuses(npm_program, tmp_path)
     )
     with StandIn(["Hi"] * len(PROVIDERS)) as models:
         for provider in PROVIDERS:
-            await models.client(provider).chat(
-                [ChatMessage.user("Hi")], [tool.definition for tool in offered]
-            )
+            await models.client(provider).chat([ChatMessage.user("Hi")], [tool.definition for tool in offered])
 
 
 @pytest.mark.parametrize("scenario", ["initialize", "tools_call", "sse-retry"])

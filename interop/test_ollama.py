@@ -7,9 +7,7 @@ from callboard.messages.chat import ChatMessage
 from callboard.messages.effects import ToolDefinition
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-TOOL = ToolDefinition(
-    name="temperature", description="A city's temperature now.", parameters=CITY, effects="read"
-)
+TOOL = ToolDefinition(name="temperature", description="A city's temperature now.", parameters=CITY, effects="read")
 
 
 @pytest.mark.timeout(600)
@@ -22,6 +20,8 @@ async def test_tool_call_and_answer(provider, request):
     reply, usage = await client.chat(history, [TOOL])
     assert [(call.name, call.arguments) for call in reply.tool_calls] == [("temperature", {"city": "Oslo"})]
     history += [reply, ChatMessage.tool(reply.tool_calls[0].id, "17 degrees")]
+    # Without this, a small model may only write its call out again.
+    history.append(ChatMessage.user("How many degrees was that? Answer in one sentence."))
     answer, _ = await client.chat(history, [TOOL])
     print(f"{client.name}, context {client.context_window}, {usage}: {answer.text}")
     assert "17" in answer.text

@@ -115,11 +115,7 @@ def _problem(message: Any) -> str | None:
         return None if has_id or "id" not in message else "a request's id must be a string or an integer"
     if "error" in message:
         error = message["error"]
-        if not (
-            isinstance(error, dict)
-            and type(error.get("code")) is int
-            and isinstance(error.get("message"), str)
-        ):
+        if not (isinstance(error, dict) and type(error.get("code")) is int and isinstance(error.get("message"), str)):
             return "an error needs an integer code and a message"
         has_id = has_id or message.get("id") is None  # The peer could not read the request's id.
     return None if has_id else "a response's id must be a string or an integer"

@@ -53,9 +53,7 @@ tools = dict.fromkeys(SCHEMAS, lambda **arguments: arguments) | {
 listings = {name: {"inputSchema": schema} for name, schema in SCHEMAS.items()}
 listings["read"] = {"annotations": {"readOnlyHint": True}}
 listings["pid"] = {"annotations": {"idempotentHint": True}}
-server = ScriptedMcpServer(
-    tools, {f"note://{n}": f"Note {n}" for n in range(5)}, listings=listings, page_size=2
-)
+server = ScriptedMcpServer(tools, {f"note://{n}": f"Note {n}" for n in range(5)}, listings=listings, page_size=2)
 
 if __name__ == "__main__":
     server.run_stdio()

@@ -13,9 +13,7 @@ SERVERS = """{
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize(
-    "shape", ['{"theme": 1, "mcpServers": %s}', '{"mcp": {"inputs": [], "servers": %s}}', "%s"]
-)
+@pytest.mark.parametrize("shape", ['{"theme": 1, "mcpServers": %s}', '{"mcp": {"inputs": [], "servers": %s}}', "%s"])
 def test_files_are_read_as_apps_write_them(tmp_path, monkeypatch, encoding, shape):
     monkeypatch.setenv("MY_KEY", "open-sesame")
     (tmp_path / "mcp.json").write_text(shape % SERVERS, encoding, newline="\r\n")

@@ -55,6 +55,12 @@ async def test_tools_are_called_with_the_headers(sse):
             assert [result.text for result in await asyncio.gather(add(tools), add(tools))] == ["3", "3"]
 
 
+async def test_server_that_refuses_the_handshake_is_tried_with_the_newer_protocol():
+    with serving(gateway=[400]) as (_, url):
+        async with McpServer("sums", url=url, headers=KEY).connect() as tools:
+            assert (await add(tools)).text == "3"
+
+
 async def test_refused_key_and_absent_server_are_named():
     with serving() as (_, url), pytest.raises(ConfigurationError, match=r"HTTP 401\. Check headers"):
         await McpServer("sums", url=url).connect().__aenter__()

@@ -24,9 +24,7 @@ class Tools(dict):
 
 @asynccontextmanager
 async def awkward(**settings):
-    names = {
-        tool_name("a", name): name for name in (*awkward_server.tools, "list_resources", "read_resource")
-    }
+    names = {tool_name("a", name): name for name in (*awkward_server.tools, "list_resources", "read_resource")}
     async with McpServer("a", command=COMMAND, **settings).connect() as tools:
         yield Tools({names[tool.definition.name]: tool for tool in tools})
 
@@ -41,9 +39,7 @@ async def test_awkward_names_and_schemas_are_callable_and_every_provider_takes_t
     with StandIn(lambda request: str(len(request.tools))) as server:
         for provider in PROVIDERS:
             offered = [tool.definition for tool in tools.values()]
-            assert (await server.client(provider).chat([ChatMessage.user("Hi")], offered))[0].text == str(
-                len(tools)
-            )
+            assert (await server.client(provider).chat([ChatMessage.user("Hi")], offered))[0].text == str(len(tools))
 
 
 def test_names_of_different_servers_never_meet():

@@ -6,12 +6,8 @@ from hypothesis import strategies as st
 
 from callboard.protocol import FrameError, JsonRpcLineCodec
 
-scalars = (
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
-)
-values = st.recursive(
-    scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=6
-)
+scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=6)
 ids = st.integers() | st.text()
 version = {"jsonrpc": st.just("2.0")}
 messages = st.one_of(

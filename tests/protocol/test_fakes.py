@@ -34,9 +34,7 @@ async def test_mcp_server_serves_only_after_the_whole_handshake():
 
 
 async def test_proxy_lets_only_the_allowlist_through_and_denies_the_servers_requests():
-    server = ScriptedMcpServer(
-        {"ask": lambda what: server.endpoint.request(what), "rm": "Gone"}, {"a:b": "B"}
-    )
+    server = ScriptedMcpServer({"ask": lambda what: server.endpoint.request(what), "rm": "Gone"}, {"a:b": "B"})
     proxy = McpHostProxy(server, tools=["ask"])
     async with proxy.connect(lambda method, params: "leaked") as client:
         await client.request("initialize", GREETING)
@@ -69,9 +67,7 @@ McpHostProxy(server, tools=["add"], resources=["note://a"]).run_stdio()
 
 
 async def test_acp_fakes_play_permissions_cancel_and_load():
-    agent = ScriptedAcpAgent(
-        [["Wait", asyncio.Event().wait], [ToolCall(name="a"), ToolCall(name="b"), "ed."]]
-    )
+    agent = ScriptedAcpAgent([["Wait", asyncio.Event().wait], [ToolCall(name="a"), ToolCall(name="b"), "ed."]])
     async with ScriptedAcpClient(agent, ["allow_once"]) as client:
         session = await client.new_session()
         turn = asyncio.create_task(client.prompt(session, "One"))
@@ -111,9 +107,7 @@ ScriptedAcpAgent([[ToolCall(name="edit"), "Done."]]).run_stdio()
     async with acp.spawn_agent_process(Editor(), *python(code)) as (agent, _):
         await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
         session = await agent.new_session(cwd="/", mcp_servers=[])
-        answer = await agent.prompt(
-            session_id=session.session_id, prompt=[TextContentBlock(type="text", text="Go")]
-        )
+        answer = await agent.prompt(session_id=session.session_id, prompt=[TextContentBlock(type="text", text="Go")])
         await said.wait()
     assert answer.stop_reason == "end_turn"
     assert (updates[0].title, updates[1].status, updates[2].content.text) == ("edit", "completed", "Done.")

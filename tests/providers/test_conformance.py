@@ -79,9 +79,7 @@ async def test_bad_ids_become_legal_and_results_stay_paired(provider, ids):
     assert len({call.id for call in reply.tool_calls}) == 2
 
 
-@pytest.mark.parametrize(
-    "text", ['{"city": "Os', "[1]", '{"n": NaN}', '{"n": 1e999}', '{"n": "\\ud83d"}', "[" * 999]
-)
+@pytest.mark.parametrize("text", ['{"city": "Os', "[1]", '{"n": NaN}', '{"n": 1e999}', '{"n": "\\ud83d"}', "[" * 999])
 async def test_broken_arguments_are_marked_and_the_next_request_is_valid(provider, text):
     with StandIn([ToolCall(name="no such.tool", malformed=text), "Sorry."]) as server:
         client = server.client(provider)
@@ -209,16 +207,12 @@ async def test_pictures_reach_a_model_that_can_see(provider, vision):
     with StandIn(["Clouds."]) as server:
         await server.client(provider, vision=vision).chat(history, TOOLS)
     heard = server.requests[0].messages
-    assert [image for message in heard for image in message.images] == (
-        [] if vision is False else [PICTURE] * 2
-    )
+    assert [image for message in heard for image in message.images] == ([] if vision is False else [PICTURE] * 2)
     assert sum("left out" in message.text for message in heard) == (3 if vision is False else 1)
 
 
 async def test_each_request_extends_the_last(provider):
-    with StandIn(
-        [Reply("Hm.", [weather("Oslo")], thinking="Hm."), Reply(calls=[weather("Lima")]), ""]
-    ) as server:
+    with StandIn([Reply("Hm.", [weather("Oslo")], thinking="Hm."), Reply(calls=[weather("Lima")]), ""]) as server:
         client, history = server.client(provider), HELLO
         for _ in range(3):
             history = history + answered((await client.chat(history, TOOLS))[0])[2:]
@@ -244,10 +238,7 @@ async def test_settings_reach_the_wire(provider):
         client = server.client(provider, **settings)
         for asked, sent in ((100, 100), (9000, 500)):
             await client.stream(HELLO, (), lambda *_: None, max_tokens=asked)
-            assert (
-                server.requests[-1].body["max_output_tokens" if provider == "openai" else "max_tokens"]
-                == sent
-            )
+            assert server.requests[-1].body["max_output_tokens" if provider == "openai" else "max_tokens"] == sent
     request = server.requests[0]
     assert (request.body["temperature"], request.body["seed"], request.headers["x-team"]) == (0, 7, "blue")
     assert KEY in request.headers["authorization"]

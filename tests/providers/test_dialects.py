@@ -113,9 +113,7 @@ async def test_reasoning_items_go_back_with_their_ids_and_nothing_is_stored():
     ],
 )
 async def test_thinking_fits_the_model_and_the_output_limit(model, reasoning, limit, thinking):
-    _, body = await exchange(
-        "anthropic", "Hi", model=model, reasoning=reasoning, max_tokens=limit, temperature=0
-    )
+    _, body = await exchange("anthropic", "Hi", model=model, reasoning=reasoning, max_tokens=limit, temperature=0)
     assert body.get("thinking") == thinking
 
 
@@ -156,6 +154,22 @@ async def test_each_form_of_retry_after_is_read(headers, wait):
     with StandIn([Fail(429, headers=headers)]) as server, pytest.raises(ModelError) as caught:
         await server.client("openai").ask("", "Hello")
     assert caught.value.retry_after == wait
+
+
+@pytest.mark.parametrize(
+    ("words", "limit"),
+    [
+        ("max_tokens is too large: 16384. This model supports at most 4096 completion tokens.", 4096),
+        ("This model's maximum context length is 8192 tokens. You requested 16384 in the completion.", 2048),
+    ],
+)
+async def test_default_output_limit_gives_way_and_the_users_own_does_not(words, limit):
+    with StandIn([Fail(400, words), "Hi", Fail(400, words)]) as server:
+        client = server.client("openai-chat")
+        assert await client.ask("", "Hello") == "Hi"
+        with pytest.raises(ModelError, match="16384"):
+            await server.client("openai-chat", max_tokens=16384).ask("", "Hello")
+    assert server.requests[1].body["max_tokens"] == client.max_tokens == limit
 
 
 async def test_ollama_learns_its_limits_and_sends_nothing_that_would_be_cut():

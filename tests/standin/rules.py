@@ -86,9 +86,7 @@ def _chat(body):
         require(message.get("tool_calls") != [], "tool_calls must not be empty")
         calls = tuple(_call(call["id"], call["function"]) for call in message.get("tool_calls", ()))
         content = {} if calls and message["content"] is None else _content(message["content"])
-        require(
-            message["role"] == "user" or not content.get("images"), "only a user message can hold an image"
-        )
+        require(message["role"] == "user" or not content.get("images"), "only a user message can hold an image")
         yield ChatMessage(
             role=message["role"],
             tool_calls=calls,
@@ -118,9 +116,7 @@ def _responses(body):
             said = said or {"text": "", "thinking": "", "tool_calls": []}
             if kind == "reasoning":
                 text = "".join(part["text"] for part in item["summary"])
-                require(
-                    item["encrypted_content"] == seal("responses", text), "reasoning could not be verified"
-                )
+                require(item["encrypted_content"] == seal("responses", text), "reasoning could not be verified")
                 said["thinking"] += text
             elif kind == "function_call":
                 said["tool_calls"].append(_call(item["call_id"], item))

@@ -57,9 +57,7 @@ class StandIn:
         return urls | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
 
     def client(self, provider, model="stand-in", **settings):
-        return create_client(
-            f"{provider}:{model}", **{"base_url": f"{self.url}/v1", "api_key": KEY} | settings
-        )
+        return create_client(f"{provider}:{model}", **{"base_url": f"{self.url}/v1", "api_key": KEY} | settings)
 
     def answer(self, request):
         self.requests.append(request)
@@ -115,9 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         reply = stand_in.answer(Request(wire, body, {k.lower(): v for k, v in self.headers.items()}))
         if isinstance(reply, Fail):
             error = {"type": reply.code or "error", "code": reply.code, "message": reply.message}
-            return self.whole(
-                reply.status, json.dumps({"type": "error", "error": error}), headers=reply.headers
-            )
+            return self.whole(reply.status, json.dumps({"type": "error", "error": error}), headers=reply.headers)
         if not isinstance(reply, Raw):
             return self.stream(getattr(streams, wire)(reply, body), reply.end)
         if isinstance(reply.content, str):
@@ -125,9 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
         return self.stream(reply.content, "done")
 
     def whole(self, status, text, content_type="application/json", headers=None):
-        self.start(
-            status, {"content-type": content_type, "content-length": len(text.encode())} | (headers or {})
-        )
+        self.start(status, {"content-type": content_type, "content-length": len(text.encode())} | (headers or {}))
         self.wfile.write(text.encode())
 
     def stream(self, events, end):

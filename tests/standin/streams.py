@@ -23,9 +23,7 @@ def chat(reply, body):
     yield from (chunk({"content": piece}) for piece in pieces(reply.text))
     for index, call in enumerate(reply.calls):
         function = {"name": call.name, "arguments": ""}
-        yield chunk(
-            {"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]}
-        )
+        yield chunk({"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]})
     for index, fragment in interleaved(reply.calls):
         yield chunk({"tool_calls": [{"index": index, "function": {"arguments": fragment}}]})
     if reply.end == "error":
@@ -54,9 +52,7 @@ def responses(reply, body):
         yield from (event("reasoning_summary_text.delta", 0, delta=piece) for piece in pieces(reply.thinking))
     if reply.text:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
-        items.append(
-            {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
-        )
+        items.append({"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content})
         yield event("output_item.added", len(items) - 1, item=items[-1] | {"content": []})
         yield from (event("output_text.delta", len(items) - 1, delta=piece) for piece in pieces(reply.text))
     first = len(items)
@@ -93,9 +89,7 @@ def messages(reply, body):
             deltas.append({"type": "signature_delta", "signature": seal("messages", reply.thinking)})
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
     if reply.text:
-        blocks.append(
-            ({"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in pieces(reply.text)])
-        )
+        blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in pieces(reply.text)]))
     for call in reply.calls:
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(arguments_of(call))]
         blocks.append(({"type": "tool_use", "id": call.id, "name": call.name, "input": {}}, deltas))

@@ -43,8 +43,7 @@ def load_mcp_servers(path: str | Path) -> list[McpServer]:
     entries = _entries(document)
     if entries is None:
         raise ConfigurationError(
-            f"{path} lists no MCP servers. "
-            'It should look like {"mcpServers": {"NAME": {"command": ...}}}.'
+            f'{path} lists no MCP servers. It should look like {{"mcpServers": {{"NAME": {{"command": ...}}}}}}.'
         )
     try:
         return [

@@ -72,16 +72,14 @@ class Session:
             self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 4000))
             text = hide(self._stderr.read().decode(errors="replace"), self.server.secrets)
             self._last_words = "".join(filter(str.isprintable, " ".join(text.split())))[-600:]
-        return f" Its last output: {self._last_words}" if self._last_words else ""
+        return f' Its last output: "{self._last_words}".' if self._last_words else ""
 
     async def _run(self, mode: str) -> None:
         info = Implementation(name="callboard", version=version("callboard"))
         try:
             with self._scope:
                 # A result that misses its own schema still tells the model what happened.
-                client = Client(
-                    self._transport(), mode=mode, client_info=info, cache=None, validate_tool_results=False
-                )
+                client = Client(self._transport(), mode=mode, client_info=info, cache=None, validate_tool_results=False)
                 async with client as self.client:
                     self.opened.set()
                     await self.ended.wait()
@@ -200,9 +198,7 @@ class Connection:
                 self._say(f"answered: {error.message}{clues}")
             ) from None
         except (ValueError, RuntimeError) as error:
-            raise OutcomeUnknown(
-                self._say(f"sent an answer that is not valid: {describe(error)[:400]}")
-            ) from None
+            raise OutcomeUnknown(self._say(f"sent an answer that is not valid: {describe(error)[:400]}")) from None
 
     async def _open(self) -> Session:
         async with self._opening:
@@ -223,9 +219,7 @@ class Connection:
                         await session.close()
                 if not session.ended.is_set():
                     return session
-                if not isinstance(session.failure, MCPError) or isinstance(
-                    session.failure, ConnectionClosedError
-                ):
+                if not isinstance(session.failure, MCPError) or isinstance(session.failure, ConnectionClosedError):
                     break
             if patience.cancelled_caught:
                 cause = f"no answer in {self.server.connect_timeout:g} s (see connect_timeout=)"
@@ -235,9 +229,7 @@ class Connection:
             else:
                 cause = describe(session.failure)[:400]
             problem = "did not start" if self.server.command else "cannot be reached"
-            raise ConfigurationError(
-                self._say(f"({self.server.address}) {problem}: {cause}.{session.clues()}")
-            )
+            raise ConfigurationError(self._say(f"({self.server.address}) {problem}: {cause}.{session.clues()}"))
 
     def _say(self, text: str) -> str:
         return hide(f"MCP server '{self.server.name}' {text}", self.server.secrets)

@@ -54,9 +54,7 @@ class McpServer(ToolSource):
         if importlib.util.find_spec("mcp") is None:
             raise MissingExtra("An MCP server", "mcp")
         if not isinstance(name, str) or not name.strip():
-            raise ConfigurationError(
-                'An MCP server needs a name first, as in McpServer("files", command=...).'
-            )
+            raise ConfigurationError('An MCP server needs a name first, as in McpServer("files", command=...).')
         if bool(command) == bool(url):
             raise ConfigurationError(f"MCP server '{name}' needs either command= or url=, and not both.")
         if not all(isinstance(s, int | float) and 0 < s < float("inf") for s in (timeout, connect_timeout)):
@@ -65,18 +63,14 @@ class McpServer(ToolSource):
             self.command = [*_argv(command), *map(str, args)] if command else []
             parts = urlsplit(url or "")
         except ValueError as error:
-            raise ConfigurationError(
-                f"MCP server '{name}' has a command or url that is wrong: {error}."
-            ) from None
+            raise ConfigurationError(f"MCP server '{name}' has a command or url that is wrong: {error}.") from None
         if url and (parts.scheme not in ("http", "https") or not parts.hostname):
             raise ConfigurationError(f"MCP server '{name}' needs a url that starts with http:// or https://.")
         self.name, self.url, self.cwd, self.sse, self.trusted = name, url, cwd, sse, trusted
         self.timeout, self.connect_timeout = timeout, connect_timeout
         self.env = {key: str(value) for key, value in (env or {}).items()}
         self.headers = {key: str(value).strip() for key, value in (headers or {}).items()}
-        self.address = (
-            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}" if url else self.command[0]
-        )
+        self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}" if url else self.command[0]
         named = (
             self.env,
             self.headers,
@@ -95,9 +89,7 @@ class McpServer(ToolSource):
         return f"<McpServer {self.name!r} at {self.address}>"
 
     def offers(self, tool: str) -> bool:
-        return any(fnmatchcase(tool, g) for g in self._include) and not any(
-            fnmatchcase(tool, g) for g in self._exclude
-        )
+        return any(fnmatchcase(tool, g) for g in self._include) and not any(fnmatchcase(tool, g) for g in self._exclude)
 
     def declared(self, tool: str) -> ToolEffectDeclaration | None:
         """The effects that the user gave for this name, or else for the first glob that matches it."""

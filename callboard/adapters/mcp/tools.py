@@ -29,16 +29,13 @@ class McpTool(Tool):
     def __init__(self, connection: Connection, name: str, listed: types.Tool, action: Action) -> None:
         server = connection.server
         hints = (server.trusted and listed.annotations) or types.ToolAnnotations()
-        hinted = (
-            (["read", "network"] if hints.open_world_hint else "read") if hints.read_only_hint else "external"
-        )
+        hinted = (["read", "network"] if hints.open_world_hint else "read") if hints.read_only_hint else "external"
         self.definition = ToolDefinition(
             name=name,
             description=listed.description or listed.title or listed.name,
             parameters=_usable(listed.input_schema),
             effects=server.declared(listed.name) or ToolEffectDeclaration(hinted),
-            idempotent=bool(hints.idempotent_hint or hints.read_only_hint)
-            and not server.declared(listed.name),
+            idempotent=bool(hints.idempotent_hint or hints.read_only_hint) and not server.declared(listed.name),
             timeout=server.timeout,
         )
         self._connection, self._action = connection, action
@@ -158,11 +155,7 @@ def _part(block: Any) -> str | Image:
     kind = block.mime_type or "binary data"
     if kind.startswith("image/"):
         return Image(data=data, media_type=kind)
-    return (
-        data.decode(errors="replace")
-        if kind.startswith("text/")
-        else f"[{len(data)} bytes of {kind}, not shown]"
-    )
+    return data.decode(errors="replace") if kind.startswith("text/") else f"[{len(data)} bytes of {kind}, not shown]"
 
 
 def _result(parts: Iterable[str | Image], failed: bool = False) -> ToolResult:

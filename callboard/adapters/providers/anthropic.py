@@ -3,14 +3,13 @@
 import re
 from typing import Any
 
-from callboard.adapters.providers.client import ProviderClient
+from callboard.adapters.providers.client import DEFAULT_MAX_TOKENS, ProviderClient
 from callboard.adapters.providers.config import LlmConfig
 from callboard.adapters.providers.history import Call, Content, History, Json, Said, encoded
 from callboard.adapters.providers.reply import Draft, Ending, Reader, StreamError, joined
 from callboard.core.llm import OnDelta
 from callboard.messages.chat import Usage
 
-DEFAULT_MAX_TOKENS = 16_384
 _CACHE = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
 _BEFORE_ADAPTIVE_THINKING = re.compile(r"claude-3|claude-[a-z]+-4(-[015](\D|$)|-20|$)")
@@ -103,7 +102,7 @@ class AnthropicClient(ProviderClient):
         thinking = config.reasoning if isinstance(config.reasoning, int) else 0
         self.max_tokens = config.max_tokens or DEFAULT_MAX_TOKENS + thinking
 
-    def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
+    def body(self, history: History, tools: list[Json], limit: int) -> Json:
         messages: list[Json] = []
 
         def add(role: str, blocks: list[Json]) -> None:
@@ -130,7 +129,7 @@ class AnthropicClient(ProviderClient):
             "tools": offered or None,
             "messages": messages,
             "cache_control": _CACHE,
-            **self._thinking(limit or DEFAULT_MAX_TOKENS),
+            **self._thinking(limit),
         }
 
     def _thinking(self, limit: int) -> Json:
@@ -148,11 +147,7 @@ class AnthropicClient(ProviderClient):
         # The budget must be 1024 or more, and leave room for an answer.
         budget = _BUDGETS[wanted] if isinstance(wanted, str) else wanted
         budget = budget if budget < limit else max(1024, limit * 3 // 4)
-        return (
-            {"thinking": {"type": "enabled", "budget_tokens": budget}, "temperature": None}
-            if budget < limit
-            else {}
-        )
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}, "temperature": None} if budget < limit else {}
 
 
 def _said(turn: Said) -> list[Json]:

@@ -10,21 +10,23 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import anyio
+import pydantic_core
 
 from callboard.adapters.credentials import hide
 from callboard.adapters.providers.config import LlmConfig, locate
-from callboard.adapters.providers.failures import failure
+from callboard.adapters.providers.failures import failure, smaller_limit
 from callboard.adapters.providers.history import History, Json, arrange, to_json
 from callboard.adapters.providers.prices import Listing, look_up
 from callboard.adapters.providers.reply import Reader, StreamError
 from callboard.adapters.providers.schema import portable
 from callboard.core import threads
 from callboard.core.llm import LlmClient, OnDelta
-from callboard.errors import ConfigurationError, ModelError, describe
+from callboard.errors import ModelError, describe
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 
 CONNECT_TIMEOUT = 10.0
+DEFAULT_MAX_TOKENS = 16_384
 _importing = threading.Lock()
 
 
@@ -43,6 +45,7 @@ class ProviderClient(LlmClient):
     vendor: ClassVar[str] = "openai"
     path: ClassVar[str]
     reader: ClassVar[type[Reader]]
+    max_tokens: int
 
     def __init__(self, config: LlmConfig) -> None:
         self.config = config
@@ -50,7 +53,8 @@ class ProviderClient(LlmClient):
         self.name = config.model
         self.model = config.model.partition(":")[2]
         self.origin = f"{self.name} at {self.server.address}"
-        self.max_tokens = config.max_tokens
+        # A limit is always sent: without one, a call could outspend what a budget reserved for it.
+        self.max_tokens = config.max_tokens or DEFAULT_MAX_TOKENS
         self.context_window = config.context_window
         self.price = config.price
         self.secrets = self.server.secrets
@@ -62,7 +66,7 @@ class ProviderClient(LlmClient):
         return f"<{self.origin}>"
 
     @abstractmethod
-    def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
+    def body(self, history: History, tools: list[Json], limit: int) -> Json:
         """The request. Each tool has a `name`, a `description` and `parameters`."""
 
     def relent(self, complaint: str, body: Json) -> bool:
@@ -81,11 +85,11 @@ class ProviderClient(LlmClient):
         on_delta: OnDelta,
         max_tokens: int | None = None,
     ) -> tuple[ChatMessage, Usage]:
-        limit = min(filter(None, (max_tokens, self.max_tokens)), default=None)
         async with self:
             history = arrange(messages, self.origin, self.vision)
             offered = [self._offer(tool) for tool in tools]
             while True:
+                limit = min(max_tokens or self.max_tokens, self.max_tokens)
                 body = self.body(history, offered, limit) | {"model": self.model, "stream": True}
                 body = {"temperature": self.config.temperature} | body | self.config.extra_body
                 body = {name: value for name, value in body.items() if value is not None}
@@ -93,7 +97,11 @@ class ProviderClient(LlmClient):
                     return await self._call(body, on_delta)
                 except ModelError as error:
                     ours = {name: body[name] for name in body.keys() - self.config.extra_body.keys()}
-                    if error.retryable or error.billed or not self.relent(str(error), ours):
+                    if error.retryable or error.billed:
+                        raise
+                    if not self.config.max_tokens and (lower := smaller_limit(error, limit)):
+                        self.max_tokens = lower
+                    elif not self.relent(str(error), ours):
                         raise
 
     def cost(self, usage: Usage) -> float | None:
@@ -136,9 +144,7 @@ class ProviderClient(LlmClient):
         """Runs on a thread: the imports and the certificates take a second or so."""
         with _importing:
             if self.config.provider != "ollama" and not (self.price and self.context_window):
-                self.context_window = (
-                    self.context_window or (self._listing and self._listing.context_window) or None
-                )
+                self.context_window = self.context_window or (self._listing and self._listing.context_window) or None
             connect = self.sdk.AsyncAnthropic if self.vendor == "anthropic" else self.sdk.AsyncOpenAI
         return connect(
             base_url=self.server.url,
@@ -162,9 +168,9 @@ class ProviderClient(LlmClient):
 
     async def _call(self, body: Json, on_delta: OnDelta) -> tuple[ChatMessage, Usage]:
         try:
+            content = pydantic_core.to_json(body, inf_nan_mode="null")
+        except ValueError:  # Half a surrogate pair, which the slower encoder can replace.
             content = to_json(body).encode(errors="replace")
-        except (TypeError, ValueError) as error:
-            raise ConfigurationError(f"The request for '{self.name}' is not JSON: {error}.") from None
         reader, where = self.reader(on_delta), f"Model '{self.name}' at {self.server.address}"
         try:
             await self._exchange(content, reader)
@@ -177,9 +183,7 @@ class ProviderClient(LlmClient):
                 billed=True,
             ) from None
         except self.sdk.APIStatusError as error:
-            raise failure(
-                self.name, self.server, error.body, error.status_code, error.response.headers
-            ) from None
+            raise failure(self.name, self.server, error.body, error.status_code, error.response.headers) from None
         except self.sdk.APIConnectionError as error:
             cause = hide(describe(error.__cause__ or error), self.secrets).rstrip(".")
             sent = not type(error.__cause__).__name__.startswith(("Connect", "Proxy"))
@@ -197,9 +201,7 @@ class ProviderClient(LlmClient):
             junk = f"what it sent is not in this provider's format ({describe(error)})"
             raise failure(self.name, self.server, junk, 200, {}) from None
         if reader.ending == "refused":
-            raise ModelError(
-                f"{where} declined to answer: its content filter stopped the reply.", billed=True
-            )
+            raise ModelError(f"{where} declined to answer: its content filter stopped the reply.", billed=True)
         return reply, reader.usage.model_copy(update={"usd": self.cost(reader.usage)})
 
     async def _exchange(self, content: bytes, reader: Reader) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import ConfigDict, Field, JsonValue, PositiveInt, ValidationError
 
 from callboard.adapters.credentials import secret_values
 from callboard.core.llm import LlmClient, Price
@@ -47,7 +47,7 @@ class LlmConfig(Frozen):
     fallback: "str | LlmConfig | LlmClient | None" = None
     """The model that takes a turn when this one cannot."""
     headers: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
-    extra_body: dict[str, Any] = Field(default_factory=dict)
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     """Fields laid over every request, such as `seed`. A value of None removes the field."""
 
     def __init__(self, model: str = "", **settings: Any) -> None:

@@ -10,6 +10,7 @@ from callboard.adapters.credentials import hide
 from callboard.adapters.providers.config import Server
 from callboard.errors import ContextOverflow, ModelError
 
+_MODEST_LIMIT = 4096
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
     r"|max(imum)? (context|prompt|model) length|exceed\w* [\w' ]{0,30}context (window|length|limit|size)"
@@ -31,23 +32,17 @@ def failure(model: str, server: Server, body: Any, status: int, headers: Mapping
     said = "".join(filter(str.isprintable, said))
     where = f"Model '{model}' at {server.address}"
     if status == 402 or _NO_CREDIT.search(whole):
-        return ModelError(
-            f"{where}: the account is out of credit ({said}). Add credit, or use another model."
-        )
+        return ModelError(f"{where}: the account is out of credit ({said}). Add credit, or use another model.")
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
         return ContextOverflow(f"{where}: the prompt does not fit its context ({said}).")
     if status == 200:
         return ModelError(f"{where} failed in the middle of its reply: {said}.", retryable=True, billed=True)
     if status in (401, 403):
         problem = "refused the key" if server.key else "needs a key"
-        return ModelError(
-            f"{where} {problem} (HTTP {status}: {said}). Check {server.key_variable} or api_key=."
-        )
+        return ModelError(f"{where} {problem} (HTTP {status}: {said}). Check {server.key_variable} or api_key=.")
     if status == 404:
         pull = f", or run: ollama pull {model.partition(':')[2]}" if model.startswith("ollama:") else "."
-        return ModelError(
-            f"{where} was not found (HTTP 404: {said}). Check the model's name and base_url{pull}"
-        )
+        return ModelError(f"{where} was not found (HTTP 404: {said}). Check the model's name and base_url{pull}")
     if (status in (408, 409, 429) or status >= 500) and headers.get("x-should-retry") != "false":
         problem = "is over its rate limit" if status == 429 else "is unavailable"
         return ModelError(
@@ -55,6 +50,17 @@ def failure(model: str, server: Server, body: Any, status: int, headers: Mapping
         )
     hint = " If it cannot see pictures, set vision=False." if re.search("image|vision", said, re.I) else ""
     return ModelError(f"{where} refused the request (HTTP {status}: {said}).{hint}")
+
+
+def smaller_limit(error: ModelError, limit: int) -> int | None:
+    """An output limit to try instead, if `limit` itself is more than the model can take."""
+    text = str(error)
+    if isinstance(error, ContextOverflow):
+        window = re.search(r"context length is (\d+)", text)
+        blamed = window and re.search(rf"(?<!length is )\b{limit}\b", text)
+        return int(window[1]) // 4 if window and blamed and int(window[1]) < 2 * limit else None
+    blamed = re.search(r"max_\w*tokens.{0,80}(too large|range|less than|at most|maximum|<=)", text, re.I)
+    return _MODEST_LIMIT if blamed and limit > _MODEST_LIMIT else None
 
 
 def _message(body: Any) -> str:

@@ -45,7 +45,7 @@ class OllamaClient(ChatClient):
         self._check(usage.input_tokens or 0)
         return reply, usage
 
-    def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
+    def body(self, history: History, tools: list[Json], limit: int) -> Json:
         texts = [history.system, to_json(tools)]
         for turn in history.turns:
             texts.append(turn.text)
@@ -86,9 +86,7 @@ class OllamaClient(ChatClient):
         try:
             with anyio.move_on_after(min(patience, self.config.timeout)):
                 answer = await (
-                    self.api.post(url, cast_to=object, body=body)
-                    if body
-                    else self.api.get(url, cast_to=object)
+                    self.api.post(url, cast_to=object, body=body) if body else self.api.get(url, cast_to=object)
                 )
         except (self.sdk.APIError, ValueError):
             return {}

@@ -28,9 +28,7 @@ class ChatReader(Reader):
 
     def feed(self, event: Json) -> None:
         if counts := event.get("usage"):
-            details = counts.get("prompt_tokens_details") or {
-                "cached_tokens": counts.get("prompt_cache_hit_tokens")
-            }
+            details = counts.get("prompt_tokens_details") or {"cached_tokens": counts.get("prompt_cache_hit_tokens")}
             self.usage = openai_usage(counts.get("prompt_tokens"), counts.get("completion_tokens"), details)
         for choice in (event.get("choices") or ())[:1]:
             self._delta(choice.get("delta") or choice.get("message") or {})
@@ -98,11 +96,7 @@ class ChatReader(Reader):
         """OpenRouter streams a reasoning block in pieces, and wants it back whole."""
         last = self._details[-1] if self._details else {}
         part = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        if (
-            part
-            and not last.get("signature")
-            and all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        ):
+        if part and not last.get("signature") and all(last.get(key) == detail.get(key) for key in ("type", "index")):
             whole = (last.get(part) or "") + (detail.get(part) or "")
             last |= {key: value for key, value in detail.items() if value} | {part: whole}
         else:
@@ -129,7 +123,7 @@ class ChatClient(ProviderClient):
             return False
         return True
 
-    def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
+    def body(self, history: History, tools: list[Json], limit: int) -> Json:
         messages: list[Json] = [{"role": "system", "content": history.system}] if history.system else []
         # Many chat templates insist that roles alternate, so what users say in a row is one message.
         heard: list[Content] = []

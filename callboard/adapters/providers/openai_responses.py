@@ -89,7 +89,7 @@ class ResponsesClient(ProviderClient):
     path = "/responses"
     reader = ResponsesReader
 
-    def body(self, history: History, tools: list[Json], limit: int | None) -> Json:
+    def body(self, history: History, tools: list[Json], limit: int) -> Json:
         items: list[Json] = []
         for turn in history.turns:
             if isinstance(turn, Content):
@@ -97,9 +97,7 @@ class ResponsesClient(ProviderClient):
                 continue
             items += _said(turn)
             for call in turn.calls:
-                items.append(
-                    {"type": "function_call_output", "call_id": call.id, "output": _content(call.result)}
-                )
+                items.append({"type": "function_call_output", "call_id": call.id, "output": _content(call.result)})
         effort = self.config.reasoning
         reasons = not self.model.startswith(("gpt-3", "gpt-4", "chatgpt"))
         return {
@@ -107,7 +105,7 @@ class ResponsesClient(ProviderClient):
             "input": items,
             # Strict mode, the default here, would make every optional argument required.
             "tools": [{"type": "function", **tool, "strict": False} for tool in tools] or None,
-            "max_output_tokens": limit and max(limit, _LEAST_OUTPUT),
+            "max_output_tokens": max(limit, _LEAST_OUTPUT),
             "store": False,
             "include": ["reasoning.encrypted_content"] if reasons else None,
             "reasoning": effort and {"effort": effort} | ({} if effort == "none" else {"summary": "auto"}),
@@ -138,6 +136,4 @@ def _content(content: Content) -> str | list[Json]:
     if not content.images:
         return content.text
     parts = [{"type": "input_text", "text": content.text}] if content.text else []
-    return parts + [
-        {"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in content.images
-    ]
+    return parts + [{"type": "input_image", "image_url": data_url(i), "detail": "auto"} for i in content.images]

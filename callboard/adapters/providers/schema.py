@@ -32,17 +32,13 @@ def _flatten(node: Any, root: Json, seen: set[str]) -> Json:
         required += part.get("required", ())
     choices: dict[str, list[Any]] = {}
     for part in some:
-        required += [
-            name for name in part.get("required", ()) if all(name in p.get("required", ()) for p in some)
-        ]
+        required += [name for name in part.get("required", ()) if all(name in p.get("required", ()) for p in some)]
         for name, choice in part["properties"].items():
             if choice not in choices.setdefault(name, []):
                 choices[name].append(choice)
     for name, options in choices.items():
         properties.setdefault(name, options[0] if len(options) == 1 else {"anyOf": options})
-    return (
-        flat | {"properties": properties} | ({"required": list(dict.fromkeys(required))} if required else {})
-    )
+    return flat | {"properties": properties} | ({"required": list(dict.fromkeys(required))} if required else {})
 
 
 def _resolve(reference: str, root: Json) -> Any:
