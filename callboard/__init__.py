@@ -9,29 +9,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from callboard.adapters.journals.sqlite import SqliteAgentPoolStore as SqliteAgentPoolStore
     from callboard.adapters.mcp import McpServer as McpServer
+    from callboard.adapters.mcp import load_mcp_servers as load_mcp_servers
     from callboard.adapters.providers import LlmConfig as LlmConfig
     from callboard.adapters.providers import create_client as create_client
     from callboard.api import *  # noqa: F403
+else:
+    _ELSEWHERE = {
+        "SqliteAgentPoolStore": "adapters.journals.sqlite",
+        "McpServer": "adapters.mcp",
+        "load_mcp_servers": "adapters.mcp",
+        "LlmConfig": "adapters.providers",
+        "create_client": "adapters.providers",
+    }
 
-_ADAPTERS = {
-    "SqliteAgentPoolStore": "journals.sqlite",
-    "McpServer": "mcp",
-    "LlmConfig": "providers",
-    "create_client": "providers",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name in _ADAPTERS:
-        return getattr(import_module(f"callboard.adapters.{_ADAPTERS[name]}"), name)
-    if name == "__all__" or not name.startswith("_"):
-        api = import_module("callboard.api")
+    def __getattr__(name: str) -> object:
         if name == "__all__":
-            return [*api.__all__, *_ADAPTERS]
-        if name in api.__all__:
+            return __dir__()
+        if name in _ELSEWHERE:
+            return getattr(import_module(f"callboard.{_ELSEWHERE[name]}"), name)
+        # `from callboard import a_module` asks here first, and must not load the whole API.
+        if (name[:1].isupper() or name.endswith("tool")) and name in (api := import_module("callboard.api")).__all__:
             return getattr(api, name)
-    raise AttributeError(f"module 'callboard' has no attribute {name!r}")
+        raise AttributeError(f"module 'callboard' has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return [*import_module("callboard.api").__all__, *_ADAPTERS]
+    def __dir__() -> list[str]:
+        return [*import_module("callboard.api").__all__, *_ELSEWHERE]

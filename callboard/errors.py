@@ -41,7 +41,11 @@ class WaitTimeout(CallboardError, TimeoutError):
 
 
 class JournalError(CallboardError):
-    """The journal cannot be opened, read or written."""
+    """The journal cannot be opened, read or written. `misuse`: what was named cannot serve as a journal."""
+
+    def __init__(self, message: str, *, misuse: bool = False) -> None:
+        super().__init__(message)
+        self.misuse = misuse
 
 
 class OutcomeUnknown(CallboardError):

@@ -4,12 +4,13 @@ import secrets as random
 import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
 from callboard import wiring
 from callboard.actors.cast import Cast
+from callboard.actors.lease import RunContent
 from callboard.actors.open_run import OpenRun
 from callboard.actors.runtime import ACTIVE, UNENDED, Runtime
 from callboard.actors.stream import stream
@@ -20,12 +21,15 @@ from callboard.core.canonical import as_text, clip, plain
 from callboard.core.content import PAGE_BYTES
 from callboard.core.hints import nearest
 from callboard.core.redaction import Redactor
-from callboard.errors import ConfigurationError, Refusal, RunConflict, RunNotFound, WaitTimeout
+from callboard.errors import ConfigurationError, Refusal, RunBusy, RunConflict, RunNotFound, WaitTimeout
 from callboard.host import Host
 from callboard.messages import events as ev
 from callboard.messages.events import AgentEvent
 from callboard.messages.results import PoolSnapshot, Receipt, RunResult, RunSummary, WorkerInfo
 from callboard.messages.tasks import Decision, RunStatus, Task
+
+if TYPE_CHECKING:
+    from callboard.undo import UndoReport
 
 STATUSES = ("queued", "running", "waiting", "completed", "failed", "cancelled")
 
@@ -207,6 +211,15 @@ class AgentPool:
         await self._write(run_id, request)
 
     # Clearing up
+
+    async def undo(self, run_id: str, *, preview: bool = False, after: int = 0) -> "UndoReport":
+        """Revert the run's edits and writes, or those after a `seq`. A file that has changed since is kept."""
+        from callboard.undo import undo
+
+        async with self._open(run_id) as (runtime, _):
+            if not preview and (await self.get(run_id)).status == "running":
+                raise RunBusy(f"Run '{run_id}' is running. Wait for it or cancel it, then undo it.")
+            return await undo(await runtime.journal.read(run_id, after), RunContent(runtime.journal, run_id), preview)
 
     async def delete(self, run_id: str) -> None:
         """Remove a run that has ended, with its stored content."""

@@ -104,6 +104,7 @@ class AgentTeam(AgentPool):
         self.agents = [agents] if isinstance(agents, Agent) else list(agents)
         roles = wiring.roles_of(self.agents, model, prompt_builder)
         self.name = name or self.agents[0].name
+        self._launch: dict[str, Any] = {}
         super().__init__(journal, name=self.name)
         checks = {
             "policy is a Policy": isinstance(policy, Policy | None),
@@ -137,7 +138,9 @@ class AgentTeam(AgentPool):
     def replace(self, **options: Any) -> "AgentTeam":
         """The same team with some arguments changed. It shares this one's journal unless given another."""
         options = self.options | {"agents": self.agents, "journal": self.store} | options
-        return AgentTeam(**options)
+        team = AgentTeam(**options)
+        team._launch = self._launch
+        return team
 
     async def run(self, goal: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
         """Drive a run until it stops. Cancelling this call suspends it."""
@@ -236,6 +239,7 @@ class AgentTeam(AgentPool):
             team_limits=team_budget.limits() if team_budget else {},
             limits=budget.limits() if budget else {},
             packs={name: mark for agent in self.agents for name, mark in agent._packs.items()},
+            launch=self._redact(self._launch, "The launch"),
             message=self._redact(message, "The message"),
             key=options.get("key"),
             resume=goal is None and plan is None,

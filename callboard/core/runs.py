@@ -27,6 +27,7 @@ class Order:
     team_limits: Limits = field(default_factory=dict)
     limits: Limits = field(default_factory=dict)
     packs: dict[str, str] = field(default_factory=dict)
+    launch: dict[str, Any] = field(default_factory=dict)
     message: str | None = None
     key: str | None = None
     resume: bool = False
@@ -51,6 +52,7 @@ def begin(board: Board, order: Order, driver: str | None, nonce: str) -> Events:
         metadata=order.metadata or {},
         limits=order.team_limits | order.limits,
         packs=order.packs,
+        launch=order.launch,
         nonce=nonce,
         driver=driver,
     )

@@ -43,6 +43,8 @@ class RunStarted(Event):
     metadata: dict[str, Any] = Field(default_factory=dict)
     limits: Limits = Field(default_factory=dict)
     packs: dict[str, str] = Field(default_factory=dict)
+    launch: dict[str, Any] = Field(default_factory=dict)
+    """How the command line made the team, if it did."""
     nonce: str
     driver: str | None = None
     """The worker that drives the run, or None if it was submitted to a pool."""

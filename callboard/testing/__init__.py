@@ -1,5 +1,21 @@
 """Scripted models, protocol fakes, conformance suites and crash tests."""
 
+from callboard.testing.acp_agent import ScriptedAcpAgent
+from callboard.testing.acp_client import ScriptedAcpClient
+from callboard.testing.mcp_proxy import McpHostProxy
+from callboard.testing.mcp_server import ScriptedMcpServer
 from callboard.testing.models import FunctionClient, ScriptedClient
+from callboard.testing.process import IsolatedJsonRpcProcess
+from callboard.testing.stores import InMemoryJsonArgumentStore, InMemoryToolkitContentStore
 
-__all__ = ["FunctionClient", "ScriptedClient"]
+__all__ = [
+    "FunctionClient",
+    "InMemoryJsonArgumentStore",
+    "InMemoryToolkitContentStore",
+    "IsolatedJsonRpcProcess",
+    "McpHostProxy",
+    "ScriptedAcpAgent",
+    "ScriptedAcpClient",
+    "ScriptedClient",
+    "ScriptedMcpServer",
+]

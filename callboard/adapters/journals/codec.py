@@ -33,5 +33,6 @@ def decode(version: int, kind: str, body: str) -> StoredEvent:
 def too_new(what: str) -> JournalError:
     return JournalError(
         f"The journal was written by a newer Callboard: it has {what}, and this version reads up to "
-        f"format {FORMAT}. Upgrade Callboard. The journal was not changed."
+        f"format {FORMAT}. Upgrade Callboard. The journal was not changed.",
+        misuse=True,
     )

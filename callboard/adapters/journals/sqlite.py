@@ -56,7 +56,9 @@ class SqliteAgentPoolStore(AgentPoolStore):
             db = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             cause = "it is a folder" if self.path.is_dir() else error
-            raise JournalError(f"Cannot open the journal {self.path}: {cause}. Choose another path.") from None
+            raise JournalError(
+                f"Cannot open the journal {self.path}: {cause}. Choose another path.", misuse=True
+            ) from None
         connection = _Connection(db, self.path, self.paths[-1])
         try:
             await connection.set_up()
@@ -253,4 +255,6 @@ class _Connection:
         )
 
     def _foreign(self, why: str) -> JournalError:
-        return JournalError(f"{self._path} is not a Callboard journal: {why}. It was not changed; choose another path.")
+        return JournalError(
+            f"{self._path} is not a Callboard journal: {why}. It was not changed; choose another path.", misuse=True
+        )

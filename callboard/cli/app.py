@@ -1,0 +1,31 @@
+"""Every command, in the order that `--help` lists them."""
+
+import typer
+
+from callboard.cli import decide, manage, read, run
+
+app = typer.Typer(
+    help="Teams of LLM agents that are safe to leave running.\n\nTry it: callboard demo",
+    epilog="Exit status: 0 completed, 1 failed, 2 misuse, 3 waiting, 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+for command, example in [
+    (run.demo, "callboard demo --dir invoices"),
+    (run.run, 'callboard run "Summarise report.pdf" --model anthropic:claude-sonnet-4-5'),
+    (run.resume, 'callboard resume 3f2a9c "Now shorten it"'),
+    (manage.runs, "callboard runs --status waiting"),
+    (decide.approve, "callboard approve 3f2a9c r1"),
+    (decide.deny, 'callboard deny 3f2a9c r1 "Use the staging server"'),
+    (decide.settle, 'callboard settle 3f2a9c r1 "refund 88 was made"'),
+    (decide.cancel, "callboard cancel 3f2a9c --agent writer"),
+    (manage.undo, "callboard undo 3f2a9c --preview"),
+    (manage.delete, "callboard delete --older-than 30"),
+    (read.read, "callboard read report.pdf --start 3"),
+]:
+    summary = (command.__doc__ or "").partition(". ")[0].rstrip(".")
+    app.command(short_help=f"{summary}.", epilog=f"\b\nExample: {example}")(command)  # type: ignore[type-var]

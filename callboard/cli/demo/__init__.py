@@ -1,0 +1,1 @@
+"""`callboard demo`: a team checks PDF invoices against a spreadsheet ledger."""
