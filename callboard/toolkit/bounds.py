@@ -76,13 +76,17 @@ class Bounds:
                 return "belongs to the journal"
         if any(place.is_relative_to(path) for path in self.off_limits):
             return "is protected"
-        if self.has_path_rules and self.access and not self.access.may_touch(place):
+        if self.access and self.may_be_denied(str(place)) and not self.access.may_touch(place):
             return "is denied by the policy"
         return ""
 
     def shows(self, relative: str) -> bool:
         """Whether a path that a walk of the workspace came to may be named."""
         return not self.hides(self.root / relative, Path(relative).parts)
+
+    def may_be_denied(self, path: str) -> bool:
+        """A quick test that spares most paths the policy's slow one: does any name end as a rule does?"""
+        return bool(self._endings) and any(map(f"{path}/".replace(os.sep, "/").casefold().__contains__, self._endings))
 
     def is_secret(self, name: str) -> bool:
         return bool(self._secret.match(name))
@@ -95,8 +99,10 @@ class Bounds:
         return (*self.protected, *(self.access.protected if self.access else ()))
 
     @cached_property
-    def has_path_rules(self) -> bool:
-        return bool(self.access and any(rule.path for rule in self.access.policy.deny))
+    def _endings(self) -> list[str]:
+        globs = (rule.path for rule in (self.access.policy.deny if self.access else ()) if rule.path)
+        plain = (os.path.expanduser(glob).replace(os.sep, "/").removesuffix("/**").rstrip("/") for glob in globs)
+        return [re.split(r"[*?\]/]", glob)[-1].strip(".").casefold() + "/" * (glob[-1:] != ".") for glob in plain]
 
     @cached_property
     def _secret(self) -> re.Pattern[str]:

@@ -17,7 +17,7 @@ CODE_PAGES = (
     "cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp932 cp949 gb18030 big5hkscs "
     "euc_jis_2004 koi8-r cp866 iso8859-2 cp850 mac-roman"
 )
-PRIORS = {"cp1252": 0.02, "cp850": -0.02, "mac-roman": -0.02, "iso8859-2": -0.005}
+PRIORS = {"cp1252": 0.03, "cp932": 0.015, "cp850": -0.02, "mac-roman": -0.02, "iso8859-2": -0.005}
 """A few accents fit many code pages about equally well, and then the commonest is the best bet."""
 
 

@@ -42,15 +42,9 @@ class ProcessRunner:
         input: str | bytes | None = None,
     ) -> ProcessResult:
         """`env` is the whole environment. By default it is PATH, HOME and the like, but no keys."""
-        most = self.max_output
         data = input.encode() if isinstance(input, str) else input
-        child = await capture(argv, env=env, cwd=cwd, timeout=timeout, input=data, most=most)
-        out, err = (bytes(raw).decode(errors="replace") for raw in (child.stdout, child.stderr))
-        # A flood on one stream leaves the other at least half of the room.
-        stderr = clip(err, max(most // 2, most - len(out.encode())))
-        stdout = clip(out, most - len(stderr.encode()))
-        truncated = child.overflowed or len(stdout) + len(stderr) < len(out) + len(err)
-        return ProcessResult(child.exit_code, stdout, stderr, child.timed_out, truncated)
+        child = await capture(argv, env=env, cwd=cwd, timeout=timeout, input=data, most=self.max_output)
+        return child.result()
 
 
 class Child(asyncio.SubprocessProtocol):
@@ -63,6 +57,14 @@ class Child(asyncio.SubprocessProtocol):
         self.finished, self.closed = asyncio.Event(), asyncio.Event()
         self.open_pipes = {1, 2}
         self._most, self._consume = most, consume
+
+    def result(self) -> ProcessResult:
+        out, err = (raw.decode(errors="replace") for raw in (self.stdout, self.stderr))
+        # A flood on one stream leaves the other at least half of the room.
+        stderr = clip(err, max(self._most // 2, self._most - len(out.encode())))
+        stdout = clip(out, self._most - len(stderr.encode()))
+        truncated = self.overflowed or len(stdout) + len(stderr) < len(out) + len(err)
+        return ProcessResult(self.exit_code, stdout, stderr, self.timed_out, truncated)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 1 and self._consume:
@@ -93,6 +95,7 @@ async def capture(
     input: bytes | None = None,
     most: int = OUTPUT_BYTES,
     consume: Callable[[bytes], bool] | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Child:
     if isinstance(argv, str | bytes) or not argv:
         raise ConfigurationError('A program is given as a list, like ["git", "status"], not as a shell line.')
@@ -108,6 +111,7 @@ async def capture(
                 env=system.plain_environment() if env is None else dict(env),
                 cwd=cwd,
                 start_new_session=True,
+                pass_fds=pass_fds,
             )
     except (OSError, ValueError, TypeError) as error:
         raise Refusal(f"'{argv[0]}' could not be started: {error}. Check its name, folder and arguments.") from None

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from callboard.errors import Refusal
+from callboard.toolkit import system
 from callboard.toolkit.bounds import JOURNAL_FOLDER, Bounds
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
@@ -27,9 +28,22 @@ TOOLCHAIN = ("bin", "lib", "lib64", "libexec", "include", "shims", "versions", "
 MOST_MOUNTS = 2500
 
 
-def arguments(bounds: Bounds, writable: Path | None, readable: Sequence[Path], network: bool) -> list[str]:
-    """Later mounts cover earlier ones, so the order is: the system, the workspace, then what is hidden."""
+def arguments(
+    bounds: Bounds, writable: Path | None, readable: Sequence[Path], network: bool, fds: list[int] | None
+) -> list[str]:
+    """Later mounts cover earlier ones, so the order is: the system, the workspace, then what is hidden.
+
+    Parts of the workspace are mounted from descriptors, which are added to `fds`: another command could
+    turn a path into a link before bubblewrap gets to it. None is for a bubblewrap that cannot do that.
+    """
     root = bounds.root
+
+    def bind(option: str, path: Path) -> list[str]:
+        if fds is None or path == root:
+            return [option, str(path), str(path)]
+        fds.append(system.hold(root, path))
+        return [f"{option}-fd", str(fds[-1]), str(path)]
+
     argv = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     argv += ["--share-net"] * network + ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     shown: list[Path] = []
@@ -40,9 +54,9 @@ def arguments(bounds: Bounds, writable: Path | None, readable: Sequence[Path], n
             argv += ["--ro-bind", str(path), str(path)]
     argv += ["--bind" if writable == root else "--ro-bind", str(root), str(root)]
     if writable and writable != root:
-        argv += ["--bind", str(writable), str(writable)]
+        argv += bind("--bind", writable)
 
-    hidden, frozen, pinned = _survey(bounds)
+    hidden, frozen = _survey(bounds)
     for path in readable:
         hidden += _survey(Bounds(path, bounds.secrets))[0] if path.is_dir() else []
     outside = [
@@ -52,15 +66,15 @@ def arguments(bounds: Bounds, writable: Path | None, readable: Sequence[Path], n
     hidden += [path.resolve() for path in (*outside, *bounds.off_limits) if os.path.exists(path)]
     visible = {path for path in hidden if any(path.is_relative_to(above) for above in (root, *shown))}
     covered = sorted(path for path in visible - {*root.parents, root} if visible.isdisjoint(path.parents))
-    # A mount point cannot be renamed, so nothing that is hidden for its place can be moved out of it.
-    folders = {up for path in (*pinned, *bounds.off_limits) if os.path.exists(path) for up in path.parents}
+    # A mount point cannot be renamed, so nothing can be moved away from where it is to be hidden.
+    folders = {up for path in covered for up in path.parents}
     for folder in sorted(folders):
         if writable in folder.parents and visible.isdisjoint((folder, *folder.parents)):
-            argv += ["--bind", str(folder), str(folder)]
-    if len(covered) + len(frozen) > MOST_MOUNTS:
+            argv += bind("--bind", folder)
+    if len(covered) + len(frozen) + len(folders) > MOST_MOUNTS:
         raise Refusal(f"The sandbox can hide {MOST_MOUNTS:,} files and the workspace has more. Use a smaller one.")
     for path in frozen:
-        argv += ["--ro-bind", str(path), str(path)]
+        argv += bind("--ro-bind", path)
     for path in covered:
         name = str(path)
         argv += ["--tmpfs", name, "--remount-ro", name] if path.is_dir() else ["--ro-bind", "/dev/null", name]
@@ -80,12 +94,11 @@ def environment(root: Path) -> dict[str, str]:
     return {"LANG": "C.UTF-8", **env, **fixed, "PATH": ":".join(dict.fromkeys(path))}
 
 
-def _survey(bounds: Bounds) -> tuple[list[Path], list[Path], list[Path]]:
-    """What to hide, what to make read-only, and which of these are so because of where they are."""
+def _survey(bounds: Bounds) -> tuple[list[Path], list[Path]]:
+    """What to hide, and what to make read-only."""
     hidden: list[Path] = []
     frozen: list[Path] = []
-    pinned: list[Path] = []
-    waiting, ruled = [str(bounds.root)], bounds.has_path_rules
+    waiting = [str(bounds.root)]
     while waiting:
         folder = waiting.pop()
         try:
@@ -99,16 +112,16 @@ def _survey(bounds: Bounds) -> tuple[list[Path], list[Path], list[Path]]:
         for entry in entries:
             name = entry.name.lower()
             secret = bounds.is_secret(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
-            if secret or name == JOURNAL_FOLDER or (ruled and bounds.hides(Path(entry.path), ())):
+            denied = bounds.may_be_denied(entry.path) and bounds.hides(Path(entry.path), ())
+            if secret or denied or name == JOURNAL_FOLDER:
                 if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
                     hidden.append(place)
-                    pinned += [] if secret else [place]
             elif name == ".git":
                 if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
                     frozen.append(place)
             elif entry.is_dir(follow_symlinks=False):
                 waiting.append(entry.path)
-    return hidden, frozen, pinned
+    return hidden, frozen
 
 
 def _environments(root: Path) -> Iterator[Path]:
@@ -129,11 +142,11 @@ def _toolchains(root: Path) -> set[Path]:
                 homes = re.findall(r"(?m)^home *= *(/[^\0\n]*?) *$", file.read(4096))
             bases = [*(Path(home).parent for home in homes), (venv / "bin/python").resolve().parent.parent]
             # An agent can write these pointers, so they open nothing but a real installation of Python.
-            for base in (*bases, venv.resolve()):
+            for base in (Path(os.path.abspath(path)) for path in (*bases, venv.resolve())):
                 real = base.resolve()
                 installed = any(real.glob("lib/*/os.py")) or (real / "pyvenv.cfg").is_file()
-                if installed and not any(path.is_relative_to(root) for path in (real, Path(os.path.abspath(base)))):
-                    prefixes |= {Path(os.path.abspath(base)), real}
+                if installed and not any(up.resolve().is_relative_to(root) for up in (base, *base.parents)):
+                    prefixes |= {base, real}
     parts = {prefix / part for prefix in prefixes if not prefix.is_relative_to(root) for part in TOOLCHAIN}
     # A folder on the PATH that holds a home folder or the workspace holds much more than programs.
     return {path for path in parts | folders if not any(p.is_relative_to(path) for p in (Path.home(), root))}

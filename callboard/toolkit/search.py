@@ -4,9 +4,10 @@ import contextlib
 import io
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -85,8 +86,13 @@ async def grep(
 async def find(bounds: Bounds, pattern: str, path: str, limit: int) -> FoundPaths:
     names: list[str] = []
 
+    @cache
+    def is_real(folder: str) -> bool:
+        """False for a folder that became a link while ripgrep walked."""
+        return os.path.realpath(bounds.root / folder) == str(bounds.root / folder)
+
     def take(name: str, found: re.Match[bytes]) -> bool:
-        if os.path.realpath(bounds.root / name) == str(bounds.root / name):
+        if is_real(name.rpartition("/")[0]):
             names.append(printable(name))
         return len(names) > limit
 
@@ -132,24 +138,11 @@ async def _ripgrep(
         pending = pending[at:]
         return False
 
-    argv = [
-        program,
-        "--no-config",
-        "--hidden",
-        "--no-require-git",
-        "--null",
-        "--no-messages",
-        "--color=never",
-    ]
-    argv += [
-        "--glob=!.git",
-        "--glob=!.callboard",
-        *_narrowing(globs),
-        *options,
-        "--",
-        f"./{start}" if start != "." else ".",
-    ]
-    child = await capture(argv, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
+    argv = [program, "--no-config", "--hidden", "--no-require-git", "--null", "--no-messages"]
+    argv += ["--color=never", "--glob=!.git", "--glob=!.callboard", *options]
+    with _narrowing(globs) as narrowing:
+        argv += [*narrowing, "--", "." if start == "." else f"./{start}"]
+        child = await capture(argv, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
     if child.exit_code == 2 and child.stderr:
         cause = child.stderr.decode(errors="replace").strip()[:600]
         raise Refusal(f"The pattern is no valid regular expression. Fix it, or set `literal`.\n{cause}")
@@ -181,13 +174,21 @@ def _selected(globs: list[tuple[bool, re.Pattern[str]]], start: str, name: str) 
     return not any(matched) and (bool(matched) or all(excludes for excludes, _ in globs))
 
 
-def _narrowing(globs: Sequence[str]) -> list[str]:
-    """The globs as a file type, to spare ripgrep work. Its own `--glob` would override `.gitignore`."""
-    names = [glob.rpartition("/")[2] for glob in globs if not glob.startswith("!")]
-    if not names or not all("*" in name and re.fullmatch(r"(?a)(?!.*\*\*)[\w.*? -]+", name) for name in names):
-        return []
-    cased = (re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", name.lower()) for name in names)
-    return [*(f"--type-add=chosen:{name}" for name in cased), "--type=chosen"]
+@contextlib.contextmanager
+def _narrowing(globs: Sequence[str]) -> Iterator[list[str]]:
+    """Options that spare ripgrep most files outside the globs. Its `--glob` would override `.gitignore`."""
+    names = [glob.removeprefix("./").strip("/") for glob in globs if not glob.startswith("!")]
+    plain = r"(?a)(?:[\w.*?/ -]|\{[\w.*-]+(?:,[\w.*-]+)*\})+"
+    if not names or not all(re.fullmatch(plain, n) and not re.search(r"[^/]\*\*|\*\*[^/]", n) for n in names):
+        yield []
+        return
+    rules = ["*", "!*/"]
+    for name in names:
+        cased = re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", name.lower().removeprefix("**/"))
+        rules += [f"!**/{cased}", *[f"!**/{cased}/**"] * ("*" not in name.rpartition("/")[2])]
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "ignore")).write_text("\n".join(rules))
+        yield [f"--ignore-file={file}"]
 
 
 def _lines(bounds: Bounds, hits: list[Hit]) -> Iterator[tuple[Hit, SearchMatch]]:

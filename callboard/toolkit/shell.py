@@ -1,8 +1,10 @@
 """The `bash` tool. It runs in a sandbox or not at all; Windows, which has none, needs every guard lifted."""
 
 import os
+import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDe
 from callboard.messages.policy import Policy
 from callboard.toolkit import sandbox, system
 from callboard.toolkit.built_in import NUMBER, TEXT, schema
-from callboard.toolkit.process import ProcessResult, ProcessRunner
+from callboard.toolkit.process import ProcessResult, ProcessRunner, capture
 from callboard.toolkit.read_tools import WorkspaceTool
 from callboard.toolkit.workspace import BoundedWorkspace
 
@@ -86,15 +88,22 @@ class ShellExecutor(WorkspaceTool):
             writable = root
         elif work_dir.is_relative_to(root) and work_dir.is_dir() and work_dir.resolve() == work_dir:
             writable = work_dir
-        options = await threads.call(sandbox.arguments, workspace.bounds, writable, self._readable, network)
         # bubblewrap's own failure and a command's look alike, but only a sandbox that started can say so.
         launch = ["/bin/sh", "-c", f'echo {STARTED.strip()} >&2; exec /bin/bash -c "$0"', command]
-        done = await ProcessRunner().run(
-            [program, *options, "--", *launch],
-            env=sandbox.environment(root) | self._env,
-            cwd="/",
-            timeout=timeout,
-        )
+        fds: list[int] | None = [] if await threads.call(_mounts_descriptors, program) else None
+        try:
+            with workspace.bounds.explained("."):
+                options = await threads.call(
+                    sandbox.arguments, workspace.bounds, writable, self._readable, network, fds
+                )
+            env = sandbox.environment(root) | self._env
+            child = await capture(
+                [program, *options, "--", *launch], env=env, cwd="/", timeout=timeout, pass_fds=fds or ()
+            )
+        finally:
+            for fd in fds or ():
+                os.close(fd)
+        done = child.result()
         if STARTED not in done.stderr and not done.timed_out:
             raise Refusal(
                 f"The sandbox could not start, so the command did not run: {done.stderr.strip()[:400]}. "
@@ -115,3 +124,8 @@ class ShellExecutor(WorkspaceTool):
         argv = [shell, "-NoProfile", "-NonInteractive", "-Command", script]
         env = system.plain_environment() | self._env
         return await ProcessRunner().run(argv, env=env, cwd=self.root, timeout=timeout)
+
+
+@cache
+def _mounts_descriptors(program: str) -> bool:
+    return b"--bind-fd" in subprocess.run([program, "--help"], capture_output=True, timeout=10).stdout

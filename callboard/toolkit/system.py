@@ -55,6 +55,12 @@ def open_file(root: Path, path: Path) -> BinaryIO:
         return folder.open(path.name)
 
 
+def hold(root: Path, path: Path) -> int:
+    """A descriptor of a file or folder under `root`, reached through no link. The caller closes it."""
+    with open_folder(root, path.parent) as folder:
+        return os.open(folder.name(path.name), _READ, dir_fd=folder.fd)
+
+
 def _moved(path: Path, file: BinaryIO) -> bool:
     return path.resolve() != path or not os.path.samestat(path.stat(), os.fstat(file.fileno()))
 

@@ -142,7 +142,12 @@ async def test_project_tests_run_from_its_virtual_environment(shell, root, put):
 
 async def test_forged_virtual_environment_opens_no_folder(shell, root, put):
     note = put("../elsewhere/lib/note", "private")
-    put(".venv/pyvenv.cfg", f"home = {root.parent}/elsewhere/bin\n")
+    put("../python/lib/python3/os.py")
+    put("../python/a/b/bin/python")
+    (root.parent / "python/elsewhere").symlink_to(root.parent / "python")
+    (root / "link").symlink_to(root.parent / "python/a/b")
+    homes = [f"{root.parent}/elsewhere/bin", f"{root}/link/../../elsewhere/bin"]
+    put(".venv/pyvenv.cfg", "".join(f"home = {home}\n" for home in homes))
     assert (await shell.run(f"cat {shlex.quote(str(note.resolve()))}")).stdout == ""
 
 

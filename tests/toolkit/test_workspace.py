@@ -76,11 +76,12 @@ async def test_git_folder_can_be_read_but_not_written(workspace, put):
             await workspace.write(path, "x")
 
 
-async def test_journal_and_denied_paths_are_left_out(call, put, root, tools):
+@pytest.mark.parametrize("glob", ["hr", "HR/**", "./h?/", "**/h[r]"])
+async def test_journal_and_denied_paths_are_left_out(call, put, root, tools, glob):
     need("rg", "apt-get install ripgrep")
     for name in ("runs.db", "hr/pay.txt", "open.txt"):
         put(name, "word")
-    policy = Policy(deny=[Rule(path="hr")])
+    policy = Policy(deny=[Rule(path=glob)])
     context = ToolContext(access=Access(policy, base=root, protected=(root / "runs.db",)))
     assert await call("ls", context) == await call("find", context, pattern="*") == "open.txt"
     assert (await call("grep", context, pattern="word")).splitlines()[::2] == ["open.txt"]

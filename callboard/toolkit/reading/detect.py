@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from callboard.errors import Refusal
 from callboard.toolkit.encoding import encoding_of
 from callboard.toolkit.reading.page import WorkspaceFileKind as Kind
-from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, Read, ReadSource, Unreadable
+from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, Piece, Read, ReadSource, Unreadable
 
 HEAD_BYTES = 8192
 # The format, how it starts, its kind and its reader. A container's reader may find a more exact kind.
@@ -82,7 +82,7 @@ def load(reader: str) -> Read:
     return read
 
 
-def read_any(source: ReadSource) -> Iterator[str]:
+def read_any(source: ReadSource) -> Iterator[Piece]:
     """The pieces of whatever `source` holds. Containers call this again for what is inside them."""
     reader = detect(source)
     source.step("detect", f"{source.format}, by {source.by}")

@@ -14,7 +14,7 @@ from callboard.core import threads
 from callboard.errors import Refusal
 from callboard.toolkit.bounds import Bounds
 from callboard.toolkit.reading import pool
-from callboard.toolkit.reading.detect import HEAD_BYTES, check_name, detect
+from callboard.toolkit.reading.detect import HEAD_BYTES, check_name, detect, kind_by_name
 from callboard.toolkit.reading.formats import text
 from callboard.toolkit.reading.ocr import OcrEngine
 from callboard.toolkit.reading.page import ReadPage, WorkspaceFileKind
@@ -94,9 +94,8 @@ async def read(
     ocr: OcrEngine | None = None,
     seconds: float = 60,
 ) -> ReadPage:
-    source: ReadSource
-    page: ReadPage | None
-    source, page = await threads.call(_read_here, request, data, readers)
+    here: tuple[ReadSource, ReadPage | None] = await threads.call(_read_here, request, data, readers)
+    source, page = here
     if page:
         return page
     request = replace(source.request, ocr=ocr is not None)
@@ -106,6 +105,8 @@ async def read(
             recognized = {key: await ocr.recognize(scan) for key, scan in scans.items()}
             found, _ = await pool.parse(replace(request, recognized=recognized), data, seconds)
     except Unreadable as error:
+        if source.format in ("zip", "ole", "tiff"):
+            source.kind = kind_by_name(source) or source.kind
         source.warn(error.code, str(error))
         return source.page("", None)
     return found

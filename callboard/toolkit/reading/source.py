@@ -151,7 +151,9 @@ class ReadSource:
         )
 
 
-Read = Callable[[ReadSource], Iterable[str]]
+Piece = str | tuple[int, str]
+"""A line, page or slide: the next one, or the one with this number."""
+Read = Callable[[ReadSource], Iterable[Piece]]
 Pieces = Iterator[tuple[int, str]]
 
 
@@ -166,7 +168,7 @@ def numbered(source: ReadSource, read: Read) -> Pieces:
     """A reader's pieces. Whatever a damaged file makes it raise becomes a warning."""
     try:
         for index, piece in enumerate(read(source)):
-            yield source.first + index, piece
+            yield (source.first + index, piece) if isinstance(piece, str) else piece
     except Unreadable as error:
         source.warn(error.code, str(error))
     except MemoryError:

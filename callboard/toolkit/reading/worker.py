@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import json
-import logging
 import os
 import sys
 import warnings
@@ -45,7 +44,6 @@ def main() -> None:
     # A library that prints must not garble the answers.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    logging.disable()
     warnings.simplefilter("ignore")
     parser = Parser()
     for line in sys.stdin.buffer:

@@ -45,10 +45,10 @@ async def test_archive_is_listed_and_its_members_read_in_place(workspace, root, 
 
 
 async def test_gzip_of_one_file_pages_through_its_text(workspace, put):
-    put("a.log.gz", gzip.compress(b"".join(b"line %d\n" % n for n in range(1, 20_000))))
-    page = await workspace.read("a.log.gz")
-    assert (page.kind, page.text[:7]) == ("archive", "line 1\n")
-    assert (await workspace.read("a.log.gz", start=page.next)).text.startswith(f"line {page.next}\n")
+    put("a.txt.gz", gzip.compress(b"".join(b"line %d\n" % n for n in range(1, 20_000))))
+    page = await workspace.read("a.txt.gz")
+    assert (page.kind, page.text[:7], codes(page)) == ("archive", "line 1\n", [])
+    assert (await workspace.read("a.txt.gz", start=page.next)).text.startswith(f"line {page.next}\n")
 
 
 @pytest.mark.parametrize("format", ["zip", "gz", "single"])

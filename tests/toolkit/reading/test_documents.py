@@ -150,6 +150,7 @@ async def test_long_sheet_pages_on_and_any_sheet_can_be_chosen(workspace, put):
     assert [int(line.split()[1]) for line in lines[2:-2]] == list(range(1500))
     assert (await workspace.read("a.xlsx", member="second")).text == "## Sheet: Second\n| last |"
     assert (await workspace.read("a.xlsx", start=pages[0].next)).text == pages[1].text
+    assert (await workspace.read("a.xlsx", start=1400, limit=1)).text.startswith("| 1399 |")
 
 
 async def test_word_document_shows_all_its_parts(workspace, put):

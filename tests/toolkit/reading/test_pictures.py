@@ -22,11 +22,13 @@ async def test_model_gets_the_picture_upright_and_small(call, root):
 
 
 @pytest.mark.parametrize("format", ["GIF", "TIFF", "WEBP", "PNG", "AVIF"])
-async def test_frames_are_counted(workspace, root, format):
+async def test_frames_are_counted_and_missing_ones_noticed(workspace, root, format):
     first, *rest = (Image.new("RGB", (40, 30), colour) for colour in ("red", "green", "blue"))
     first.save(root / "a", format, save_all=True, append_images=rest)
     page = await workspace.read("a")
     assert (page.kind, page.media.format, page.media.width, page.media.frames) == ("image", format, 40, 3)
+    (root / "a").write_bytes((root / "a").read_bytes()[: page.detection.size * 6 // 10])
+    assert "corrupt" in [warning.code for warning in (await workspace.read("a")).warnings]
 
 
 @pytest.mark.parametrize("mode", ["1", "P", "LA", "I;16", "F", "CMYK"])

@@ -9,15 +9,15 @@ from typing import Any
 
 from callboard.toolkit.reading.formats import members, tar
 from callboard.toolkit.reading.page import WorkspaceArchiveMetadata, WorkspaceFileKind
-from callboard.toolkit.reading.source import MIB, ReadSource, Unreadable
+from callboard.toolkit.reading.source import MIB, Piece, ReadSource, Unreadable
 
 MODULES: dict[str, Any] = {"gzip": gzip, "bzip2": bz2, "xz": lzma}
 
 
-def read(source: ReadSource) -> Iterator[str]:
+def read(source: ReadSource) -> Iterator[Piece]:
     format, size, packed = source.format, source.size, source.file
     stream = MODULES[format].open(packed)
-    name = PurePath(source.name).stem
+    outer, name = source.name, PurePath(source.name).stem
     if stream.read(512)[257:262] == b"ustar" or source.suffix == ".tgz" or name.lower().endswith(".tar"):
         stream.seek(0)
         source.file, source.format = stream, f"tar+{format}"
@@ -32,4 +32,5 @@ def read(source: ReadSource) -> Iterator[str]:
     rest = members.within(source.member, name) if source.member else ""
     for piece in members.read_inside(source, stream, name, None, (source.member or "") if rest is None else rest):
         source.kind, source.format, source.size = WorkspaceFileKind.ARCHIVE, format, size
+        source.name = outer
         yield piece

@@ -45,7 +45,25 @@ def read(source: ReadSource) -> Iterator[str]:
     yield from (f"{tag}: {value}" for tag, value in exif.items())
     yield from aae.beside(source)
     source.picture = for_model(picture)
+    if _is_cut_off(source, name):
+        source.warn("corrupt", "The file ends early, so a part of the picture may be missing.")
     yield from _text(source, picture, frames if name == "TIFF" else 1)
+
+
+def _is_cut_off(source: ReadSource, format: str) -> bool:
+    """For the formats whose decoders do not mind."""
+    size, at = source.size or 0, 0
+    if ending := {"GIF": b"\0;", "PNG": b"IEND"}.get(format):
+        data = source.head(-1)
+        return ending not in (data[-64:] if format == "GIF" else data)
+    while format in ("HEIF", "AVIF") and at + 8 <= size:
+        source.file.seek(at)
+        box = source.file.read(16)
+        length = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
+        if length < 8 or not box[4:8].isalpha():
+            break
+        at += length
+    return at > size
 
 
 def _text(source: ReadSource, picture: Image.Image, pages: int) -> Iterator[str]:

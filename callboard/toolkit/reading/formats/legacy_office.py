@@ -8,20 +8,26 @@ from typing import Any
 from callboard.toolkit.reading.detect import kind_by_name
 from callboard.toolkit.reading.formats import binary, sheets
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata, WorkspaceFileKind
-from callboard.toolkit.reading.source import ReadSource, Unreadable, optional
+from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, optional
 
 STREAMS = {"WordDocument": "doc", "PowerPoint Document": "ppt", "Workbook": "xls", "Book": "xls"}
 FEATURE = "Reading .doc, .xls, .ppt and password-protected Office files"
 NOTICE = "An old Office format: layout and some parts may be missing."
 
 
-def read(source: ReadSource) -> Iterator[str]:
+def read(source: ReadSource) -> Iterator[Piece]:
     if text := source.sidecar_text("text"):
         source.warn("legacy_office", f"An old Office format. The text comes from {source.name}.txt.")
         yield from text.splitlines()
         return
     if kind_by_name(source) is WorkspaceFileKind.LEGACY_OFFICE:
         source.warn("legacy_office", f"{NOTICE} Save it in a newer format, or its text as {source.name}.txt.")
+    if (named := kind_by_name(source)) and named in (
+        WorkspaceFileKind.DOCX,
+        WorkspaceFileKind.PPTX,
+        WorkspaceFileKind.XLSX,
+    ):
+        source.kind = named
     container = optional("olefile", FEATURE).OleFileIO(source.file)
     locked = Unreadable("encrypted", "The document needs a password. Ask for a copy without one.")
     if container.exists("EncryptedPackage"):
@@ -34,8 +40,11 @@ def read(source: ReadSource) -> Iterator[str]:
         source.kind = WorkspaceFileKind.BINARY
         yield from binary.read(source)
         return
-    source.format = format
+    source.kind, source.format = WorkspaceFileKind.LEGACY_OFFICE, format
     source.warn("legacy_office", NOTICE)
+    for stream in filter(container.exists, STREAMS):
+        if len(container.openstream(stream).read()) < container.get_size(stream):
+            source.warn("corrupt", "The file is cut off, so text may be missing. Get another copy.")
     if _has_password(container, format):
         raise locked
     if format == "xls":

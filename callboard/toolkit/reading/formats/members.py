@@ -8,7 +8,7 @@ from callboard.core.hints import nearest
 from callboard.errors import Refusal
 from callboard.toolkit.reading.detect import detect, read_any
 from callboard.toolkit.reading.page import WorkspaceReaderStep
-from callboard.toolkit.reading.source import MIB, ReadSource, Unreadable
+from callboard.toolkit.reading.source import MIB, Piece, ReadSource, Unreadable
 
 MEMBER_BYTES = 256 * MIB
 MOST_ENTRIES = 200_000
@@ -31,7 +31,7 @@ def entry(name: str, size: int, note: str = "") -> str:
     return name if name.endswith("/") else f"{name} ({note or f'{size:,} bytes'})"
 
 
-def read_inside(source: ReadSource, stream: IO[bytes], name: str, size: int | None, rest: str) -> Iterator[str]:
+def read_inside(source: ReadSource, stream: IO[bytes], name: str, size: int | None, rest: str) -> Iterator[Piece]:
     """Go on with what is in the container, in memory if its reader has to jump about."""
     if sum(step.reader == "member" for step in source.steps) >= MOST_LAYERS:
         raise Unreadable("too_large", f"Archives are opened {MOST_LAYERS} deep at most.")

@@ -1,6 +1,7 @@
 """PDF, a page at a time."""
 
 import contextlib
+import logging
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -17,7 +18,22 @@ SCANS_PER_READ = 4
 LIGATURE = re.compile("[\ufb00-\ufb06]")
 
 
+class Complaints(logging.Handler):
+    """pypdf reads past damage and only logs it, which would leave a page silently short."""
+
+    def __init__(self, source: ReadSource) -> None:
+        super().__init__()
+        self.source = source
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if re.search("while decompressing data: (?!incorrect data check)", message := record.getMessage()):
+            self.source.warn("corrupt", "A part of the PDF is damaged, so text may be missing.")
+        elif re.match(r"Object [1-9]\d* \d+ not defined", message):
+            self.source.warn("partial", "The PDF refers to parts that it lacks, so text may be missing.")
+
+
 def read(source: ReadSource) -> Iterator[str]:
+    logging.getLogger("pypdf").handlers = [Complaints(source)]
     source.unit = "page"
     source.file.seek(max(0, (source.size or 0) - 65536))
     if b"%%EOF" not in source.file.read():

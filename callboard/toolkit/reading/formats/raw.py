@@ -28,7 +28,7 @@ def read(source: ReadSource) -> Iterator[str]:
     main = folders[0] if folders else {}
     named = source.suffix in RAW_SUFFIXES.split()
     marked = sensors or Base.DNGVersion in main or head[8:10] == b"CR"
-    if source.format == "tiff" and not (marked or (named and Base.Make in main)):
+    if source.format == "tiff" and not (marked or (named and (Base.Make in main or not main))):
         source.file.seek(0)
         yield from image.read(source)
         return
@@ -118,7 +118,7 @@ def _previews(source: ReadSource, tags: Tags) -> Iterator[tuple[tuple[int, int],
             preview = Image.open(io.BytesIO(data), formats=["JPEG"])
         elif tags.get(Base.Compression, 1) == 1 and tags.get(Base.BitsPerSample) == (8, 8, 8):
             preview = Image.frombuffer("RGB", _size(source, tags), data[: 3 * 4096 * 4096], "raw", "RGB", 0, 1)
-    if preview or tags.get(Base.NewSubfileType) == 1:
+    if preview or (tags.get(Base.NewSubfileType) == 1 and all(_size(source, tags))):
         yield (preview.size if preview else _size(source, tags)), preview
 
 

@@ -9,40 +9,46 @@ from typing import NamedTuple
 from callboard.core.hints import nearest
 from callboard.errors import Refusal
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
-from callboard.toolkit.reading.source import ReadSource, Unreadable, optional, table_row
+from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, optional, table_row
 
-Rows = Iterable[tuple[int, list[str]]]
+Rows = Iterable[tuple[int, list[str] | None]]
+"""Row numbers and their cells. A row before the one asked for may come unparsed, as None."""
 
 
 class Sheet(NamedTuple):
     name: str
     hidden: bool
-    rows: Callable[[], Rows] | None
+    rows: Callable[[int], Rows] | None
     """None for a sheet that is a chart."""
 
 
-def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[str]:
+def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
     names = tuple(sheet.name for sheet in sheets)
     source.document = replace(source.document or WorkspaceDocumentMetadata(), sheets=names)
     if source.member:
         sheets = [sheet for sheet in sheets if sheet.name.casefold() == source.member.casefold()]
         if not sheets:
             raise Refusal(f"There is no sheet '{source.member}'. The sheets: {nearest(source.member, names, 20)}.")
-    elif len(sheets) > 1:
-        yield f"Sheets (`member` reads one alone): {', '.join(names)}"
+    index = f"Sheets (`member` reads one alone): {', '.join(names)}\n" * (len(sheets) > 1)
+    # Pieces are numbered by row, on from sheet to sheet, so `start` is a row of the first sheet shown.
+    passed = 0
     for sheet in sheets:
-        yield f"## Sheet: {sheet.name}{' (hidden)' * sheet.hidden}"
-        last = 0
-        for number, cells in sheet.rows() if sheet.rows else ():
+        heading = f"{index}## Sheet: {sheet.name}{' (hidden)' * sheet.hidden}"
+        index, last, end = "", 0, 1
+        for number, cells in sheet.rows(source.request.start - passed) if sheet.rows else ():
+            end = number = max(number, end + bool(last))
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
-                if number != last + 1:
-                    yield f"(row {number})"
-                last = number
-                yield table_row(cells)
+            if cells == []:
+                continue
+            text = f"(row {number})\n" * (number != last + 1) + table_row(cells) if cells else ""
+            if not last and number > 1:
+                yield passed + 1, heading
+            last = number
+            yield passed + number, f"{heading}\n{text}" if number == 1 else text
         if not last:
-            yield "(empty)" if sheet.rows else "(a chart, with no cells)"
+            yield passed + 1, f"{heading}\n{'(empty)' if sheet.rows else '(a chart, with no cells)'}"
+        passed += end
 
 
 def shown(value: object) -> str:
@@ -64,7 +70,7 @@ def shown(value: object) -> str:
     return str(value)
 
 
-def read(source: ReadSource, package: object = None) -> Iterator[str]:
+def read(source: ReadSource, package: object = None) -> Iterator[Piece]:
     calamine = optional("python_calamine", "Reading .xls, .xlsb, .ods and Strict .xlsx files")
     source.step("calamine")
     source.file.seek(0)
@@ -73,7 +79,7 @@ def read(source: ReadSource, package: object = None) -> Iterator[str]:
     except calamine.PasswordError:
         raise Unreadable("encrypted", "The workbook needs a password. Ask for a copy without one.") from None
 
-    def rows(name: str) -> Rows:
+    def rows(name: str, first: int) -> Rows:
         sheet = book.get_sheet_by_name(name)
         # Its rows start at the first row of the sheet, but at the first column that is in use.
         for number, cells in enumerate(sheet.iter_rows() if sheet.start else (), 1):

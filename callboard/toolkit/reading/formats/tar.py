@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from callboard.toolkit.reading.formats import members
 from callboard.toolkit.reading.formats.package import is_bomb
 from callboard.toolkit.reading.page import WorkspaceArchiveMetadata
-from callboard.toolkit.reading.source import ReadSource, Unreadable
+from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable
 
 
-def read(source: ReadSource, packed: int | None = None) -> Iterator[str]:
+def read(source: ReadSource, packed: int | None = None) -> Iterator[Piece]:
     """`packed` is the size of the compressed file that the archive is in."""
     archive = tarfile.TarFile(fileobj=source.file)
     source.archive = WorkspaceArchiveMetadata(source.format, member=source.member)

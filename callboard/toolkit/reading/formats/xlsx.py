@@ -17,13 +17,13 @@ from openpyxl.xml.constants import SHEET_MAIN_NS
 
 from callboard.toolkit.reading.formats import sheets
 from callboard.toolkit.reading.formats.package import Package, link_id
-from callboard.toolkit.reading.source import ReadSource
+from callboard.toolkit.reading.source import Piece, ReadSource
 
 NS = f"{{{SHEET_MAIN_NS}}}"
 EAST_ASIAN_DATES = dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd")
 
 
-def read(source: ReadSource, package: Package) -> Iterator[str]:
+def read(source: ReadSource, package: Package) -> Iterator[Piece]:
     source.document = package.metadata()
     with package.open(package.main) as part:
         if package.main.endswith(".bin") or SHEET_MAIN_NS.encode() not in part.read(65536):
@@ -57,7 +57,7 @@ class Book:
             self._strings.append(next(self._unread))
         return self._strings[index]
 
-    def rows(self, name: str) -> sheets.Rows:
+    def rows(self, name: str, first: int) -> sheets.Rows:
         mac = any(about.get("date1904") in ("1", "true") for about in self.root.iter("workbookPr"))
         parser: Any = WorkSheetParser(
             None,  # type: ignore[arg-type]
@@ -73,6 +73,12 @@ class Book:
             for note in self.package.xml(part).iter("comment")
         }
         for row in self._elements(name, ROW_TAG):
+            if (label := row.get("r", "")).isdigit() and int(label) < first:
+                if any(formula.get("ref") for formula in row.iter(FORMULA_TAG)):
+                    parser.parse_row(row)  # Later rows share this formula.
+                parser.row_counter = int(label)
+                yield int(label), None
+                continue
             number, cells = parser.parse_row(row)
             parser.row_dimensions.clear()
             texts: list[str] = []

@@ -10,7 +10,7 @@ from callboard.toolkit.reading.formats import members
 from callboard.toolkit.reading.formats.package import Package, is_bomb
 from callboard.toolkit.reading.page import WorkspaceArchiveMetadata
 from callboard.toolkit.reading.page import WorkspaceFileKind as Kind
-from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, ReadSource, Unreadable
+from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, Piece, ReadSource, Unreadable
 
 OFFICE = {"word": Kind.DOCX, "ppt": Kind.PPTX, "xl": Kind.XLSX}
 OPEN_DOCUMENT = {
@@ -20,7 +20,7 @@ OPEN_DOCUMENT = {
 }
 
 
-def read(source: ReadSource) -> Iterator[str]:
+def read(source: ReadSource) -> Iterator[Piece]:
     named = kind_by_name(source)
     if named and named in OFFICE.values():
         # If the directory is lost, the name is all there is to go by.
@@ -64,7 +64,7 @@ def _document(package: Package) -> tuple[Kind, str, str] | None:
     return None
 
 
-def _member(source: ReadSource, archive: zipfile.ZipFile, wanted: str) -> Iterator[str]:
+def _member(source: ReadSource, archive: zipfile.ZipFile, wanted: str) -> Iterator[Piece]:
     files = [info for info in archive.infolist() if not info.is_dir()]
     for info in files:
         if (rest := members.within(wanted, _name(info))) is None:
