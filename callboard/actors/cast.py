@@ -93,6 +93,8 @@ class Cast:
     lease: float = 30
     pool_mail: bool = False
     resource_reader: Tool | None = None
+    wrap_tool: Callable[[Tool], Tool] | None = None
+    """For crash tests and replays, which stand between the runtime and every tool but the board's."""
     cwd: Path = field(default_factory=Path.cwd)
     _toolsets: dict[tuple[int, ...], Toolset] = field(default_factory=dict)
     _access: dict[tuple[str, Path | None], Access] = field(default_factory=dict)
@@ -166,6 +168,8 @@ class Cast:
         tools = {tool.definition.name: tool for tool in offered if tool.definition.effects.read_only or not read_only}
         if self.resource_reader and tools.keys() - {"final_answer"}:
             tools.setdefault(self.resource_reader.definition.name, self.resource_reader)
+        if wrap := self.wrap_tool:
+            tools = {name: tool if isinstance(tool, BoardTool) else wrap(tool) for name, tool in tools.items()}
         return Part(role, assignment, tools, gated, read_only)
 
     def notes(self, board: Board, task: TaskState, part: Part) -> list[str]:

@@ -36,7 +36,7 @@ def plan(
     body = sum(sizes[OPENING:])
     # A cut never falls between a call and its result.
     cuts = [i for i in range(OPENING + 1, len(messages)) if messages[i].role != "tool"]
-    last_reply = max((i for i, message in enumerate(messages) if message.role == "assistant"), default=OPENING)
+    last_reply = max((i for i, message in enumerate(messages) if message.role == "assistant"), default=0)
 
     freed = 0
     for index in range(OPENING, 0 if summarise or conversation.compactions else last_reply):
@@ -51,10 +51,10 @@ def plan(
         if tail > body / 4:
             break
         upto = cut
-    if upto == len(messages) and cuts and not overflowed:
+    if upto == len(messages) and not overflowed:
         # The model has yet to read the newest results or mail. Only a real overflow may cost it those.
-        upto = cuts[-1]
-    if last_reply == OPENING and len(messages) <= OPENING + 1:
+        upto = max(cuts, default=OPENING)
+    if upto <= OPENING:
         return None
     if not (overflowed or summarise) and sum(sizes[OPENING:upto]) < body / 3:
         return None

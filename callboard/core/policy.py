@@ -89,7 +89,7 @@ class Access:
                 continue
             inside = [place.relative_to(root).as_posix() for root in roots if place.is_relative_to(root)]
             names += inside
-            if loosely and (inside or not any(root.is_relative_to(place) for root in roots)):
+            if loosely and not any(root.is_relative_to(place) for root in roots):
                 names.append(place.name)
         patterns = {pattern, pattern.removeprefix("**/"), pattern.replace("/**/", "/")}
         fold = str.casefold if loosely else str
@@ -225,7 +225,8 @@ def _denies(rule: Rule, access: Access, targets: Targets) -> bool:
 def _is_compound(command: str) -> bool:
     """Whether a shell would do more than start one program. Quoted text that it leaves alone is harmless."""
     bare = re.sub(r"""\\[^\n]|'[^']*'|"[^"$`\\]*"|("[\s\S]*)""", lambda found: "$" * bool(found[1]), command)
-    return "'" in bare or bool(SHELL_SYNTAX.search(bare.strip()))
+    # A quote inside a comment would hide a line break from the pattern above, so none is trusted.
+    return "'" in bare or "\n" in command.strip() or bool(SHELL_SYNTAX.search(bare.strip()))
 
 
 def _words(command: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from callboard.testing.acp_agent import ScriptedAcpAgent
 from callboard.testing.acp_client import ScriptedAcpClient
+from callboard.testing.crashes import crash_test
 from callboard.testing.mcp_proxy import McpHostProxy
 from callboard.testing.mcp_server import ScriptedMcpServer
 from callboard.testing.models import FunctionClient, ScriptedClient
@@ -18,4 +19,5 @@ __all__ = [
     "ScriptedAcpClient",
     "ScriptedClient",
     "ScriptedMcpServer",
+    "crash_test",
 ]

@@ -1,0 +1,181 @@
+"""`crash_test`: a user's own team, crashed at every commit."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, cast
+
+from callboard.adapters.journals.memory import InMemoryAgentPoolStore
+from callboard.core.context import ToolContext
+from callboard.core.intake import take_result
+from callboard.core.llm import LlmClient
+from callboard.core.store import Append, DecideAppends, JournalConnection
+from callboard.core.tool import Tool
+from callboard.errors import JournalError, describe
+from callboard.messages.chat import ChatMessage, Usage
+from callboard.messages.effects import ToolDefinition
+from callboard.messages.events import StoredEvent
+from callboard.messages.results import RunResult
+from callboard.messages.tasks import Task
+from callboard.team import AgentTeam
+from callboard.testing.instrument import ToolProxy, instrument
+
+Effects = Iterable[object] | Callable[[], Iterable[object]]
+Scenario = Callable[[], AgentTeam | tuple[AgentTeam, Effects]]
+
+
+@dataclass(frozen=True)
+class CrashReport:
+    commits: int
+    """In the run without a crash. It was crashed just before and just after each."""
+    problems: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+async def crash_test(
+    scenario: Scenario, goal: str | None = None, *, tasks: Sequence[Task] | None = None, **options: Any
+) -> CrashReport:
+    """Run a team once, then again for every commit: crash there, resume, and compare with the first run.
+
+    `scenario()` sets up a fresh world and returns its team and its effects: a list that the tools add to,
+    or a function that lists them. With the team alone, a tool that falsely claims to be idempotent goes unseen.
+
+    The test plays an operator who approves all that is asked and knows the truth about calls in doubt.
+    A model that is asked the same thing again gives the same reply. `options` go to `team.run`.
+    """
+    order = {"id": "crash-test", "tasks": tasks, **options}
+    expected = await _trial(scenario, goal, order, None)
+    problems = []
+    for point in range(2 * expected.store.commits):
+        trial = await _trial(scenario, goal, order, point)
+        found = [f"{effect} happened {n} more time(s)" for effect, n in (trial.effects - expected.effects).items()]
+        found += [f"{effect} happened {n} time(s) fewer" for effect, n in (expected.effects - trial.effects).items()]
+        found += [f"the unsafe call {call} ran twice" for call in trial.repeated]
+        if trial.ending != expected.ending:
+            found.append(f"the run ended as {trial.ending}, not {expected.ending}")
+        problems += [f"Crash {trial.store.place}: {problem}" for problem in found]
+    return CrashReport(expected.store.commits, problems)
+
+
+class _Crash(JournalError):
+    pass
+
+
+class _CrashingStore(InMemoryAgentPoolStore):
+    """Point 2n is just before commit n, and 2n + 1 just after it, before any actor has heard."""
+
+    def __init__(self, point: int | None) -> None:
+        super().__init__()
+        self.point = point
+        self.commits = 0
+        self.place = "never reached"
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[JournalConnection]:
+        async with super().connect() as journal:
+            cast(Any, journal).append = partial(self._append, journal.append)
+            yield journal
+
+    async def _append(self, append: Any, heads: Mapping[str, int], decide: DecideAppends, durable: bool) -> None:
+        after = False
+
+        def watched(missed: Mapping[str, Sequence[StoredEvent]], now: float) -> Sequence[Append]:
+            nonlocal after
+            if appends := decide(missed, now):
+                self.commits += 1
+                if self.point is not None and self.point // 2 == self.commits - 1:
+                    after = bool(self.point % 2)
+                    types = ", ".join(dict.fromkeys(event.type for each in appends for event in each.events))
+                    self.place = f"{'after' if after else 'before'} commit {self.commits} ({types})"
+                    if not after:
+                        raise _Crash(self.place)
+            return appends
+
+        await append(heads, watched, durable)
+        if after:
+            raise _Crash(self.place)
+
+
+class _Trial:
+    def __init__(self, point: int | None) -> None:
+        self.store = _CrashingStore(point)
+        self.executions: dict[str, asyncio.Future[Any]] = {}
+        self.repeated: list[str] = []
+        self.replies: dict[str, asyncio.Future[tuple[ChatMessage, Usage]]] = {}
+        self.effects: Counter[str] = Counter()
+        self.ending: object = None
+
+
+class _Recorded(ToolProxy):
+    """An effect in flight outlives the crash, as a request that has left the machine does."""
+
+    def __init__(self, trial: _Trial, tool: Tool) -> None:
+        super().__init__(tool)
+        self.threaded = False  # The trial waits for its thread, so nothing is left running.
+        self._trial = trial
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
+        if self.definition.effects.read_only:
+            return await self.tool.execute(arguments, context)
+        earlier = self._trial.executions.get(context.call_id)
+        if earlier and earlier.done() and not earlier.exception() and not self.definition.idempotent:
+            self._trial.repeated.append(f"{self.definition.name}({arguments})")
+        work = asyncio.wait_for(self.tool.execute(arguments, context), self.definition.timeout)
+        self._trial.executions[context.call_id] = execution = asyncio.ensure_future(work)
+        return await asyncio.shield(execution)
+
+
+class _Consistent(LlmClient):
+    def __init__(self, trial: _Trial, make: Callable[[], LlmClient]) -> None:
+        self._trial, self._client = trial, make()
+        self.name, self.max_tokens = self._client.name, self._client.max_tokens
+        self.context_window, self.fallback = self._client.context_window, self._client.fallback
+
+    async def chat(self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition]) -> tuple[ChatMessage, Usage]:
+        replies, key = self._trial.replies, repr(list(messages))
+        if key not in replies or (replies[key].done() and replies[key].exception()):
+            replies[key] = asyncio.ensure_future(self._client.chat(messages, tools))
+        return await asyncio.shield(replies[key])
+
+    def cost(self, usage: Usage) -> float | None:
+        return self._client.cost(usage)
+
+    async def __aenter__(self) -> Self:
+        await self._client.__aenter__()
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._client.__aexit__(*error)
+
+
+async def _trial(scenario: Scenario, goal: str | None, order: dict[str, Any], point: int | None) -> _Trial:
+    trial, made = _Trial(point), scenario()
+    team, effects = made if isinstance(made, tuple) else (made, ())
+    team = instrument(team, partial(_Recorded, trial), partial(_Consistent, trial), journal=trial.store)
+    if approver := team.options["approver"]:
+        team._cast.approver = lambda request: None if request.kind == "in_doubt" else approver(request)
+    result: RunResult | None = None
+    while result is None or result.status == "waiting":
+        with suppress(_Crash):
+            result = await team.run(goal, **order)
+            for request in result.waiting:
+                if request.kind == "in_doubt" and (execution := trial.executions.get(request.call_id)):
+                    error = execution.exception()
+                    truth = describe(error) if error else take_result(execution.result()).text
+                    await team.settle(result.id, request.id, truth)
+                else:
+                    await team.approve(result.id, request.id)
+        await asyncio.gather(*trial.executions.values(), return_exceptions=True)
+    trial.effects = Counter(map(repr, effects() if callable(effects) else effects))
+    outcomes = {task.id: (task.status, task.output) for task in result.tasks.values()}
+    trial.ending = (result.status, result.error and result.error.code, outcomes)
+    return trial

@@ -1,0 +1,119 @@
+import pytest
+
+from callboard import Agent, AgentTeam, PromptBuilder, RunConflict, Task, define_tool
+from callboard.actors import agent as agent_actor
+from callboard.actors.actor import Mailbox
+from callboard.errors import Refusal
+from callboard.testing import ScriptedClient
+from tests.scripts import AT_ONCE, FULL, Gate, call, echo_results, ledger_tool, steps, stored
+
+
+def test_a_mailbox_handles_one_message_at_a_time_and_keeps_room_for_cancels():
+    log = []
+
+    def handle(message):
+        log.append(f"start {message}")
+        if message == 1:
+            mailbox.put(2)
+            with pytest.raises(Refusal):
+                mailbox.put(3)
+            mailbox.put("cancel", reserved=True)
+        log.append(f"end {message}")
+
+    mailbox = Mailbox(handle, capacity=1)
+    mailbox.put(1)
+    assert log == ["start 1", "end 1", "start 2", "end 2", "start cancel", "end cancel"]
+
+
+async def test_a_task_that_is_retried_repeats_no_effect(journal):
+    ledger = []
+    model = ScriptedClient([call("charge", item="a"), call("charge", item="b"), ConnectionError("reset"), "done"])
+    team = AgentTeam([Agent("a", model, tools=[ledger_tool(ledger)])], journal=journal, policy=FULL, retry=AT_ONCE)
+    result = await team.run("Go")
+    assert (result.output, ledger) == ("done", ["a", "b"])
+    assert list(model.requests[3]) == list(model.requests[2])
+    assert [event.epoch for event in await stored(team, result.id, "task_started")] == [1, 2]
+
+
+async def test_a_crashed_agent_restarts_from_the_journal(monkeypatch):
+    ledger, crashes, record = [], [None, RuntimeError("bug"), None], agent_actor.AgentActor._record
+
+    def faulty(self, answered):
+        if crashes and (error := crashes.pop(0)):
+            raise error
+        record(self, answered)
+
+    monkeypatch.setattr(agent_actor.AgentActor, "_record", faulty)
+    team = AgentTeam(
+        [Agent("a", steps(call("charge", item="a"), echo_results), tools=[ledger_tool(ledger)])], policy=FULL
+    )
+    result = await team.run("Go")
+    assert (result.output, ledger) == ("charged a", ["a"])
+    assert [event.detail for event in await stored(team, result.id, "task_released")] == ["RuntimeError: bug"]
+
+
+async def test_the_fourth_crash_in_a_minute_fails_the_task_even_across_processes(journal):
+    gate, calls = Gate(), []
+
+    class Faulty(PromptBuilder):
+        async def build_user_message(self, task):
+            calls.append(task.id)
+            if len(calls) == 3:
+                await gate()
+            raise KeyError("template")
+
+    team = AgentTeam([Agent("a", steps("done"))], journal=journal, prompt_builder=Faulty())
+    async with team.start(tasks=[Task(id="x", title="x"), Task(id="y", title="y", depends_on=["x"])], id="r"):
+        await gate.reached.wait()
+    result = await team.replace().resume("r")
+    assert len(calls) == 5
+    assert (result.tasks["x"].error.code, result.tasks["y"].status) == ("crashed", "skipped")
+    assert "KeyError: 'template'" in result.error.message
+
+
+def charge(item: str):
+    return "charged"
+
+
+def charge_more(item: str, amount: int = 1):
+    return "charged more"
+
+
+@pytest.mark.parametrize(
+    ("tools", "difference", "accepted"),
+    [
+        ([], "the tool 'charge' is gone", "There is no tool"),
+        ([define_tool(charge, effects="read")], r"from \[external\] to \[read\]", "charged"),
+        (
+            [define_tool(charge_more, name="charge", effects="external")],
+            r"schema of 'charge' changed \(amount\)",
+            "more",
+        ),
+    ],
+)
+async def test_a_resume_with_changed_code_says_what_differs(tools, difference, accepted):
+    model = steps(call("charge", item="a"), echo_results)
+    team = AgentTeam([Agent("a", model, tools=[define_tool(charge, effects="external")])])
+    await team.approve("r", (await team.run("Go", id="r")).waiting[0].id)
+    changed, before = team.replace(agents=[Agent("a", model, tools=tools)]), await team.get("r")
+    with pytest.raises(RunConflict, match=difference):
+        await changed.resume("r")
+    assert await team.get("r") == before
+    assert accepted in (await changed.resume("r", accept_changes=True)).output
+
+
+async def test_new_prose_and_new_tools_leave_a_conversation_as_it_was():
+    model = steps("done")
+    team = AgentTeam([Agent("a", model, instructions="Old", tools=[define_tool(charge, effects="external")])])
+    await team.run("Go", id="r")
+    offered = model.tools
+    tools = [define_tool(charge, effects="external", description="Reworded"), define_tool(charge_more, effects="read")]
+    await team.replace(agents=[Agent("a", model, instructions="New", tools=tools)]).resume("r", "Again")
+    assert model.tools == offered and model.seen[1][0] == model.seen[0][0]
+
+
+async def test_a_resume_without_one_of_the_agents_says_so():
+    team = AgentTeam([Agent("a"), Agent("b")], model=steps("done"))
+    await team.submit("Go", id="r")
+    with pytest.raises(RunConflict, match="needs the agents b"):
+        await team.replace(agents=team.agents[:1]).resume("r")
