@@ -132,14 +132,14 @@ async def _ripgrep(
                 # ripgrep's note on a binary file has no record's form, so it ends up before the next name.
                 last, name = found[1], re.sub(r"(?s)\A.*\"\\0\" byte[^\n]*\n", "", os.fsdecode(found[1]))
                 name = name.replace(os.sep, "/").removeprefix("./")
-                shown = name if wanted(name) and bounds.shows(name) else ""
+                shown = name if wanted(name) and bounds.shows(name) and "/.git/" not in f"/{name}" else ""
             if shown and take(shown, found):
                 return True
         pending = pending[at:]
         return False
 
     argv = [program, "--no-config", "--hidden", "--no-require-git", "--null", "--no-messages"]
-    argv += ["--color=never", "--glob=!.git", "--glob=!.callboard", *options]
+    argv += ["--color=never", *options]
     with _narrowing(globs) as narrowing:
         argv += [*narrowing, "--", "." if start == "." else f"./{start}"]
         child = await capture(argv, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
@@ -179,15 +179,20 @@ def _narrowing(globs: Sequence[str]) -> Iterator[list[str]]:
     """Options that spare ripgrep most files outside the globs. Its `--glob` would override `.gitignore`."""
     names = [glob.removeprefix("./").strip("/") for glob in globs if not glob.startswith("!")]
     plain = r"(?a)(?:[\w.*?/ -]|\{[\w.*-]+(?:,[\w.*-]+)*\})+"
+    options = ["--glob=!.git", "--glob=!.callboard"]
     if not names or not all(re.fullmatch(plain, n) and not re.search(r"[^/]\*\*|\*\*[^/]", n) for n in names):
-        yield []
+        yield options
+        return
+    names = [re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", n.lower().removeprefix("**/")) for n in names]
+    if all("*" in name and "/" not in name and "**" not in name for name in names):
+        # A file type is the quicker test, but it sees only a file's own name.
+        yield [*options, *(f"--type-add=chosen:{name}" for name in names), "--type=chosen"]
         return
     rules = ["*", "!*/"]
     for name in names:
-        cased = re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", name.lower().removeprefix("**/"))
-        rules += [f"!**/{cased}", *[f"!**/{cased}/**"] * ("*" not in name.rpartition("/")[2])]
+        rules += [f"!**/{name}", *[f"!**/{name}/**"] * ("*" not in name.rpartition("/")[2])]
     with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "ignore")).write_text("\n".join(rules))
+        (file := Path(folder, "ignore")).write_text("\n".join([*rules, ".git", ".callboard"]))
         yield [f"--ignore-file={file}"]
 
 

@@ -169,3 +169,9 @@ async def test_windows_host_shell_needs_every_guard_lifted(workspace, monkeypatc
     monkeypatch.setattr(system, "WINDOWS", True)
     with pytest.raises(Refusal, match="no sandbox"):
         await ShellExecutor(workspace, policy=policy).run("echo hi")
+
+
+async def test_no_descriptor_of_the_host_reaches_a_command(shell, put):
+    put(".git/config")
+    put("sub/.env")
+    assert (await shell.run("ls /proc/$$/fd; true")).stdout.split() == ["0", "1", "2"]
