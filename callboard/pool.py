@@ -123,13 +123,15 @@ class AgentPool:
             live = [await self.get(run.id) for run in await runtime.journal.runs(self._team, UNENDED)]
             return PoolSnapshot(runs=live, workers=await self.workers(), cursor=cursor | {r.id: r.seq for r in live})
 
-    async def watch(self, cursor: Mapping[str, int] | None = None) -> AsyncIterator[AgentEvent]:
-        """Every run's events after `cursor`, a `seq` by run id, without end."""
+    async def watch(
+        self, cursor: Mapping[str, int] | None = None, only: Collection[str] | None = None
+    ) -> AsyncIterator[AgentEvent]:
+        """The events of every run, or `only` of these, after `cursor`, a `seq` by run id. It has no end."""
         seen = dict(cursor or {})
         # A connection of its own hears of this process's commits as it does of any other's.
         async with self.store.connect() as journal:
             while True:
-                names = [run.id for run in reversed(await journal.runs(self._team))]
+                names = [run.id for run in reversed(await journal.runs(self._team))] if only is None else only
                 for run_id, head in (await journal.heads(names)).items():
                     while seen.get(run_id, 0) < head:
                         page = await journal.read(run_id, seen.get(run_id, 0), PAGE)

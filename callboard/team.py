@@ -242,7 +242,7 @@ class AgentTeam(AgentPool):
             launch=self._redact(self._launch, "The launch"),
             message=self._redact(message, "The message"),
             key=options.get("key"),
-            resume=goal is None and plan is None,
+            resume=(goal is None and plan is None) or options.get("retry_failed", False),
             retry_failed=options.get("retry_failed", False),
             accept_changes=options.get("accept_changes", False),
         )
@@ -251,7 +251,7 @@ class AgentTeam(AgentPool):
     async def _decision(self, runtime: Runtime, run: OpenRun, order: Order, driver: str | None) -> Decide:
         """Check an order against the code and the journal, and return the decision that carries it out."""
         board, replaced = run.board, {}
-        if not board.seq and (order.resume or order.message is not None):
+        if not board.seq and ((order.goal is None and order.plan is None) or order.message is not None):
             raise await self._not_found(run.id)
         if board.seq:
             runs.check_same(board, order)

@@ -1,0 +1,156 @@
+"""The examples, as programs, with the model scripted."""
+
+import asyncio
+import json
+import os
+import runpy
+import socket
+import sqlite3
+import subprocess
+import sys
+
+import httpx2
+import pytest
+import uvicorn
+
+from callboard.cli.demo.files import write_pdf
+from callboard.testing import FunctionClient
+from tests.commands import ROOT, callboard
+from tests.parts import need
+from tests.scripts import call, results, turn
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, model, *words):
+        monkeypatch.setattr("callboard.adapters.providers.create_client", lambda name: FunctionClient(model))
+        monkeypatch.setattr(sys, "argv", [name, *map(str, words), "--model", "anthropic:any"])
+        with pytest.raises(SystemExit) as status:
+            runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return int(status.value.code), *capsys.readouterr()
+
+    return run
+
+
+def commit(folder, files):
+    git = need("git", "apt-get install git")
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    for words in (["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "x"]):
+        subprocess.run([git, "-c", "core.autocrlf=false", *words], cwd=folder, check=True, capture_output=True)
+
+
+def test_code_review_sends_an_invented_line_back(example, tmp_path):
+    commit(tmp_path, {"app.py": b"x = 1\n"})
+    (tmp_path / "app.py").write_text("x = 1\ny = eval(input())\n")
+
+    def model(messages):
+        assert "one finding a line" in messages[0].text
+        if "Merge" in messages[0].text:
+            return messages[1].text.splitlines()[-1]
+        if not turn(messages):
+            return call("git_diff")
+        if "security" not in messages[0].text or "+y = eval" not in results(messages)[0]:
+            return "No findings."
+        return f"app.py:{2 if 'does not exist' in messages[-1].text else 99}: eval of input"
+
+    assert example("code_review.py", model, tmp_path) == (0, "app.py:2: eval of input\n", "")
+
+
+def test_extraction_keeps_what_worked_and_retries_only_what_failed(example, tmp_path):
+    write_pdf(tmp_path / "a.pdf", ["INV-1 2026-03-04 12.50"])
+    (tmp_path / "b.txt").write_text("INV-2 2026-03-05 7")
+    (tmp_path / "broken.pdf").write_bytes(b"%PDF-1.7 and no more")
+    asked = []
+
+    def model(messages):
+        asked.append(name := messages[1].text.split()[-1])
+        if not turn(messages):
+            return call("read", path=name)
+        if "INV-" not in (text := results(messages)[0]):
+            return "This is not an invoice."
+        number, issued, total = text[text.index("INV-") :].split()[:3]
+        return call("final_answer", number=number, issued=issued, total=total)
+
+    status, out, err = example("extract.py", model, tmp_path)
+    assert status == 1 and err.startswith("broken.pdf failed")
+    assert [json.loads(line.partition(" ")[2])["total"] for line in out.splitlines()] == ["12.50", "7"]
+    asked.clear()
+    assert example("extract.py", model, tmp_path, "--retry")[1] == out
+    assert set(asked) == {"broken.pdf"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox is Linux's")
+def test_a_team_fixes_a_failing_test_and_undo_restores_the_bytes(example, tmp_path):
+    need("bwrap", "apt-get install bubblewrap")
+    need("rg", "apt-get install ripgrep")
+    source = b"# -*- coding: latin-1 -*- caf\xe9\r\ndef area(w, h):\r\n    return w + h"
+    check = b"import unittest, shapes\nclass T(unittest.TestCase):\n def test(self): assert shapes.area(2, 3) == 6\n"
+    commit(tmp_path, {"shapes.py": source, "test_shapes.py": check})
+    command = f"{os.path.realpath(sys.executable)} -B -m unittest"
+    test = call("bash", command=command)
+    scripts = {
+        "Find": [test, call("grep", pattern="def area"), lambda seen: f"{'FAILED' in seen[0]} {seen[1]}"],
+        "Fix ": [
+            call("edit", path="shapes.py", old="w + h", new="w * h"),
+            test,
+            call("git_diff"),
+            lambda seen: seen[1] + seen[2],
+        ],
+    }
+
+    def model(messages):
+        reply = scripts[messages[1].text[:4]][turn(messages)]
+        assert messages[1].text.startswith("Find") or "True shapes.py" in messages[1].text
+        return reply(results(messages)) if callable(reply) else reply
+
+    status, out, _ = example("fix_test.py", model, tmp_path, "--test", command)
+    assert status == 0 and "\nOK" in out and "+    return w * h" in out
+    run_id = out.split()[-2]
+    assert "would be restored" in callboard(tmp_path, "undo", run_id, "--preview").stdout
+    assert (tmp_path / "shapes.py").read_bytes() == source.replace(b"w + h", b"w * h")
+    assert callboard(tmp_path, "undo", run_id).stdout.count("cannot undo: bash") == 2
+    assert (tmp_path / "shapes.py").read_bytes() == source
+
+
+async def test_the_refund_desk_streams_to_many_and_waits_for_a_manager_elsewhere(tmp_path, monkeypatch):
+    everyone = asyncio.Barrier(20)
+
+    async def model(messages):
+        if turn(messages):
+            return f"{messages[1].text}: {messages[-1].text}"
+        await everyone.wait()
+        return call("refund", amount=40) if "broken" in messages[1].text else call("order_total")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CALLBOARD_MODEL", "anthropic:any")
+    monkeypatch.setattr("callboard.adapters.providers.create_client", lambda name: FunctionClient(model))
+    app = runpy.run_path(str(ROOT / "examples" / "refund_desk.py"))["app"]
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+    serving = asyncio.create_task(server.serve([listener]))
+
+    async def customer(name, text, *verdict):
+        lines = []
+        async with client.stream("POST", f"/tickets/{name}", json={"order": "A-1", "text": text}) as response:
+            async for line in response.aiter_lines():
+                lines.append(line)
+                if "waiting" in line:
+                    assert (
+                        await asyncio.to_thread(callboard, tmp_path, verdict[0], name, "r1", *verdict[1:])
+                    ).returncode == 0
+        return lines
+
+    async with httpx2.AsyncClient(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60) as client:
+        approved, denied, *others = await asyncio.gather(
+            customer("yes", "broken", "approve"),
+            customer("no", "broken too", "deny", "Too late", "--by", "ops"),
+            *(customer(f"t{n}", f"question {n}") for n in range(18)),
+        )
+        assert (await customer("yes", "broken"))[-2:] == approved[-2:]
+    server.should_exit = True
+    await serving
+    assert approved == ["[waiting for a manager]", "broken: Refunded 40.00.", "[completed]"]
+    assert denied[1] == "broken too: Denied by ops: Too late"
+    assert others == [[f"question {n}: 40.0", "[completed]"] for n in range(18)]
+    assert sqlite3.connect("refunds.db").execute("SELECT order_id, amount FROM refunds").fetchall() == [("A-1", 40)]
