@@ -16,7 +16,6 @@ from typing import Any
 import anyio
 from pydantic import TypeAdapter
 
-import callboard
 from callboard.core import threads
 from callboard.errors import MissingExtra, Refusal
 from callboard.toolkit import system
@@ -83,7 +82,7 @@ def _take() -> Process:
                 return process
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(path)]
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", START, str(Path(callboard.__file__).parent.parent)],
+        [sys.executable, "-P", "-c", START, str(Path(__file__).parents[3])],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
