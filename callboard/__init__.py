@@ -7,14 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from callboard.adapters.journals.postgres import PostgresAgentPoolStore as PostgresAgentPoolStore
     from callboard.adapters.journals.sqlite import SqliteAgentPoolStore as SqliteAgentPoolStore
     from callboard.adapters.mcp import McpServer as McpServer
     from callboard.adapters.mcp import load_mcp_servers as load_mcp_servers
     from callboard.adapters.providers import LlmConfig as LlmConfig
     from callboard.adapters.providers import create_client as create_client
     from callboard.api import *  # noqa: F403
+    from callboard.workers import WorkerPool as WorkerPool
 else:
     _ELSEWHERE = {
+        "PostgresAgentPoolStore": "adapters.journals.postgres",
+        "WorkerPool": "workers",
         "SqliteAgentPoolStore": "adapters.journals.sqlite",
         "McpServer": "adapters.mcp",
         "load_mcp_servers": "adapters.mcp",

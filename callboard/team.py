@@ -209,9 +209,6 @@ class AgentTeam(AgentPool):
         After `stop` it takes nothing new and gives the tasks in progress `grace` seconds to finish.
         """
         service = Service(tuple(sorted(set(roles))), slots)
-        if slots < 1 or not set(service.roles) <= self._cast.roles.keys():
-            names = ", ".join(self._cast.roles)
-            raise ConfigurationError(f"A worker needs at least one slot, and roles out of: {names}.")
         async with self.replace()._session() as runtime:
             await serve(runtime, service, stop or anyio.Event(), grace)
 

@@ -70,6 +70,7 @@ class Coordinator(Actor[CoordinatorMessage]):
         self.me = me
         self.holders = 0
         """Callers for whom the run is being driven. It is suspended when the last one leaves."""
+        self.held = 0
         self.supervisors: dict[str, Supervisor] = {}
         self.done = asyncio.Event()
         self.outcome: RunResult | BaseException | None = None
@@ -138,7 +139,8 @@ class Coordinator(Actor[CoordinatorMessage]):
                 if ours and name not in self._asked:
                     self._asking.add(name)
         self._runtime.fit(self)
-        return schedule.schedule(board, self.me)
+        yield from schedule.schedule(board, self.me)
+        self._runtime.fit(self)  # The next run in this transaction must see the slots that are left.
 
     def _follow(self, events: Sequence[ev.StoredEvent]) -> None:
         """Start and stop supervisors so that they match the leases on the board."""
@@ -159,6 +161,8 @@ class Coordinator(Actor[CoordinatorMessage]):
                 task = board.running.get(event.task_id)
                 if task and task.epoch == event.epoch and self._drained is None:
                     self._start(event, task.first_seq)
+        # A commit that was lost takes its requests with it.
+        self._asking.difference_update([name for name in self._asking if name not in board.requests])
         for name in self._asking - self._asked:
             self._asked.add(name)
             self.spawn(self._ask_approver, name)

@@ -32,6 +32,8 @@ from callboard.messages.results import WorkerInfo
 ACTIVE = ("queued", "running")
 UNENDED = (*ACTIVE, "waiting")
 LOOK_FOR_DEAD = 1.0
+BUSY = 0.5
+"""The part of a core above which a worker counts as busy."""
 SUSPENSION_GRACE = 2.0
 """Seconds that a suspension gives effects in flight, which would otherwise be left in doubt."""
 
@@ -61,11 +63,19 @@ class Runtime:
         self.coordinators: dict[str, Coordinator] = {}
         self.sourced: dict[ToolSource, Sequence[Tool]] = {}
         self.service: Service | None = None
-        self.peers: list[WorkerInfo] = []
+        self.held = 0
+        """Tasks that this process holds, over all runs."""
+        self.wary: set[Coordinator] = set()
+        """Those that hold a task on its last attempt."""
+        self.rank, self.alike = 0, 1
+        """This worker's place among the live ones that serve the same roles, and their number."""
+        self.draining = False
         self.news = asyncio.Event()
         """For the one task that serves a pool: the journal or our load has changed."""
         self._store = store
         self._started = time.time()
+        self._busy = False
+        self._deaf_until = 0.0
         self._ready = asyncio.Event()
         self._equipping = asyncio.Lock()
         self._equipped = False
@@ -126,8 +136,12 @@ class Runtime:
         """Those of these workers that are not alive, with True for the ones known to be dead."""
         if not (others := set(workers) - {self.id}) and not self.service:
             return {}
-        self.peers = await self.journal.workers()
-        states = {worker.id: worker.state for worker in self.peers}
+        listed = await self.journal.workers()
+        if self.service:
+            offer = (True, "alive", self.cast.name, self.service.roles)
+            alike = sorted({self.id, *(w.id for w in listed if (w.serving, w.state, w.team, w.roles) == offer)})
+            self.rank, self.alike = alike.index(self.id), len(alike)
+        states = {worker.id: worker.state for worker in listed}
         return {name: name not in states for name in others if states.get(name) != "alive"}
 
     def coordinate(self, run: OpenRun, context: Context | None = None) -> Coordinator:
@@ -143,22 +157,28 @@ class Runtime:
 
     def forget(self, coordinator: Coordinator) -> None:
         del self.coordinators[coordinator.run.id]
+        self.held -= coordinator.held
+        self.wary.discard(coordinator)
         self._let_go(coordinator.run)
         self.room_made()
 
     def free_slots(self) -> int:
         assert self.service is not None
-        boards = (coordinator.run.board for coordinator in self.coordinators.values())
-        return self.service.slots - sum(task.worker == self.id for board in boards for task in board.running.values())
+        return self.service.slots - self.held
 
     def fit(self, coordinator: Coordinator) -> None:
         """Size a pool worker's claims on one run to its free slots and its share of the work."""
-        if self.service:
-            me, board = coordinator.me, coordinator.run.board
-            held = sum(task.worker == self.id for task in board.running.values())
-            me.concurrency = min(self.cast.concurrency, held + self.free_slots())
-            alike = (w for w in self.peers if w.serving and (w.team, w.roles) == (self.cast.name, self.service.roles))
-            me.peers = max(1, sum(worker.state == "alive" for worker in alike))
+        if self.service and not coordinator.done.is_set():
+            me = coordinator.me
+            mine = [task for task in coordinator.run.board.running.values() if task.worker == self.id]
+            self.held += len(mine) - coordinator.held
+            coordinator.held = len(mine)
+            self.wary.discard(coordinator)
+            me.wary = bool(self.wary)
+            if any(map(schedule.on_last_attempt, mine)):
+                self.wary.add(coordinator)
+            me.concurrency = min(self.cast.concurrency, len(mine) + self.free_slots())
+            me.peers, me.busy, me.elsewhere = self.alike, self._busy, self.held - len(mine)
 
     def room_made(self) -> None:
         self.news.set()
@@ -170,7 +190,7 @@ class Runtime:
             team=self.cast.name,
             host=platform.node(),
             pid=os.getpid(),
-            serving=self.service is not None,
+            serving=self.service is not None and not self.draining,
             roles=roles,
             started=self._started,
         )
@@ -227,9 +247,11 @@ class Runtime:
         while True:
             await self.journal.changed()
             self.news.set()
+            began = time.thread_time()
             for run_id, head in (await self.journal.heads(list(self.runs))).items():
                 if (run := self.runs.get(run_id)) and head > run.board.seq:
                     self.writer.tell(Commit(run, None))
+            await anyio.sleep(min(0.25, (time.thread_time() - began) * 4))  # Many open runs make a look dear.
 
     async def _hold_equipment(self, task_status: TaskStatus[Exception | None]) -> None:
         """Entered and left in this one task, as MCP sessions require."""
@@ -254,19 +276,30 @@ class Runtime:
     async def _keep_alive(self) -> None:
         """Renew our lease, and take back the tasks of workers that have not renewed theirs."""
         pause = self.cast.lease / 3
-        due = anyio.current_time() + pause
+        beaten = anyio.current_time()
         while True:
+            began, used = anyio.current_time(), time.process_time()
             await anyio.sleep(min(pause, LOOK_FOR_DEAD))
-            if anyio.current_time() + LOOK_FOR_DEAD / 2 >= due:
-                due = anyio.current_time() + pause
+            self._busy = time.process_time() - used > (anyio.current_time() - began) * BUSY
+            if anyio.current_time() + LOOK_FOR_DEAD / 2 >= beaten + pause:
                 await self.beat()
+                if anyio.current_time() > beaten + 2 * pause:
+                    # Whatever held us up, such as a locked journal, may have held up the others' heartbeats too.
+                    self._deaf_until = anyio.current_time() + 2 * pause
+                beaten = anyio.current_time()
             await self.reap()
 
     async def reap(self) -> None:
         held = {c: schedule.holders(c.run.board) for c in self.coordinators.values() if c.run.board.pooled}
         gone = await self.gone({worker for workers in held.values() for worker in workers})
+        if anyio.current_time() < self._deaf_until:
+            gone = {worker: dead for worker, dead in gone.items() if dead}
         for coordinator, workers in held.items():
-            coordinator.tell(ReapWorkers(gone) if workers & gone.keys() else Look())
+            if workers & gone.keys():
+                coordinator.tell(ReapWorkers(gone))
+        for coordinator in list(self.coordinators.values()):
+            if coordinator.run.board.ready or coordinator in self.wary:
+                coordinator.tell(Look())
 
     def _observe(self, events: Sequence[ev.StoredEvent]) -> None:
         for event in map(self.cast.redactor.model, events):

@@ -1,28 +1,54 @@
 """A pool's worker: finds the team's submitted runs and coordinates its share of each."""
 
+import time
+import zlib
+from collections.abc import Awaitable, Callable
+
 import anyio
 
 from callboard.actors.coordinator import Finished, Look
 from callboard.actors.log import warn
 from callboard.actors.runtime import ACTIVE, SUSPENSION_GRACE, Runtime, Service
-from callboard.errors import JournalError
+from callboard.core.schedule import PATIENCE
+from callboard.errors import ConfigurationError, JournalError
+from callboard.messages.results import RunSummary
+
+SETTLED = 2.0
+"""Seconds after which a run that someone works on may need help, or have lost its worker."""
 
 
-async def serve(runtime: Runtime, service: Service, stop: anyio.Event, grace: float) -> None:
-    """Work until `stop`. Then take nothing new, and give tasks in progress `grace` seconds to finish."""
+async def serve(
+    runtime: Runtime,
+    service: Service,
+    stop: anyio.Event,
+    grace: float,
+    roll_call: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """Work until `stop`. Then take nothing new, and give tasks in progress `grace` seconds to finish.
+
+    `roll_call` holds workers that start together until all are listed, so that the first does not take everything.
+    """
+    if service.slots < 1 or not set(service.roles) <= runtime.cast.roles.keys():
+        raise ConfigurationError(
+            f"A worker needs at least one slot, and roles out of: {', '.join(runtime.cast.roles)}."
+        )
     runtime.service = service
     try:
         await runtime.equip()
-        await runtime.beat()
+        if roll_call:
+            await roll_call()
         async with anyio.create_task_group() as group:
-            group.start_soon(_take_work, runtime)
+            group.start_soon(Intake(runtime, service).run)
             group.start_soon(_wait_for_failure, runtime, group.cancel_scope)
             await stop.wait()
             group.cancel_scope.cancel()
+        runtime.check()
+        runtime.draining = True
         for coordinator in runtime.coordinators.values():
             coordinator.me.claiming = False
         with anyio.move_on_after(grace):
-            while runtime.free_slots() < service.slots and not runtime.failure:
+            await runtime.beat()
+            while runtime.held and not runtime.failure:
                 runtime.news.clear()
                 await runtime.news.wait()
         runtime.check()
@@ -32,38 +58,89 @@ async def serve(runtime: Runtime, service: Service, stop: anyio.Event, grace: fl
         runtime.service = None
 
 
-async def _take_work(runtime: Runtime) -> None:
-    try:
-        while True:
-            runtime.news.clear()
-            for coordinator in list(runtime.coordinators.values()):
-                coordinator.tell(Look())
-            if runtime.free_slots() > 0:
-                await _join_runs(runtime)
-            await runtime.news.wait()
-            await anyio.sleep(0.005)  # Let a burst of changes pass as one.
-    except Exception as error:
-        runtime.fail(error)
+class Intake:
+    """Fills a worker's free slots: from the runs that it has joined, and then by joining more."""
 
+    def __init__(self, runtime: Runtime, service: Service) -> None:
+        self._runtime = runtime
+        self._service = service
+        self._backlog: list[str] = []
+        """Runs to join, the next one last."""
+        self._active = 0
+        self._listed = 0.0
+        self._cost = 0.0
+        """Of the last listing. Listings are spaced by it, so that a long queue does not slow its own draining."""
+        self._declined: float | None = None
+        self._unreadable: set[str] = set()
 
-async def _join_runs(runtime: Runtime) -> None:
-    """Oldest first, and those that no one works on before those that someone does."""
-    found = await runtime.journal.runs(runtime.cast.name, ACTIVE, pooled=True)
-    new = [summary for summary in reversed(found) if summary.id not in runtime.coordinators]
-    if new:
-        await runtime.gone(())
-    for summary in sorted(new, key=lambda summary: summary.status != "queued"):
-        if runtime.free_slots() <= 0:
-            return
+    async def run(self) -> None:
+        runtime = self._runtime
         try:
-            async with runtime.open(summary.id) as run:
-                if run.board.pooled and not run.board.stop:
+            while True:
+                runtime.news.clear()
+                if runtime.free_slots() > 0:
+                    for coordinator in list(runtime.coordinators.values()):
+                        if coordinator.run.board.ready:
+                            coordinator.tell(Look())
+                    if not self._backlog or time.monotonic() > self._listed + 20 * self._cost:
+                        await self._list()
+                    await self._join_some()
+                with anyio.move_on_after(PATIENCE if self._backlog else None):
+                    await runtime.news.wait()
+                # Let a burst of changes pass as one.
+                await anyio.sleep(0.002 if self._backlog else 0.005 + min(0.5, 4 * self._cost))
+        except Exception as error:
+            runtime.fail(error)
+
+    async def _list(self) -> None:
+        runtime, began = self._runtime, time.thread_time()
+        found = await runtime.journal.runs(runtime.cast.name, ACTIVE, pooled=True)
+        self._cost = min(time.thread_time() - began, 0.0005 + 0.00002 * len(found))
+        new = [run for run in reversed(found) if run.id not in runtime.coordinators and run.id not in self._unreadable]
+        if new:
+            await runtime.gone(())
+        settled, window = time.time() - SETTLED, self._service.slots * runtime.alike
+
+        def order(item: tuple[int, RunSummary]) -> tuple[bool, int, bool, bool, int]:
+            """Oldest first, but each worker starts on other runs than its peers do."""
+            place, run = item
+            taken, theirs = run.status != "queued", zlib.crc32(run.id.encode()) % runtime.alike != runtime.rank
+            return taken and run.changed > settled, place // window, taken, theirs, place
+
+        self._backlog = [run.id for _, run in sorted(enumerate(new), key=order, reverse=True)]
+        self._active, self._listed = len(found), time.monotonic()
+
+    async def _join_some(self) -> None:
+        runtime = self._runtime
+        while self._backlog and (room := min(runtime.free_slots(), self._share())) > 0:
+            chosen, self._backlog[-room:] = self._backlog[-room:], []
+            async with anyio.create_task_group() as group:
+                for run_id in reversed(chosen):
+                    group.start_soon(self._join, run_id)
+        if not self._backlog:
+            self._declined = None
+
+    def _share(self) -> int:
+        """How many more runs to work on. For a moment, those beyond a fair share are left to the other workers."""
+        working = sum(coordinator.held > 0 for coordinator in self._runtime.coordinators.values())
+        if (room := -(-self._active // self._runtime.alike) - working) > 0:
+            self._declined = None
+            return room
+        self._declined = self._declined or time.monotonic()
+        return len(self._backlog) if time.monotonic() >= self._declined + PATIENCE else 0
+
+    async def _join(self, run_id: str) -> None:
+        runtime = self._runtime
+        try:
+            async with runtime.open(run_id) as run:
+                if run.board.pooled and not run.board.stop and run.board.start.team == runtime.cast.name:
                     await runtime.coordinate(run).begin(lambda board: iter(()))
         except Finished:
-            continue
+            pass
         except JournalError as error:
-            runtime.check()
-            warn("run skipped", error=str(error), run=summary.id)
+            if not runtime.failure:
+                self._unreadable.add(run_id)
+                warn("run skipped", error=str(error), run=run_id)
 
 
 async def _wait_for_failure(runtime: Runtime, scope: anyio.CancelScope) -> None:

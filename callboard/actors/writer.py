@@ -83,11 +83,14 @@ class JournalWriter(Actor[Commit]):
                 await self._idle
             self._batch, self._waiting = self._waiting, []
             by_run: dict[OpenRun, list[Commit]] = {}
+            caught_up: set[OpenRun] = set()
             for commit in self._batch:
                 if commit.decide:
                     by_run.setdefault(commit.run, []).append(commit)
-                else:
+                elif commit.run not in caught_up:
                     await self._catch_up(commit)
+                    if not commit.refusal:
+                        caught_up.add(commit.run)
             if by_run:
                 await self._commit(by_run)
             for commit in self._batch:
@@ -155,8 +158,9 @@ class JournalWriter(Actor[Commit]):
         """These boards have folded events that were never stored."""
         for run in touched:
             board = Board(run.id)
-            for event in await self._journal.read(run.id, 0, run.stored):
-                fold(board, event)
+            for after in range(0, run.stored, PAGE):
+                for event in await self._journal.read(run.id, after, min(PAGE, run.stored - after)):
+                    fold(board, event)
             run.board = board
 
     def _publish(self, run: OpenRun, events: Sequence[StoredEvent]) -> None:

@@ -2,7 +2,7 @@
 
 import typer
 
-from callboard.cli import decide, manage, read, run
+from callboard.cli import decide, manage, read, run, worker
 
 app = typer.Typer(
     help="Teams of LLM agents that are safe to leave running.\n\nTry it: callboard demo",
@@ -23,6 +23,8 @@ for command, example in [
     (decide.deny, 'callboard deny 3f2a9c r1 "Use the staging server"'),
     (decide.settle, 'callboard settle 3f2a9c r1 "refund 88 was made"'),
     (decide.cancel, "callboard cancel 3f2a9c --agent writer"),
+    (worker.worker, "callboard worker app:team --processes 4"),
+    (worker.workers, "callboard workers --json"),
     (manage.undo, "callboard undo 3f2a9c --preview"),
     (manage.delete, "callboard delete --older-than 30"),
     (read.read, "callboard read report.pdf --start 3"),

@@ -19,6 +19,7 @@ def run(
     mcp: options.Mcp = None,
     scripts: options.Scripts = None,
     solo: options.Solo = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Spread the tasks over this many processes.")] = None,
     journal: options.Journal = None,
     quiet: options.Quiet = False,
     as_json: options.AsJson = False,
@@ -33,6 +34,11 @@ def run(
         raise typer.BadParameter('Give one goal, in quotes: callboard run [app:team] "GOAL"')
     launch = teams.Launch(named[0] if named else None, model, base_url, mode, network, allow, mcp, scripts, solo)
     order = {"id": id, "budget": teams.budget_of(budget)}
+    if workers:
+        from callboard.cli import pooling
+
+        pooled = pooling.drive(launch.team(journal), journal, workers, goal, as_json, quiet, **order)
+        raise typer.Exit(asyncio.run(pooled))
     raise typer.Exit(asyncio.run(driving.drive(launch.team(journal), goal, as_json, quiet, **order)))
 
 

@@ -11,6 +11,8 @@ from callboard.messages.tasks import Failure, Limits, Wait
 
 PATIENCE = 0.25
 """Seconds for which a worker leaves ready tasks beyond its share to the other workers."""
+LONG_PATIENCE = 3.0
+"""The same for one that has no time to spare, and for a task that should have a worker to itself."""
 
 
 @dataclass(slots=True)
@@ -24,6 +26,14 @@ class Claimant:
     """The budgets of the agents in its code, by name."""
     peers: int = 1
     """How many workers serve the run, this one included."""
+    busy: bool = False
+    """Its process has had little processor time to spare, so more tasks would only slow those that it has."""
+    elsewhere: int = 0
+    """Tasks that it holds of other runs."""
+    wary: bool = False
+    """One of those is on its last attempt."""
+    declined: float | None = None
+    """Since when it has been leaving tasks to the others."""
     asking: Collection[str] = ()
     """Requests that its approver has before it."""
     claiming: bool = True
@@ -55,8 +65,8 @@ def next_look(board: Board, me: Claimant) -> float | None:
         times.append(alarm[0])
     if _stop(board, me):
         times.append(board.now)
-    if me.claiming and not board.exhausted and (task := _next_task(board, me, mine)):
-        times.append(board.now if len(mine) < _share(board, me) else task.since + PATIENCE)
+    if me.claiming and not board.exhausted and not _is_wary(me, mine) and (task := _next_task(board, me, mine)):
+        times.append(_not_before(board, me, task, len(mine)))
     return min((time for time in times if time is not None), default=None)
 
 
@@ -81,19 +91,40 @@ def _held_by(board: Board, me: Claimant) -> list[TaskState]:
     return [task for task in board.running.values() if task.worker == me.worker]
 
 
-def _share(board: Board, me: Claimant) -> int:
-    return -(-(len(board.ready) + len(board.running)) // me.peers)
+def on_last_attempt(task: TaskState) -> bool:
+    return task.losses >= tasks.ATTEMPTS - 1
+
+
+def _is_wary(me: Claimant, mine: list[TaskState]) -> bool:
+    """A last attempt runs alone until it makes progress, so that a task that kills workers fails no other."""
+    return me.wary or any(map(on_last_attempt, mine))
+
+
+def _not_before(board: Board, me: Claimant, task: TaskState, held: int) -> float:
+    """When this worker may take a task that it has room for."""
+    if on_last_attempt(task) and held + me.elsewhere:
+        return task.since + LONG_PATIENCE
+    # A busy worker takes less as the queue shortens, so that all finish together.
+    others = len(board.ready) + (0 if me.busy else len(board.running) - held)
+    if held * (me.peers - 1) < others:
+        me.declined = None
+        return board.now
+    me.declined = me.declined or board.now
+    return me.declined + (LONG_PATIENCE if me.busy else PATIENCE)
 
 
 def _claim(board: Board, me: Claimant) -> Events:
     mine = _held_by(board, me)
-    while task := _next_task(board, me, mine):
-        if len(mine) >= _share(board, me) and board.now < task.since + PATIENCE:
+    wary = _is_wary(me, mine)
+    while not wary and (task := _next_task(board, me, mine)):
+        if board.now < _not_before(board, me, task, len(mine)):
             return
         agent = task.agent or min(_free_agents(board, me), key=board.load.__getitem__)
         limits = me.limits.get(board.role_of(agent), {}) | (task.task.budget.limits() if task.task.budget else {})
         yield ev.TaskStarted(task_id=task.id, agent=agent, worker=me.worker, epoch=task.epoch + 1, limits=limits)
         mine.append(task)
+        wary = on_last_attempt(task)
+    me.declined = None
 
 
 def _next_task(board: Board, me: Claimant, mine: list[TaskState]) -> TaskState | None:
@@ -101,10 +132,6 @@ def _next_task(board: Board, me: Claimant, mine: list[TaskState]) -> TaskState |
         return None
     queues = [*me.roles, *([None] if _free_agents(board, me) else [])]
     firsts = [task for queue in queues if (task := board.first_ready(queue))]
-    # A task that kills its worker must not take a bystander's last attempt with it.
-    last = tasks.ATTEMPTS - 1
-    if any(task.losses >= last for task in firsts) and any(task.losses >= last for task in mine):
-        firsts = [task for task in firsts if task.losses < last]
     return min(firsts, key=lambda task: (-task.task.priority, task.number), default=None)
 
 
