@@ -22,6 +22,11 @@ def programs():
 
 
 class Server:
+    """Without `fsync` it still loses nothing when it crashes, since the machine stays up."""
+
+    def __init__(self, fsync=False):
+        self._fsync = fsync
+
     def __enter__(self):
         self._programs = programs() or missing("PostgreSQL", "apt-get install postgresql")
         self._folder = Path(tempfile.mkdtemp(prefix="callboard-pg-"))
@@ -37,6 +42,7 @@ class Server:
         self._run("initdb", "-U", "callboard", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N")
         with (self._folder / "data" / "postgresql.conf").open("a") as settings:
             settings.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n")
+            settings.write(f"fsync = {'on' if self._fsync else 'off'}\n")
         self.start()
         return self
 

@@ -1,0 +1,137 @@
+"""The team that the chaos script kills, and the ledger outside the journal that tells what it really did."""
+
+import asyncio
+import os
+import random
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from callboard import Agent, AgentTeam, ToolContext, tool
+from callboard.core.conversation import Conversation
+from callboard.testing import FunctionClient
+from tests.scripts import FULL, assert_valid, call
+
+SIGNAL = "the books are closed"
+EFFECTS = {
+    "clerk": [("charge", "c1"), ("upsert", "u1"), ("post", "p1"), ("charge", "c2")],
+    "courier": [("post", "p2"), ("charge", "c3")],
+    "auditor": [("upsert", "u2"), ("charge", "c4"), ("post", "p3")],
+}
+
+
+def entries(run_id):
+    path = Path(os.environ["CHAOS_LEDGER"], run_id)
+    return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def happened(run_id, item):
+    return any(entry[0] == item for entry in entries(run_id))
+
+
+async def dawdle():
+    await asyncio.sleep(random.uniform(0, float(os.environ["CHAOS_PACE"])))
+
+
+async def act(item, context):
+    await dawdle()
+    with Path(os.environ["CHAOS_LEDGER"], context.run_id).open("a") as ledger:
+        ledger.write(f"{item} {context.idempotency_key}\n")
+    await dawdle()
+    return f"done {item}"
+
+
+@tool(effects="external")
+async def charge(item: str, context: ToolContext) -> str:
+    """Unsafe to repeat."""
+    return await act(item, context)
+
+
+@tool(effects="external", idempotent=True)
+async def upsert(item: str, context: ToolContext) -> str:
+    """Safe to repeat under one key."""
+    return await act(item, context)
+
+
+async def find_post(item: str, context: ToolContext):
+    return f"done {item}" if happened(context.run_id, item) else None
+
+
+@tool(effects="external", reconcile=find_post)
+async def post(item: str, context: ToolContext) -> str:
+    """Unsafe to repeat, but it can be looked up."""
+    return await act(item, context)
+
+
+def model(name, before=(), after=()):
+    script = [*before, *(call(tool, item=item) for tool, item in EFFECTS.get(name, ())), *after]
+
+    async def reply(messages):
+        assert_valid(messages)
+        await dawdle()
+        if name == "auditor" and not any(SIGNAL in message.text for message in messages):
+            return call("mail_wait")
+        done = sum(each.name != "mail_wait" for message in messages for each in message.tool_calls)
+        return script[done] if done < len(script) else f"{name} is done"
+
+    return FunctionClient(reply)
+
+
+def team(journal=None):
+    tools = [charge, upsert, post]
+    courier = Agent("courier", model("courier"), tools=tools)
+    plan = [call("task_create", id=name, title=name, assignee=name) for name in ("auditor", "clerk")]
+    errands = [call("courier", task="Deliver")], [call("mail_send", to="auditor", text=SIGNAL)]
+    agents = [
+        Agent("lead", model("lead", plan, [call("task_wait")])),
+        Agent("clerk", model("clerk", *errands), tools=[*tools, courier]),
+        Agent("auditor", model("auditor"), tools=tools),
+    ]
+    return AgentTeam(agents, name="chaos", journal=journal, policy=FULL)
+
+
+async def decide(team, request):
+    """As a person would who looks at the ledger."""
+    item = request.arguments["item"]
+    if happened(request.run_id, item):
+        await team.settle(request.run_id, request.id, f"done {item}")
+    else:
+        await team.approve(request.run_id, request.id)
+
+
+def lost_its_workers(result):
+    return any(task.error and task.error.code == "worker_lost" for task in result.tasks.values())
+
+
+async def audit(team, run_ids):
+    """What happened, and what went wrong."""
+    seen = Counter(runs=len(run_ids))
+    wrong = Counter(dict.fromkeys(["repeated", "lost", "invalid histories", "gaps", "unfinished runs"], 0))
+    for run_id in run_ids:
+        result, events = await team.get(run_id), [event async for event in team.events(run_id)]
+        wrong["unfinished runs"] += {result.status, *(task.status for task in result.tasks.values())} != {"completed"}
+        wrong["gaps"] += [event.seq for event in events] != list(range(1, result.seq + 1))
+        for name, item in (effect for effects in EFFECTS.values() for effect in effects):
+            keys = [key for made, key in entries(run_id) if made == item]
+            times = len(set(keys) if name == "upsert" else keys)
+            wrong.update({"repeated": times > 1, "lost": times < 1})
+            seen.update({"effects": times, "idempotent reruns": len(keys) - times})
+        mails = sum(event.type == "mail_sent" for event in events)
+        wrong.update({"repeated": mails > 1 or len(result.tasks) > 4, "lost": mails < 1 or len(result.tasks) < 4})
+        conversations = defaultdict(Conversation)
+        for event in events:
+            seen["events"] += 1
+            if event.task_id and event.type != "task_created":
+                conversations[event.task_id].fold(event)
+            if event.type == "task_released" and event.reason == "lost":
+                seen[f"tasks taken from the {'silent' if event.maybe_running else 'dead'}"] += 1
+            elif event.type == "request_decided":
+                seen[f"in doubt, {'settled' if event.decision.verdict == 'settle' else 'run again'}"] += 1
+            elif event.type == "task_failed":
+                seen[f"tasks failed with {event.error.code}"] += 1
+                wrong["unfinished runs"] += event.error.code != "worker_lost"
+        for conversation in conversations.values():
+            try:
+                assert_valid(conversation.messages)
+            except AssertionError:
+                wrong["invalid histories"] += 1
+    return seen, wrong

@@ -1,0 +1,67 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+from tests.pools.app import task
+from tests.pools.watching import APP, ledger, on_sqlite, until
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+async def test_workers_shows_who_holds_what_and_sigterm_drains(team, journal, command):
+    await team.submit(tasks=[task("a", ("charge", {"item": "a", "until": "go"})), task("b", depends_on=["a"])], id="r")
+    pool = command("worker", APP, "--processes", "2")
+    [holder] = await until(lambda: ledger("a"))
+    listed = json.loads(command("workers", "--json", "--journal", journal).communicate()[0])
+    assert sorted((each["pid"] == holder, [held["task_id"] for held in each["tasks"]]) for each in listed) == [
+        (False, []),
+        (True, ["a"]),
+    ]
+    assert "a (clerk) of run r, for " in command("workers", "--journal", journal).communicate()[0]
+    pool.terminate()
+
+    async def draining():
+        return not any(worker.serving for worker in await team.workers())
+
+    await until(draining)
+    Path("go").touch()
+    assert pool.wait() == 0
+    assert [each.status for each in (await team.get("r")).tasks.values()] == ["completed", "pending"]
+    assert await team.workers() == []
+
+
+@on_sqlite
+async def test_a_killed_pool_leaves_no_orphan_not_even_a_frozen_one(team, command):
+    pool = command("worker", APP, "--processes", "2")
+    assert "Serving" in pool.stderr.readline()
+    pids = [worker.pid for worker in await team.workers()]
+    assert len(pids) == 2
+    os.kill(pids[0], signal.SIGSTOP)
+    pool.kill()
+    await until(lambda: not any(map(is_running, pids)))
+
+
+@on_sqlite
+async def test_run_with_workers_reports_as_run_does(team, command):
+    for tool, status, code in (("charge", "completed", 0), ("refund", "waiting", 3)):
+        run = command("run", APP, task("t", (tool, {"item": tool})).description, "--workers", "2", "--json")
+        out, err = run.communicate()
+        assert run.returncode == code, err
+        assert json.loads(out)["status"] == status
+    assert len(ledger("charge")) == 1
+    assert await team.workers() == []
+
+
+@on_sqlite
+async def test_a_worker_for_an_unknown_team_is_misuse(command):
+    pool = command("worker", "tests.pools.app:tema", "--processes", "2")
+    _, err = pool.communicate()
+    assert pool.returncode == 2
+    assert err.count("is not a team") == 1
+    assert "Traceback" not in err
