@@ -86,7 +86,6 @@ def kill_a_driver(folder, kills, chance):
 async def shake_a_pool(journal, server, seconds, chance):
     os.environ["CHAOS_PACE"] = "0.05"
     done, run_ids, thaws = Counter(), [], {}
-    end = time.monotonic() + seconds
 
     async def customer(team):
         while not troubling.done():
@@ -110,7 +109,7 @@ async def shake_a_pool(journal, server, seconds, chance):
             thaws[pid] = time.monotonic()
 
     async def trouble(team, pool, group):
-        kinds = []
+        kinds, end = [], time.monotonic() + seconds
         while kinds or time.monotonic() < end:
             await asyncio.sleep(chance.uniform(0.2, 1.2))
             if not kinds:

@@ -145,12 +145,15 @@ class Coordinator(Actor[CoordinatorMessage]):
     def _follow(self, events: Sequence[ev.StoredEvent]) -> None:
         """Start and stop supervisors so that they match the leases on the board."""
         board = self.run.board
+        restarted: set[str] = set()
         for event in events:
-            if event.type == "task_waiting" and (parking := self.supervisors.get(event.task_id)):
-                if board.tasks[event.task_id].epoch <= parking.lease.epoch + 1:
-                    self._parked[event.task_id] = parking.lease.conversation, event.seq
-            elif event.type == "task_started" and event.worker != self.me.worker:
-                self._parked.pop(event.task_id, None)
+            if event.type == "task_started":
+                restarted.add(event.task_id)
+                if event.worker != self.me.worker:
+                    self._parked.pop(event.task_id, None)
+            # Our copy of a conversation is whole only if it was parked under our own lease.
+            elif event.type == "task_waiting" and event.task_id in self.supervisors and event.task_id not in restarted:
+                self._parked[event.task_id] = self.supervisors[event.task_id].lease.conversation, event.seq
         for task_id, supervisor in list(self.supervisors.items()):
             task = board.running.get(task_id)
             if task is None or task.epoch != supervisor.lease.epoch:

@@ -82,7 +82,7 @@ async def _follow(team: AgentTeam, run_id: str, quiet: bool) -> RunResult:
 
 
 async def show_workers(pool: AgentPool, as_json: bool) -> None:
-    held = defaultdict(list)
+    held: dict[str, list[dict[str, Any]]] = defaultdict(list)
     async with pool:
         workers = sorted(await pool.workers(), key=lambda worker: (worker.team, worker.started))
         active = await pool.summaries("queued")

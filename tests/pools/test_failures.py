@@ -57,6 +57,25 @@ async def test_a_thawed_worker_commits_nothing_for_the_task_it_lost_and_works_on
     assert len(ledger("x")) == len(ledger("after")) == 1
 
 
+@on_postgres
+async def test_a_thawed_worker_that_gets_its_task_back_reads_what_happened_meanwhile(team):
+    calls = ("look", {"item": "a", "until": "go"}), ("charge", {"item": "b"}), ("mail_wait", {"seconds": 600})
+    async with WorkerPool(APP, lease=1, grace=0):
+        await team.submit(tasks=[task("t", *calls)], id="r")
+        [frozen] = await until(lambda: ledger("a"))
+        os.kill(frozen, signal.SIGSTOP)
+        async with WorkerPool(APP):
+            await until(lambda: len(ledger("a")) == 2)
+            Path("go").touch()
+            await until(lambda: stored(team, "r", "task_waiting"))
+        Path("go").unlink()
+        os.kill(frozen, signal.SIGCONT)
+        await team.send("r", "wake up", "t")
+        result = await team.wait("r", timeout=15)
+    assert answer(result, "t")["results"][:2] == ["saw a", "charged b"]
+    assert (len(ledger("a")), len(ledger("b"))) == (2, 1)
+
+
 @on_sqlite
 async def test_tasks_that_kill_their_worker_fail_alone(team):
     slow = [task(f"slow{n}", ("look", {"item": "slow", "seconds": 0.2})) for n in range(3)]

@@ -127,7 +127,7 @@ class Link:
 
     async def close(self) -> None:
         self._closing.set()
-        closed = self._submit(lambda: self._db and self._db.close())
+        closed = self._submit(lambda: self._db.close() if self._db else None)
         self._jobs.put(None)
         await asyncio.wait([asyncio.wrap_future(closed)], timeout=2)
 

@@ -21,8 +21,8 @@ from callboard.messages.results import RunSummary, WorkerInfo
 
 T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"CLBD")
-POLL = 0.025
-"""SQLite cannot wake another process, so each looks at a counter in shared memory this often."""
+POLL = 0.05
+"""SQLite cannot wake another process, so an idle one looks at a counter in shared memory this often."""
 LONGEST_WAIT = 600
 SCHEMA = (
     """CREATE TABLE events (run_id TEXT NOT NULL, seq INTEGER NOT NULL, task_id TEXT NOT NULL,
@@ -200,9 +200,10 @@ class _Connection:
         ]
 
     async def changed(self) -> None:
-        seen = self._version
+        seen, pause = self._version, POLL / 8
         while self._version == seen:
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(pause)
+            pause = min(POLL, pause * 2)
             self._version = await self._do(self._data_version)
 
     def _data_version(self) -> int:

@@ -1,0 +1,131 @@
+"""How pools scale, on each store: python -m benchmarks.scaling [speedup] [tasks] [runs] [idle] [commits]
+
+Workers are real processes, started before the clock is. PostgreSQL is a throw-away server on this machine with its
+default settings. Processor time is read from /proc, so this needs Linux. Each line of JSON carries the load average:
+times by the wall clock mean little unless the machine is otherwise idle.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import statistics
+import tempfile
+import time
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+from benchmarks import scaling_team
+from callboard import Task, WorkerPool
+from callboard.core.store import Append
+from callboard.messages import events as ev
+from tests.postgres import Server
+
+TEAM = "benchmarks.scaling_team:team"
+
+
+def processor_time(pool):
+    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pool.pids]
+    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+
+async def timed(journal, processes, plans, name=TEAM):
+    """Seconds from the submission to the last ending, and the workers' processor time."""
+    async with scaling_team.team(journal) as team, WorkerPool(name, processes, journal=journal) as pool:
+        used, began = processor_time(pool), time.perf_counter()
+        ids = await asyncio.gather(*(team.submit(tasks=plan) for plan in plans))
+        for run_id in ids:
+            assert (await team.wait(run_id)).status == "completed"
+        return time.perf_counter() - began, processor_time(pool) - used
+
+
+async def speedup(fresh):
+    """One run of 64 tasks that each compute for about a tenth of a second: two workers against one. Goal: 1.8."""
+    for tool in ("burn", "block"):
+        (one, _), (two, used) = [await timed(fresh(), n, [[Task(title=tool)] * 64]) for n in (1, 2)]
+        yield {"tool": tool, "one_s": one, "two_s": two, "ratio": one / two, "cores_used": used / two}
+
+
+async def growth(fresh, plans):
+    small, large = [await timed(fresh(), 2, plans(n), "benchmarks.scaling_team:wide") for n in (1000, 10_000)]
+    return {
+        "wall_ms_each": [small[0], large[0] / 10],
+        "cpu_ms_each": [small[1], large[1] / 10],
+        "wall_ratio": large[0] / small[0] / 10,
+        "cpu_ratio": large[1] / small[1] / 10,
+    }
+
+
+async def tasks(fresh):
+    """One run of 1,000 tasks and one of 10,000, each task two turns and a call, on two workers. Goal: 1.3."""
+    yield await growth(fresh, lambda n: [[Task(title="clock")] * n])
+
+
+async def runs(fresh):
+    """The same tasks, each as a run of its own."""
+    yield await growth(fresh, lambda n: [[Task(title="clock")]] * n)
+
+
+async def idle(fresh):
+    """An idle worker's part of a core over 10 s (goal: 1%), and the time from `submit` to a tool (goal: 100 ms)."""
+    async with scaling_team.team(journal := fresh()) as team, WorkerPool(TEAM, journal=journal) as pool:
+        delays = []
+        for _ in range(40):
+            await asyncio.sleep(random.uniform(0.05, 0.15))
+            began = time.time()
+            result = await team.wait(await team.submit(tasks=[Task(title="clock")]))
+            delays.append((float(result.output) - began) * 1000)
+        used = processor_time(pool)
+        await asyncio.sleep(10)
+        percent = (processor_time(pool) - used) * 10
+    yield {"idle_percent": percent, "median_ms": statistics.median(delays), "worst_ms": max(delays)}
+
+
+async def commits(fresh):
+    """One connection appends two events of 500 characters to each of 1 or 64 runs in a commit, for 2 s."""
+    for width in (1, 64):
+        async with scaling_team.team(fresh()).store.connect() as journal:
+            heads, began = dict.fromkeys(map(str, range(width)), 0), time.perf_counter()
+
+            def decide(missed, now, heads=heads):
+                note = {"source": "note", "text": "x" * 500, "time": now}
+                return [
+                    Append(name, [ev.MessageAdded(run_id=name, seq=head + n, **note) for n in (1, 2)], None)
+                    for name, head in heads.items()
+                ]
+
+            while (spent := time.perf_counter() - began) < 2:
+                await journal.append(heads, decide, durable=True)
+                heads |= {name: head + 2 for name, head in heads.items()}
+        yield {
+            "runs_a_commit": width,
+            "commits_a_s": heads["0"] / 2 / spent,
+            "steps_a_s": heads["0"] / 2 * width / spent,
+        }
+
+
+def rounded(value):
+    return list(map(rounded, value)) if isinstance(value, list) else round(value, 2) if type(value) is float else value
+
+
+async def main():
+    known = {each.__name__: each for each in (speedup, tasks, runs, idle, commits)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=list(known))
+    parser.add_argument("--store", choices=["sqlite", "postgres"], action="append")
+    options = parser.parse_args()
+    for store in options.store or ["sqlite", "postgres"]:
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            files = map(f"{folder}/{{}}.db".format, count())
+            fresh = stack.enter_context(Server(fsync=True)).database if store == "postgres" else files.__next__
+            for name in options.names:
+                async for figures in known[name](fresh):
+                    figures = {"store": store, "benchmark": name, **figures, "load": os.getloadavg()[0]}
+                    print(json.dumps({key: rounded(value) for key, value in figures.items()}), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
