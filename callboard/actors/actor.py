@@ -5,8 +5,8 @@ idle mailbox, and what is sent meanwhile waits its turn. An actor therefore alwa
 message costs a function call rather than a trip through the event loop.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from typing import Any, Generic, TypeVar
@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup
 from callboard.errors import Refusal
 
 Message = TypeVar("Message")
-Job = tuple["Actor[Any]", Callable[..., Awaitable[Any]], tuple[Any, ...]]
+Job = tuple["Actor[Any]", Callable[..., Awaitable[Any]], tuple[Any, ...], tuple[float, Callable[[], Any]] | None]
 
 
 class Mailbox(Generic[Message]):
@@ -26,24 +26,24 @@ class Mailbox(Generic[Message]):
     def __init__(self, handle: Callable[[Message], None], capacity: int = 1024) -> None:
         self._handle = handle
         self._capacity = capacity
-        self._queue: deque[Message] = deque()
+        self._queue: list[Message] = []
         self._busy = False
         self.closed = False
 
     def put(self, message: Message, reserved: bool = False) -> None:
         """Outcomes and cancels are `reserved`: there is always room for them. A closed mailbox drops all."""
-        if not reserved and len(self._queue) >= self._capacity:
-            raise Refusal(f"A mailbox is full ({self._capacity} messages).")
-        self._queue.append(message)
         if self._busy:
-            return
-        self._busy = True
-        try:
-            while self._queue and not self.closed:
-                self._handle(self._queue.popleft())
-        finally:
-            self._busy = False
-            self._queue.clear()
+            if not reserved and len(self._queue) >= self._capacity:
+                raise Refusal(f"A mailbox is full ({self._capacity} messages).")
+            self._queue.append(message)
+        elif not self.closed:
+            self._busy = True
+            try:
+                self._handle(message)
+                while self._queue and not self.closed:
+                    self._handle(self._queue.pop(0))
+            finally:
+                self._busy = False
 
 
 class Crew:
@@ -52,40 +52,85 @@ class Crew:
     def __init__(self, group: TaskGroup, context: Context | None = None) -> None:
         self._group = group
         self.context = context or copy_context()
-        self._scopes: set[anyio.CancelScope] = set()
-        self._vacancy: list[Job] | None = None
+        self._hands: list[_Hand] = []
+        self._vacancy: _Hand | None = None
         self.stopped = False
 
     def spawn(self, job: Job) -> None:
-        if self._vacancy is not None and not self._vacancy:
-            self._vacancy.append(job)
+        if hand := self._vacancy:
+            hand.job, self._vacancy = job, None
         elif not self.stopped:
-            self.context.copy().run(self._group.start_soon, self._work, job)
+            self.context.copy().run(self._group.start_soon, self._work, _Hand(job))
 
     def stop(self) -> None:
         self.stopped = True
-        for scope in self._scopes:
-            scope.cancel()
+        for hand in self._hands:
+            hand.scope.cancel()
 
-    async def _work(self, job: Job) -> None:
+    async def _work(self, hand: "_Hand") -> None:
         """A task that has posted an outcome stays on for the first job that the outcome causes."""
-        jobs = [job]
-        with anyio.CancelScope() as scope:
-            self._scopes.add(scope)
-            try:
-                while jobs and not self.stopped:
-                    actor, work, arguments = jobs.pop()
-                    try:
-                        outcome = await work(*arguments)
-                    except Exception as error:
-                        return actor.crash(error)
-                    if outcome is not None:
-                        self._vacancy = jobs
-                        actor.mailbox.put(outcome, reserved=True)
-                        self._vacancy = None
-            finally:
-                self._scopes.discard(scope)
-        return None
+        self._hands.append(hand)
+        try:
+            while hand.job and not self.stopped:
+                with anyio.CancelScope() as hand.scope:
+                    while hand.job and not self.stopped and not hand.scope.cancel_called:
+                        actor, work, arguments, limit = hand.job
+                        hand.job = None
+                        hand.watch(limit and limit[0])
+                        self._post(hand, actor, await work(*arguments))
+                if hand.scope.cancelled_caught and limit and not self.stopped:
+                    self._post(hand, actor, limit[1]())
+        except BaseException as error:
+            if is_cancellation(error):
+                raise
+            actor.crash(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+        finally:
+            self._hands.remove(hand)
+            if hand.timer:
+                hand.timer.cancel()
+
+    def _post(self, hand: "_Hand", actor: "Actor[Any]", outcome: object) -> None:
+        hand.due = None
+        if outcome is not None:
+            self._vacancy = hand
+            actor.mailbox.put(outcome, True)
+            self._vacancy = None
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task is being stopped. A `SystemExit` or a stray `CancelledError` from user code is not that."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is None or task.cancelling() > 0
+    return isinstance(error, GeneratorExit)
+
+
+class _Hand:
+    """One child task. A timer for each job would be a tenth of a turn's cost, so its jobs share one."""
+
+    __slots__ = ("due", "job", "loop", "scope", "timer")
+    scope: anyio.CancelScope
+
+    def __init__(self, job: Job) -> None:
+        self.job: Job | None = job
+        self.loop = asyncio.get_running_loop()
+        self.due: float | None = None
+        self.timer: asyncio.TimerHandle | None = None
+
+    def watch(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self.due = self.loop.time() + seconds
+            if self.timer is None or self.due < self.timer.when():
+                if self.timer:
+                    self.timer.cancel()
+                self.timer = self.loop.call_at(self.due, self._ring)
+
+    def _ring(self) -> None:
+        self.timer = None
+        if self.due is not None and self.due > self.loop.time():
+            self.timer = self.loop.call_at(self.due, self._ring)
+        elif self.due is not None:
+            self.scope.cancel()
 
 
 class Actor(ABC, Generic[Message]):
@@ -102,9 +147,17 @@ class Actor(ABC, Generic[Message]):
     def tell(self, message: Message) -> None:
         self.mailbox.put(message)
 
-    def spawn(self, work: Callable[..., Awaitable[Message | None]], *arguments: Any) -> None:
-        """Do slow work in a child task. What it returns comes back as a message."""
-        self.crew.spawn((self, work, arguments))
+    def spawn(
+        self,
+        work: Callable[..., Awaitable[Message | None]],
+        *arguments: Any,
+        limit: tuple[float, Callable[[], Message]] | None = None,
+    ) -> None:
+        """Do slow work in a child task. What it returns comes back as a message.
+
+        `limit` is the seconds after which the work is cancelled, and what makes the message then.
+        """
+        self.crew.spawn((self, work, arguments, limit))
 
     def crash(self, error: Exception) -> None:
         if not self.mailbox.closed and not self.crew.stopped:

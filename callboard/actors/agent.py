@@ -2,9 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Literal, assert_never
-
-import anyio
+from typing import Any, Literal, assert_never
 
 from callboard.actors.actor import Actor
 from callboard.actors.commands import (
@@ -25,6 +23,10 @@ from callboard.core.conversation import History
 from callboard.core.intake import take_reply
 from callboard.errors import ModelError, describe
 from callboard.messages import events as ev
+from callboard.messages.base import unchecked
+from callboard.messages.chat import Usage
+
+_replied, _usage = unchecked(ev.ModelReplied), unchecked(Usage)
 
 
 class AgentActor(Actor[AgentMessage]):
@@ -40,10 +42,13 @@ class AgentActor(Actor[AgentMessage]):
             case Proceed():
                 self._proceed()
             case CallModel():
-                self.spawn(self._call_model, message)
+                self.spawn(self._call_model, message, limit=(self._lease.cast.retry.timeout, self._timed_out))
             case ModelAnswered():
                 self._record(message)
-                self._supervisor.tell(UsageSeen(message.usage))
+                if self._lease.cast.rate_limit:
+                    self._supervisor.tell(UsageSeen(message.usage))
+                else:
+                    self._proceed()
             case ModelFailed():
                 self._publish(ev.DeltaReset)
                 self._supervisor.tell(message)
@@ -62,24 +67,26 @@ class AgentActor(Actor[AgentMessage]):
 
     async def _call_model(self, order: CallModel) -> ModelAnswered | ModelFailed:
         lease, client = self._lease, order.client
-        conversation, timeout = lease.conversation, lease.cast.retry.timeout
+        conversation = lease.conversation
         try:
-            with anyio.move_on_after(timeout) as deadline:
-                if order.compaction and order.compaction.request:
-                    returned = await client.stream(order.compaction.request, (), lambda *_: None, order.max_tokens)
-                else:
-                    history, tools = History(conversation.messages), lease.toolset.definitions
-                    returned = await client.stream(history, tools, self._on_delta, order.max_tokens)
-            if deadline.cancelled_caught:
-                raise ModelError(f"The model gave no answer in {timeout:g} s.", retryable=True, billed=True)
+            if order.compaction and order.compaction.request:
+                returned = await client.stream(order.compaction.request, (), lambda *_: None, order.max_tokens)
+            else:
+                history, tools = History(conversation.messages), lease.toolset.definitions
+                returned = await client.stream(history, tools, self._on_delta, order.max_tokens)
             reply, usage = take_reply(returned, f"call_{lease.task.number}_", conversation.calls_made + 1)
             if usage.usd is None and (usd := client.cost(usage)) is not None:
-                usage = usage.model_copy(update={"usd": usd})
+                priced: dict[str, Any] = usage.__dict__ | {"usd": usd}
+                usage = _usage(**priced)
         except ModelError as error:
             return ModelFailed(error, by_provider=True)
         except Exception as error:
             return ModelFailed(ModelError(describe(error), retryable=True, billed=True), by_provider=False)
         return ModelAnswered(reply, usage, order.compaction)
+
+    def _timed_out(self) -> ModelFailed:
+        text = f"The model gave no answer in {self._lease.cast.retry.timeout:g} s."
+        return ModelFailed(ModelError(text, retryable=True, billed=True), by_provider=True)
 
     def _record(self, answered: ModelAnswered) -> None:
         lease, reply, usage = self._lease, answered.reply, answered.usage
@@ -88,7 +95,7 @@ class AgentActor(Actor[AgentMessage]):
                 ev.Compacted(task_id=lease.task_id, upto=answered.compaction.upto, summary=reply.text, usage=usage)
             )
         else:
-            lease.note(ev.ModelReplied(task_id=lease.task_id, message=reply, usage=usage))
+            lease.note(_replied(task_id=lease.task_id, message=reply, usage=usage))
 
     def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
         self._publish(ev.Delta, type=f"{kind}_delta", text=clean_text(text))

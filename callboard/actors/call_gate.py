@@ -19,16 +19,19 @@ from callboard.core.conversation import CallState
 from callboard.core.hints import nearest
 from callboard.core.hooks import AfterToolCall, BeforeToolCall, PlanSubmitted, TaskCreated
 from callboard.core.intake import fit, take_result
-from callboard.core.policy import judge
 from callboard.core.recovery import Recovery, recovery_for
 from callboard.core.tool import Tool
 from callboard.errors import describe
 from callboard.messages import events as ev
+from callboard.messages.base import unchecked
 from callboard.messages.chat import ResultStatus, ToolCall, ToolResult
 from callboard.messages.effects import Preparation
 from callboard.messages.tasks import Wait
 
 MOST_STALE = 100
+
+
+_intent, _outcome = unchecked(ev.ToolCallStarted), unchecked(ev.ToolCallFinished)
 
 
 @dataclass(slots=True)
@@ -67,12 +70,12 @@ class CallGate:
             result, reported = board_tools.wake_result(lease.board, lease.task, state.wait)
             return await self._finish(call, result, True, ev.OutputsDelivered(task_id=lease.task_id, tasks=reported))
         match await self._clear(state):
+            case Cleared() as cleared:
+                return await self._start(cleared)
             case ToolResult() as result:
                 return await self._finish(call, result, ran=False)
-            case Wait() as wait:
+            case wait:
                 return CallAdvanced(call.id, wait)
-            case cleared:
-                return await self._start(cleared)
 
     async def returned(self, message: ToolReturned) -> CallAdvanced:
         call, result = message.call, message.result
@@ -88,11 +91,7 @@ class CallGate:
         """Open the request that a later call will need, so that a person sees a turn's questions together."""
         lease, call = self._lease, state.call
         tool = lease.part.tools.get(call.name)
-        if (
-            tool
-            and not state.result
-            and judge(lease.cast.access(tool), tool.definition, call.arguments).answer == "ask"
-        ):
+        if tool and not state.result and lease.cast.judge(tool, call.arguments).answer == "ask":
             outcome = await self._clear(state)
             if state.rejected and isinstance(outcome, ToolResult):
                 await self._finish(call, outcome, ran=False)
@@ -135,7 +134,7 @@ class CallGate:
             return refuse("failed", describe(error))
 
         context = lease.context(tool, call.id)
-        verdict = judge(context.access, tool.definition, call.arguments)
+        verdict = lease.cast.judge(tool, call.arguments)
         cleared = Cleared(call, tool, arguments, context, verdict.reason)
         if verdict.answer == "deny":
             return refuse("denied", f"Denied by the policy: {verdict.reason}. Do not retry; find another way.")
@@ -226,8 +225,6 @@ class CallGate:
 
     async def _prepare(self, cleared: Cleared) -> Preparation | ToolResult | None:
         tool = cleared.tool
-        if type(tool).prepare is Tool.prepare:
-            return None
         try:
             with anyio.fail_after(tool.definition.timeout):
                 prepared = await tool.prepare(cleared.arguments, cleared.context)
@@ -241,8 +238,8 @@ class CallGate:
     async def _start(self, cleared: Cleared) -> ExecuteTool | CallAdvanced:
         """Check the budget and record the intent, in one transaction."""
         lease, call, tool = self._lease, cleared.call, cleared.tool
-        prepared = await self._prepare(cleared)
-        if isinstance(prepared, ToolResult):
+        prepared = None if type(tool).prepare is Tool.prepare else await self._prepare(cleared)
+        if prepared is not None and not isinstance(prepared, Preparation):
             return await self._finish(call, prepared, ran=False)
         if self.draining:
             await anyio.sleep_forever()
@@ -254,7 +251,7 @@ class CallGate:
             counted = task.calls[call.id].intent is not None or call.name == "final_answer"
             if exceeded := None if counted else budget.check_count("tool_calls", task.meters):
                 return
-            yield ev.ToolCallStarted(
+            yield _intent(
                 task_id=task.id,
                 call_id=call.id,
                 tool=call.name,
@@ -290,7 +287,7 @@ class CallGate:
         lease = self._lease
         opened = lease.task.calls.get(call.id)
         ran = ran or bool(opened and opened.intent and result.status == "completed")
-        finished = ev.ToolCallFinished(
+        finished = _outcome(
             task_id=lease.task_id,
             call_id=call.id,
             tool=call.name,

@@ -15,7 +15,7 @@ from callboard.core.board_tools import AnswerTool, BoardTool
 from callboard.core.canonical import digest
 from callboard.core.hooks import Hook
 from callboard.core.llm import LlmClient
-from callboard.core.policy import Access
+from callboard.core.policy import Access, Verdict, judge
 from callboard.core.prompts import PromptBuilder
 from callboard.core.redaction import Redactor
 from callboard.core.tool import Tool, ToolRegistry, ToolSource
@@ -97,6 +97,8 @@ class Cast:
     """For crash tests and replays, which stand between the runtime and every tool but the board's."""
     cwd: Path = field(default_factory=Path.cwd)
     _toolsets: dict[tuple[int, ...], Toolset] = field(default_factory=dict)
+    _verdicts: dict[str, tuple[ToolDefinition, Verdict]] = field(default_factory=dict)
+    _rates: dict[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
     _access: dict[tuple[str, Path | None], Access] = field(default_factory=dict)
 
     @cached_property
@@ -119,6 +121,26 @@ class Cast:
             base = tool.root or self.work_dir or self.cwd
             self._access[key] = Access(self.policy, key[0], base, self.work_dir, self.source_root, self.protected)
         return self._access[key]
+
+    def judge(self, tool: Tool, arguments: Mapping[str, Any]) -> Verdict:
+        definition = tool.definition
+        if (known := self._verdicts.get(definition.name)) and known[0] is definition:
+            return known[1]
+        verdict, effects = judge(self.access(tool), definition, arguments), definition.effects
+        if not (effects.paths or effects.urls or effects.command):
+            self._verdicts[definition.name] = definition, verdict
+        return verdict
+
+    def rates(self, client: LlmClient, tokens: int) -> tuple[float, float]:
+        """The most that an input and an output token cost in a prompt of this size, since prices come in tiers."""
+        key = id(client), tokens.bit_length()
+        if key not in self._rates:
+            size = 1 << key[1]
+            prompt = client.cost(Usage(input_tokens=size, output_tokens=0)) or 0
+            cached = client.cost(Usage(input_tokens=size, cache_write_tokens=size, output_tokens=0)) or 0
+            whole = client.cost(Usage(input_tokens=size, output_tokens=1000)) or 0
+            self._rates[key] = max(prompt, cached) / size, max(0, whole - prompt) / 1000
+        return self._rates[key]
 
     def roots(self, part: Part) -> tuple[Path, Path]:
         """The root to read and the one to write: as given, or else where the task's tools work."""

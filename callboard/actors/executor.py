@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import assert_never
 
-import anyio
-
-from callboard.actors.actor import Actor
+from callboard.actors.actor import Actor, is_cancellation
 from callboard.actors.commands import ExecuteTool, ExecutorMessage, SupervisorMessage, ToolReturned
 from callboard.core.intake import take_result
 from callboard.errors import OutcomeUnknown, StalePreparation, describe
@@ -26,7 +25,9 @@ class ToolExecutor(Actor[ExecutorMessage]):
     def receive(self, message: ExecutorMessage) -> None:
         match message:
             case ExecuteTool():
-                self.spawn(self._execute, message)
+                self.spawn(
+                    self._execute, message, limit=(message.tool.definition.timeout, partial(_timed_out, message))
+                )
             case ToolReturned():
                 self._supervisor.tell(message)
             case _:
@@ -34,28 +35,28 @@ class ToolExecutor(Actor[ExecutorMessage]):
 
     async def _execute(self, order: ExecuteTool) -> ToolReturned:
         tool, key = order.tool, order.context.idempotency_key
-        definition = tool.definition
         result: ToolResult | None
         if tool.threaded:
             on_threads.add(key)
         try:
-            with anyio.move_on_after(definition.timeout) as deadline:
-                result = take_result(await tool.execute(order.arguments, order.context))
-            if deadline.cancelled_caught:
-                text = f"Timed out after {definition.timeout:g} s."
-                if tool.threaded or not definition.effects.read_only:
-                    result = ToolResult(status="unknown", text=f"{text} {UNKNOWN}")
-                else:
-                    result = ToolResult(status="timed_out", text=f"{text} Ask for less, or try another way.")
+            result = take_result(await tool.execute(order.arguments, order.context))
         except StalePreparation:
             result = None
         except OutcomeUnknown as error:
             result = ToolResult(status="unknown", text=f"{describe(error)} {UNKNOWN}")
         except BaseException as error:
-            # SystemExit, and even a CancelledError that is not ours, is the tool's own failure.
-            task = asyncio.current_task()
-            if isinstance(error, GeneratorExit) or self.crew.stopped or (task and task.cancelling()):
+            if is_cancellation(error):
                 raise
+            if (task := asyncio.current_task()) and task.cancelling():
+                return _timed_out(order)  # It failed while it was being stopped.
             result = ToolResult(status="failed", text=describe(error))
         on_threads.discard(key)
         return ToolReturned(order.call, result)
+
+
+def _timed_out(order: ExecuteTool) -> ToolReturned:
+    definition = order.tool.definition
+    text = f"Timed out after {definition.timeout:g} s."
+    if order.tool.threaded or not definition.effects.read_only:
+        return ToolReturned(order.call, ToolResult(status="unknown", text=f"{text} {UNKNOWN}"))
+    return ToolReturned(order.call, ToolResult(status="timed_out", text=f"{text} Ask for less, or try another way."))

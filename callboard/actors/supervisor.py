@@ -61,23 +61,21 @@ class Supervisor(Actor[SupervisorMessage]):
                 self._executor.tell(message)
             case RequestTurn():
                 self.spawn(self._turns.clear)
-            case UsageSeen(usage=usage) if self.lease.cast.rate_limit:
-                self.spawn(self._turns.count_usage, usage)
-            case UsageSeen():
-                self._agent.tell(Proceed())
             case RequestCalls():
                 self._advance_calls()
             case ToolReturned():
                 self.spawn(self._calls.returned, message)
-            case CallAdvanced(call_id=call_id, blocker=blocker):
-                self._busy.remove(call_id)
-                if blocker:
-                    self._blocked[call_id] = blocker
+            case CallAdvanced():
+                self._busy.remove(message.call_id)
+                if message.blocker:
+                    self._blocked[message.call_id] = message.blocker
                 self._advance_calls()
             case ProposeAnswer():
                 self.spawn(bookends.close_task, self.lease)
             case ModelFailed():
                 self.spawn(self._turns.failed, message)
+            case UsageSeen(usage=usage):
+                self.spawn(self._turns.count_usage, usage)
             case Drain():
                 self._calls.draining = True
                 self._advance_calls()

@@ -17,6 +17,7 @@ from callboard.core.llm import LlmClient
 from callboard.core.recovery import retry_wait
 from callboard.errors import ContextOverflow
 from callboard.messages import events as ev
+from callboard.messages.base import unchecked
 from callboard.messages.chat import Usage
 
 REPEATS = 3
@@ -24,6 +25,9 @@ ASSUMED_OUTPUT = 4096
 """Reserved for a client that states no limit, until one of its calls shows what it takes."""
 FRAMING = 400
 """Tokens that a provider may add to a prompt of its own accord, chiefly to explain tools."""
+
+
+_reservation = unchecked(ev.ModelCallStarted)
 
 
 class TurnGate:
@@ -70,7 +74,7 @@ class TurnGate:
                 # Mail is taken here, between turns, and nowhere else.
                 if task.inbox and not plan:
                     yield from mail.deliver(task)
-                yield ev.ModelCallStarted(task_id=task.id, model=client.name, tokens=verdict.tokens, usd=verdict.usd)
+                yield _reservation(task_id=task.id, model=client.name, tokens=verdict.tokens, usd=verdict.usd)
 
         while not await lease.commit(reserve):
             while self._grant(client, plan) is None:
@@ -124,8 +128,9 @@ class TurnGate:
             counted, size = 0, sum(map(size_of, plan.request))
         else:
             counted = conversation.counted_tokens
-            size = conversation.uncounted_size() + sum(len(item.text.encode()) + 100 for item in lease.task.inbox)
-            size += 0 if counted else lease.toolset.size
+            size = conversation.uncounted_size() + (0 if counted else lease.toolset.size)
+            for item in lease.task.inbox:
+                size += len(item.text.encode()) + 100
         if client.max_tokens:
             # A byte is never more than a token, so the prompt cannot cost more than is reserved for it.
             tokens = counted + size + (0 if counted or not lease.toolset.size else FRAMING)
@@ -136,12 +141,8 @@ class TurnGate:
             tokens = tokens if largest is None else min(tokens, max(largest, size // BYTES_A_TOKEN))
             output = ASSUMED_OUTPUT if largest is None else max(1, largest - tokens)
             least = 1 if largest is None else output
-        whole = client.cost(Usage(input_tokens=tokens, output_tokens=output)) or 0
-        if not whole:
-            return Quote(tokens, output, least_output=least)
-        prompt = client.cost(Usage(input_tokens=tokens, output_tokens=0)) or 0
-        written = client.cost(Usage(input_tokens=tokens, cache_write_tokens=tokens, output_tokens=0)) or 0
-        return Quote(tokens, output, max(prompt, written), whole - prompt, least)
+        each_in, each_out = lease.cast.rates(client, tokens)
+        return Quote(tokens, output, tokens * each_in, output * each_out, least)
 
     async def _throttle(self) -> None:
         """Wait for room in the team's window, counting an estimate of the prompt."""

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, overload
 
 from callboard.messages import events as ev
+from callboard.messages.base import unchecked
 from callboard.messages.chat import ChatMessage, ToolCall
 from callboard.messages.tasks import Wait
 
@@ -14,6 +15,9 @@ OPENING = 2
 DROPPED = "[This output was dropped to save room. Call the tool again if you need it.]"
 IMAGE_SIZE = 4800
 """About what a picture takes of a context, in bytes of text."""
+
+
+_message = unchecked(ChatMessage)
 
 
 class History(Sequence[ChatMessage]):
@@ -37,6 +41,8 @@ class History(Sequence[ChatMessage]):
     @overload
     def __getitem__(self, index: slice) -> list[ChatMessage]: ...
     def __getitem__(self, index: int | slice) -> ChatMessage | list[ChatMessage]:
+        if index == -1 and self._length:
+            return self._messages[self._length - 1]
         chosen = range(self._length)[index]
         return self._messages[chosen] if isinstance(chosen, int) else [self._messages[i] for i in chosen]
 
@@ -102,9 +108,7 @@ class Conversation:
             case "tool_call_waiting":
                 self.calls[event.call_id].wait = event.wait
             case "message_added":
-                self.messages.append(
-                    ChatMessage(role="system" if event.source == "system" else "user", text=event.text)
-                )
+                self.messages.append(_message(role="system" if event.source == "system" else "user", text=event.text))
                 self.answer = None
                 self.corrections += event.source == "correction"
                 self.repeats = 0
@@ -160,7 +164,7 @@ class Conversation:
     def _settle(self, settled: CallState) -> None:
         """Results join the history together, in the order of their calls."""
         settled.settled = True
-        if not all(state.settled for state in self.calls.values()):
+        if len(self.calls) > 1 and not all(state.settled for state in self.calls.values()):
             return
         failed = completed = False
         for state in self.calls.values():
@@ -168,7 +172,7 @@ class Conversation:
             assert result is not None
             good = result.status == "completed" and not state.rejected
             self.messages.append(
-                ChatMessage(role="tool", call_id=call.id, text=result.text, images=result.images, is_error=not good)
+                _message(role="tool", call_id=call.id, text=result.text, images=result.images, is_error=not good)
             )
             completed |= good
             if state.rejected or result.status in ("failed", "timed_out", "unknown"):
@@ -199,5 +203,7 @@ def is_droppable(message: ChatMessage) -> bool:
 
 def size_of(message: ChatMessage) -> int:
     """Roughly the bytes that a message adds to a prompt."""
-    calls = sum(len(call.name) + len(repr(call.arguments).encode()) + 40 for call in message.tool_calls)
-    return 16 + len(message.text.encode()) + len(message.thinking) + calls + IMAGE_SIZE * len(message.images)
+    size = 16 + len(message.text.encode()) + len(message.thinking) + IMAGE_SIZE * len(message.images)
+    for call in message.tool_calls:
+        size += len(call.name) + len(repr(call.arguments).encode()) + 40
+    return size

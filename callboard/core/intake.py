@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from callboard.core.canonical import clean_text, plain
 from callboard.core.content import PAGE_BYTES, ContentStore
 from callboard.errors import ModelError, describe
+from callboard.messages.base import unchecked
 from callboard.messages.chat import ChatMessage, Image, ToolCall, ToolResult, Usage
 
 MOST_CALLS = 1000
@@ -20,43 +21,47 @@ LARGEST_IMAGES = 5 * 1024 * 1024
 SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
+_message, _call, _result = unchecked(ChatMessage), unchecked(ToolCall), unchecked(ToolResult)
+
+
 def take_reply(returned: Any, prefix: str, first: int) -> tuple[ChatMessage, Usage]:
     """A client's reply, with its calls numbered by us: providers leave ids empty or repeat them."""
-    match returned:
-        case (ChatMessage(role="assistant") as reply, Usage() | None as usage):
-            pass
-        case _:
-            raise ModelError(f"A client must return (ChatMessage.assistant(...), Usage), not {returned!r:.200}.")
+    reply, usage = returned if type(returned) is tuple and len(returned) == 2 else (None, None)
+    if not (
+        isinstance(reply, ChatMessage) and reply.role == "assistant" and (usage is None or isinstance(usage, Usage))
+    ):
+        raise ModelError(f"A client must return (ChatMessage.assistant(...), Usage), not {returned!r:.200}.")
     if len(reply.tool_calls) > MOST_CALLS:
         raise ModelError(f"The model made more than {MOST_CALLS} calls in one reply.", billed=True)
-    calls = tuple(_take_call(call, f"{prefix}{first + n}") for n, call in enumerate(reply.tool_calls))
-    update: dict[str, Any] = {
-        "text": clean_text(reply.text),
-        "thinking": clean_text(reply.thinking),
-        "tool_calls": calls,
-    }
-    if reply.native:
-        try:
-            update["native"] = reply.native.model_copy(update={"data": plain(reply.native.data)})
-        except ValueError:
-            update["native"] = None
-    return reply.model_copy(update=update), usage or Usage()
+    try:
+        native = reply.native and reply.native.model_copy(update={"data": plain(reply.native.data)})
+    except ValueError:
+        native = None
+    taken = _message(
+        role="assistant",
+        text=clean_text(reply.text),
+        thinking=clean_text(reply.thinking),
+        tool_calls=tuple([_take_call(call, f"{prefix}{n}") for n, call in enumerate(reply.tool_calls, first)]),
+        native=native,
+        truncated=reply.truncated,
+    )
+    return taken, usage or Usage()
 
 
 def _take_call(call: ToolCall, call_id: str) -> ToolCall:
     name = clean_text(call.name[:200])
     try:
         malformed = call.malformed and clean_text(call.malformed)
-        return ToolCall(id=call_id, name=name, arguments=plain(call.arguments), malformed=malformed)
+        return _call(id=call_id, name=name, arguments=plain(call.arguments), malformed=malformed)
     except ValueError as error:
         return ToolCall(id=call_id, name=name, malformed=f"(unusable: {clean_text(str(error))[:200]})")
 
 
 def take_result(value: Any) -> ToolResult:
     """A tool's return value. Its effect has happened, so no value turns it into a failure."""
-    if type(value) is str:
-        return ToolResult(text=clean_text(value))
     try:
+        if type(value) in (str, int, dict):
+            return _result(text=_as_text(value))
         if not isinstance(value, ToolResult):
             parts = list(value) if isinstance(value, list | tuple) else [value]
             images = [image for part in parts if (image := _as_image(part))]

@@ -1,7 +1,6 @@
 """A function's parameters as a JSON Schema and a validator."""
 
 import inspect
-import json
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
 
 from callboard.core.context import ToolContext
 from callboard.errors import ConfigurationError
@@ -54,7 +54,7 @@ class Signature:
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Typed values that share nothing with `arguments`. Raises pydantic's `ValidationError`."""
-        values = self._model.model_validate_json(json.dumps(arguments)).__dict__
+        values = self._model.__pydantic_validator__.validate_json(to_json(arguments)).__dict__
         return {name: values[field] for field, name in self._names.items()}
 
 

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from callboard import Agent, AgentTeam, PromptBuilder, RunConflict, Task, define_tool
@@ -117,3 +119,26 @@ async def test_a_resume_without_one_of_the_agents_says_so():
     await team.submit("Go", id="r")
     with pytest.raises(RunConflict, match="needs the agents b"):
         await team.replace(agents=team.agents[:1]).resume("r")
+
+
+@pytest.mark.parametrize("error", [SystemExit(1), asyncio.CancelledError()])
+async def test_a_model_that_exits_or_cancels_itself_fails_only_its_task(error):
+    def model(messages):
+        raise error
+
+    team = AgentTeam([Agent("a", steps(model)), Agent("b", steps("done"))])
+    result = await team.run(tasks=[Task(title="x", assignee="a"), Task(title="y", assignee="b")])
+    assert [task.status for task in result.tasks.values()] == ["failed", "completed"]
+
+
+@pytest.mark.parametrize(("last_words", "expected"), [(lambda: 1 / 0, "Timed out"), (lambda: "just made it", "just")])
+async def test_a_tool_that_resists_its_timeout_still_gets_one_result(last_words, expected):
+    async def stubborn():
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            return last_words()
+
+    tools = [define_tool(stubborn, effects="read", timeout=0.01)]
+    result = await Agent("a", steps(call("stubborn"), call("stubborn"), echo_results), tools=tools).run("Go")
+    assert result.output.count(expected) == 2
