@@ -51,7 +51,7 @@ def kill_a_driver(folder, kills, chance):
                 if not result.waiting and not options["retry_failed"]:
                     return
 
-    asyncio.run(drive(None, "warm-up"))
+    asyncio.run(drive(folder / "warm-up.db", "warm-up"))
     journal = folder / "journal.db"
     for left in reversed(range(kills + 1)):
         progress[1] = 0

@@ -62,6 +62,12 @@ async def post(item: str, context: ToolContext) -> str:
     return await act(item, context)
 
 
+@tool(effects="read")
+async def books(context: ToolContext) -> str:
+    """What the ledger holds."""
+    return " ".join(item for item, _ in entries(context.run_id))
+
+
 def model(name, before=(), after=()):
     script = [*before, *(call(tool, item=item) for tool, item in EFFECTS.get(name, ())), *after]
 
@@ -70,19 +76,34 @@ def model(name, before=(), after=()):
         await dawdle()
         if name == "auditor" and not any(SIGNAL in message.text for message in messages):
             return call("mail_wait")
-        done = sum(each.name != "mail_wait" for message in messages for each in message.tool_calls)
-        return script[done] if done < len(script) else f"{name} is done"
+        calls = {each.id: each for message in messages for each in message.tool_calls}
+        results = [(calls[message.call_id], message) for message in messages if message.role == "tool"]
+        # Only a task that failed with `worker_lost` leaves a call without its answer, or needs a second courier.
+        unsure = "again" in messages[1].text
+        done, listed = [], []
+        for made, result in results:
+            unsure = result.is_error or (unsure and made.name != "books")
+            listed = result.text.split() if made.name == "books" else listed
+            done += [] if result.is_error else [(made.name, made.arguments.get("item") or made.arguments.get("id"))]
+        if unsure:
+            return call("books")
+        for step in script:
+            item = step.arguments.get("item") or step.arguments.get("id")
+            if (step.name, item) not in done and item not in listed:
+                again = step.name == "courier" and any(made.name == "courier" for made, _ in results)
+                return call("courier", task="Deliver again") if again else step
+        return f"{name} is done"
 
     return FunctionClient(reply)
 
 
 def team(journal=None):
-    tools = [charge, upsert, post]
+    tools = [charge, upsert, post, books]
     courier = Agent("courier", model("courier"), tools=tools)
     plan = [call("task_create", id=name, title=name, assignee=name) for name in ("auditor", "clerk")]
     errands = [call("courier", task="Deliver")], [call("mail_send", to="auditor", text=SIGNAL)]
     agents = [
-        Agent("lead", model("lead", plan, [call("task_wait")])),
+        Agent("lead", model("lead", plan, [call("task_wait")]), tools=[books]),
         Agent("clerk", model("clerk", *errands), tools=[*tools, courier]),
         Agent("auditor", model("auditor"), tools=tools),
     ]
@@ -98,8 +119,13 @@ async def decide(team, request):
         await team.approve(request.run_id, request.id)
 
 
+def assigned(result):
+    """A subagent's failure is a result for its parent, which sends another."""
+    return [task for task in result.tasks.values() if task.kind != "subagent"]
+
+
 def lost_its_workers(result):
-    return any(task.error and task.error.code == "worker_lost" for task in result.tasks.values())
+    return any(task.error and task.error.code == "worker_lost" for task in assigned(result))
 
 
 async def audit(team, run_ids):
@@ -108,7 +134,7 @@ async def audit(team, run_ids):
     wrong = Counter(dict.fromkeys(["repeated", "lost", "invalid histories", "gaps", "unfinished runs"], 0))
     for run_id in run_ids:
         result, events = await team.get(run_id), [event async for event in team.events(run_id)]
-        wrong["unfinished runs"] += {result.status, *(task.status for task in result.tasks.values())} != {"completed"}
+        wrong["unfinished runs"] += {result.status, *(task.status for task in assigned(result))} != {"completed"}
         wrong["gaps"] += [event.seq for event in events] != list(range(1, result.seq + 1))
         for name, item in (effect for effects in EFFECTS.values() for effect in effects):
             keys = [key for made, key in entries(run_id) if made == item]
@@ -116,7 +142,7 @@ async def audit(team, run_ids):
             wrong.update({"repeated": times > 1, "lost": times < 1})
             seen.update({"effects": times, "idempotent reruns": len(keys) - times})
         mails = sum(event.type == "mail_sent" for event in events)
-        wrong.update({"repeated": mails > 1 or len(result.tasks) > 4, "lost": mails < 1 or len(result.tasks) < 4})
+        wrong.update({"repeated": mails > 1, "lost": mails < 1 or len(assigned(result)) < 3})
         conversations = defaultdict(Conversation)
         for event in events:
             seen["events"] += 1

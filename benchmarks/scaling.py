@@ -28,33 +28,40 @@ TEAM = "benchmarks.scaling_team:team"
 
 def processor_time(pool):
     stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pool.pids]
-    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+    return [(int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") for stat in stats]
+
+
+def since(used, pool):
+    return [now - before for before, now in zip(used, processor_time(pool), strict=True)]
 
 
 async def timed(journal, processes, plans, name=TEAM):
-    """Seconds from the submission to the last ending, and the workers' processor time."""
+    """Seconds from the submission to the last ending, and each worker's processor time."""
     async with scaling_team.team(journal) as team, WorkerPool(name, processes, journal=journal) as pool:
         used, began = processor_time(pool), time.perf_counter()
         ids = await asyncio.gather(*(team.submit(tasks=plan) for plan in plans))
         for run_id in ids:
             assert (await team.wait(run_id)).status == "completed"
-        return time.perf_counter() - began, processor_time(pool) - used
+        return time.perf_counter() - began, since(used, pool)
 
 
 async def speedup(fresh):
-    """One run of 64 tasks that each compute for about a tenth of a second: two workers against one. Goal: 1.8."""
+    """One run of 64 tasks that each compute for about a tenth of a second: two workers against one. Goal: 1.8.
+
+    `cpu_ratio` sets one worker's processor time against the busier of two. It leaves out waiting, so it is a ceiling.
+    """
     for tool in ("burn", "block"):
-        (one, _), (two, used) = [await timed(fresh(), n, [[Task(title=tool)] * 64]) for n in (1, 2)]
-        yield {"tool": tool, "one_s": one, "two_s": two, "ratio": one / two, "cores_used": used / two}
+        (one, [alone]), (two, used) = [await timed(fresh(), n, [[Task(title=tool)] * 64]) for n in (1, 2)]
+        yield {"tool": tool, "one_s": one, "two_s": two, "ratio": one / two, "cpu_ratio": alone / max(used)}
 
 
 async def growth(fresh, plans):
     small, large = [await timed(fresh(), 2, plans(n), "benchmarks.scaling_team:wide") for n in (1000, 10_000)]
     return {
         "wall_ms_each": [small[0], large[0] / 10],
-        "cpu_ms_each": [small[1], large[1] / 10],
+        "cpu_ms_each": [sum(small[1]), sum(large[1]) / 10],
         "wall_ratio": large[0] / small[0] / 10,
-        "cpu_ratio": large[1] / small[1] / 10,
+        "cpu_ratio": sum(large[1]) / sum(small[1]) / 10,
     }
 
 
@@ -79,7 +86,7 @@ async def idle(fresh):
             delays.append((float(result.output) - began) * 1000)
         used = processor_time(pool)
         await asyncio.sleep(10)
-        percent = (processor_time(pool) - used) * 10
+        percent = since(used, pool)[0] * 10
     yield {"idle_percent": percent, "median_ms": statistics.median(delays), "worst_ms": max(delays)}
 
 

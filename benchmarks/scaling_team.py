@@ -5,7 +5,7 @@ import time
 from callboard import Agent, AgentTeam, ToolCall, tool
 from callboard.testing import FunctionClient
 
-ROUNDS = 2_000_000
+ROUNDS = 1_000_000
 
 
 def spin():

@@ -82,9 +82,11 @@ class Intake:
                     for coordinator in list(runtime.coordinators.values()):
                         if coordinator.run.board.ready:
                             coordinator.tell(Look())
-                    if not self._backlog or time.monotonic() > self._listed + 20 * self._cost:
+                    if listing := not self._backlog or time.monotonic() > self._listed + 20 * self._cost:
                         await self._list()
                     await self._join_some()
+                    if not listing and not self._backlog:
+                        continue  # The news may have been of a run that the old listing lacks.
                 with anyio.move_on_after(PATIENCE if self._backlog else None):
                     await runtime.news.wait()
                 # Let a burst of changes pass as one.

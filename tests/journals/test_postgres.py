@@ -9,6 +9,8 @@ import pytest
 
 from callboard import Agent, AgentPool, AgentTeam, CallboardError, JournalError, PostgresAgentPoolStore, Task
 from callboard.adapters.journals import postgres_link
+from callboard.core.store import Append, CommitLost
+from callboard.messages.events import RunSuspended
 from callboard.messages.results import WorkerInfo
 from tests import postgres
 from tests.postgres import PASSWORD
@@ -99,13 +101,13 @@ async def test_a_writer_frozen_in_a_transaction_holds_its_run_only_for_a_while(u
         with ThreadPoolExecutor() as thread:
             thread.submit(asyncio.run, other()).result()
         order.append("thawed")
-        return []
+        return [Append("r", [RunSuspended(run_id="r", seq=1)], None)]
 
     async with store.connect() as journal:
-        await journal.append({"r": 0}, frozen, False)
+        with pytest.raises(CommitLost):
+            await journal.append({"r": 0}, frozen, False)
         assert order == ["other", "thawed"]
-        await journal.append({"r": 0}, lambda missed, now: order.append("again") or [], False)
-    assert order[-1] == "again"
+        assert await journal.read("r") == []
 
 
 async def test_a_worker_on_another_machine_goes_silent_but_is_never_taken_for_dead(url, tmp_path, monkeypatch):

@@ -74,6 +74,7 @@ async def test_a_thawed_worker_that_gets_its_task_back_reads_what_happened_meanw
         result = await team.wait("r", timeout=15)
     assert answer(result, "t")["results"][:2] == ["saw a", "charged b"]
     assert (len(ledger("a")), len(ledger("b"))) == (2, 1)
+    assert [event.reason for event in await stored(team, "r", "task_released")] == ["lost"]
 
 
 @on_sqlite
