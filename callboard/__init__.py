@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from callboard.adapters.journals.postgres import PostgresAgentPoolStore as PostgresAgentPoolStore
     from callboard.adapters.journals.sqlite import SqliteAgentPoolStore as SqliteAgentPoolStore
+    from callboard.adapters.logs import EventLogger as EventLogger
     from callboard.adapters.mcp import McpServer as McpServer
     from callboard.adapters.mcp import load_mcp_servers as load_mcp_servers
     from callboard.adapters.providers import LlmConfig as LlmConfig
     from callboard.adapters.providers import create_client as create_client
+    from callboard.adapters.traces import EventTracer as EventTracer
     from callboard.api import *  # noqa: F403
+    from callboard.cli.tui import watch as watch
     from callboard.workers import WorkerPool as WorkerPool
 else:
     _ELSEWHERE = {
@@ -24,6 +27,9 @@ else:
         "load_mcp_servers": "adapters.mcp",
         "LlmConfig": "adapters.providers",
         "create_client": "adapters.providers",
+        "EventLogger": "adapters.logs",
+        "EventTracer": "adapters.traces",
+        "watch": "cli.tui",
     }
 
     def __getattr__(name: str) -> object:

@@ -2,7 +2,7 @@
 
 import typer
 
-from callboard.cli import decide, manage, read, run, worker
+from callboard.cli import decide, manage, read, run, views, worker
 
 app = typer.Typer(
     help="Teams of LLM agents that are safe to leave running.\n\nTry it: callboard demo",
@@ -17,8 +17,12 @@ app = typer.Typer(
 for command, example in [
     (run.demo, "callboard demo --dir invoices"),
     (run.run, 'callboard run "Summarise report.pdf" --model anthropic:claude-sonnet-4-5'),
+    (views.chat, "callboard chat --model ollama:qwen3"),
     (run.resume, 'callboard resume 3f2a9c "Now shorten it"'),
     (manage.runs, "callboard runs --status waiting"),
+    (views.watch, "callboard watch 3f2a9c"),
+    (views.show, "callboard show 3f2a9c"),
+    (views.events, "callboard events 3f2a9c --follow --json"),
     (decide.approve, "callboard approve 3f2a9c r1"),
     (decide.deny, 'callboard deny 3f2a9c r1 "Use the staging server"'),
     (decide.settle, 'callboard settle 3f2a9c r1 "refund 88 was made"'),
@@ -26,8 +30,11 @@ for command, example in [
     (worker.worker, "callboard worker app:team --processes 4"),
     (worker.workers, "callboard workers --json"),
     (manage.undo, "callboard undo 3f2a9c --preview"),
+    (views.replay, "callboard replay app:team 3f2a9c"),
     (manage.delete, "callboard delete --older-than 30"),
     (read.read, "callboard read report.pdf --start 3"),
+    (views.acp, "callboard acp --model anthropic:claude-sonnet-4-5"),
+    (views.doctor, "callboard doctor --model openai:gpt-5"),
 ]:
     summary = (command.__doc__ or "").partition(". ")[0].rstrip(".")
     app.command(short_help=f"{summary}.", epilog=f"\b\nExample: {example}")(command)  # type: ignore[type-var]

@@ -1,6 +1,7 @@
 """Driving a run from a command: signals, progress, the result and the exit status."""
 
 import asyncio
+import os
 import shlex
 import signal
 from collections.abc import Iterator
@@ -13,9 +14,11 @@ from pydantic_core import to_jsonable_python
 from callboard import AgentPool, AgentTeam, JournalError, RunResult
 from callboard.cli import terminal
 from callboard.cli.lines import request_text, usage_text
+from callboard.cli.logs import logged
 from callboard.cli.progress import Progress
 from callboard.cli.teams import journal_flag
 from callboard.cli.terminal import say
+from callboard.cli.tui import drive as tui_drive
 from callboard.core.canonical import as_text
 
 INTERRUPTED = 130
@@ -46,7 +49,10 @@ def attended(team: AgentTeam, progress: Progress) -> AgentTeam:
     return team.replace(approver=progress.ask) if asks else team
 
 
-async def drive(team: AgentTeam, goal: str | None, as_json: bool, quiet: bool, **options: Any) -> int:
+async def drive(team: AgentTeam, goal: str | None, as_json: bool, quiet: bool, tui: bool = False, **options: Any) -> int:
+    if tui and terminal.has_screen():
+        return await _drive_on_screen(team, goal, as_json, options)
+    team, quiet = logged(team), quiet or bool(os.environ.get("CALLBOARD_LOG"))
     progress, run_id = Progress(quiet), options.get("id")
     team = attended(team, progress)
     with interruptible():
@@ -64,6 +70,14 @@ async def drive(team: AgentTeam, goal: str | None, as_json: bool, quiet: bool, *
             raise
     say_how_to_resume(team, run_id)
     return INTERRUPTED
+
+
+async def _drive_on_screen(team: AgentTeam, goal: str | None, as_json: bool, options: dict[str, Any]) -> int:
+    result = await tui_drive(team, goal, **options)
+    if result.status in ("queued", "running"):
+        say_how_to_resume(team, result.id)
+        return INTERRUPTED
+    return report(team, result, as_json)
 
 
 def say_how_to_resume(team: AgentTeam, run_id: str | None) -> None:

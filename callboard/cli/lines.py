@@ -6,6 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from callboard.cli.terminal import diff_text, one_line, safe
+from callboard.core.budget import Meter
 from callboard.core.canonical import as_text
 from callboard.messages.chat import Usage
 from callboard.messages.events import AgentEvent
@@ -84,6 +85,19 @@ def usage_text(usage: Usage) -> str:
     tokens = "unknown" if usage.input_tokens is None else f"{usage.total_tokens:,}"
     cost = f", ${usage.usd:.4f}" if usage.usd else ""
     return f"{count(usage.turns, 'turn')}, {count(usage.tool_calls, 'tool call')}, {tokens} tokens{cost}"
+
+
+def spending(meter: Meter) -> list[tuple[str, float, float]]:
+    """For each limit that is a total: its name, what is spent, and the limit."""
+    limits = ((name, limit) for name, limit in meter.limits.items() if name != "tool_failures")
+    return [(name, getattr(meter, name), limit) for name, limit in limits if limit is not None]
+
+
+def budget_text(meter: Meter) -> str:
+    return ", ".join(
+        f"${spent:.4f} of ${limit:g}" if name == "usd" else f"{spent:,.0f} of {limit:,.0f} {name.replace('_', ' ')}"
+        for name, spent, limit in spending(meter)
+    )
 
 
 def count(number: int, noun: str) -> str:

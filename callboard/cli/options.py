@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import os
 from enum import StrEnum
 from typing import Annotated
 
@@ -20,6 +21,18 @@ class Network(StrEnum):
     deny = "deny"
 
 
+class LogStyle(StrEnum):
+    console = "console"
+    json = "json"
+
+
+def _export_log(style: LogStyle | None) -> LogStyle | None:
+    """`logs.logged` reads it from the environment, which a pool's workers inherit."""
+    if style:
+        os.environ["CALLBOARD_LOG"] = style
+    return style
+
+
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `callboard runs` lists it.")]
 Journal = Annotated[
     str | None,
@@ -27,6 +40,11 @@ Journal = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+Log = Annotated[
+    LogStyle | None,
+    typer.Option(envvar="CALLBOARD_LOG", callback=_export_log, help="Log events to stderr in place of progress."),
+]
+Tui = Annotated[bool, typer.Option("--tui", help="Show the run full-screen, as `callboard watch` does.")]
 Model = Annotated[
     str | None,
     typer.Option("--model", "-m", help="provider:name, for agents that name none. By default CALLBOARD_MODEL."),

@@ -3,9 +3,11 @@
 import asyncio
 import getpass
 import os
+import sys
 from collections.abc import AsyncIterable
 from contextlib import suppress
 
+import anyio
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
@@ -31,14 +33,19 @@ class Progress:
         self._live = Live(console=stderr, transient=True, refresh_per_second=8, get_renderable=self._status)
         self._held: list[Text] | None = None
         self._typed: asyncio.Future[bytes] | None = None
+        self._unread = b""
+        self._following = self.asking = False
         self._animate = stderr.is_terminal and not quiet
 
     async def follow(self, events: AsyncIterable[AgentEvent]) -> None:
         try:
+            self._following = True
             self._resume_status()
             async for event in events:
                 self.show(event)
         finally:
+            self._following = False
+            self._doing.clear()
             self._live.stop()
 
     def show(self, event: AgentEvent) -> None:
@@ -63,8 +70,8 @@ class Progress:
     async def ask(self, request: Request) -> Decision | None:
         """An approver. Progress is held back while it asks, so that nothing scrolls the question away."""
         await asyncio.sleep(0.05)  # The lines that lead up to the question come first.
-        self._live.stop()
-        self._held = []
+        self.hold()
+        self.asking = True
         try:
             stderr.print(Text("\n") + request_text(request))
             while True:
@@ -79,22 +86,43 @@ class Progress:
                 if verdict := (verdicts | {"n": "deny"}).get(letter):
                     return Decision.model_validate({"verdict": verdict, "text": rest.strip(), "by": user_name()})
         finally:
-            held, self._held = self._held, None
-            for line in held:
-                stderr.print(line)
-            self._resume_status()
+            self.asking = False
+            self.release()
+
+    def hold(self) -> None:
+        """Leave the screen to someone else until `release`."""
+        self._live.stop()
+        self._held = self._held or []
+
+    def release(self) -> None:
+        held, self._held = self._held, None
+        for line in held or ():
+            stderr.print(line)
+        self._resume_status()
 
     async def read_line(self, prompt: str) -> str | None:
-        """None at the end of input. A read that a cancel left behind serves the next question."""
+        """None at the end of input."""
         stderr.print(Text(prompt, "bold magenta"), end="")
-        if self._typed is None or self._typed.done():
-            # Not `input`: a thread that holds the lock of sys.stdin would abort the interpreter's exit.
-            self._typed = asyncio.ensure_future(threads.call(os.read, 0, 65536))
+        while b"\n" not in self._unread and (typed := await self._read()):
+            self._unread += typed
+        line, end, self._unread = self._unread.partition(b"\n")
+        if not os.isatty(0):
+            stderr.print()
+        return line.decode(errors="replace").strip() if line or end else None
+
+    async def _read(self) -> bytes:
+        if sys.platform != "win32" and os.isatty(0):
+            await anyio.wait_readable(0)
+            return os.read(0, 65536)
+        # Not `input`: a thread that holds the lock of sys.stdin would abort the interpreter's exit.
+        # A read that a cancel left behind serves the next question.
+        self._typed = self._typed or asyncio.ensure_future(threads.call(os.read, 0, 65536))
         typed = await asyncio.shield(self._typed)
-        return typed.decode(errors="replace").strip() if typed else None
+        self._typed = None
+        return typed
 
     def _resume_status(self) -> None:
-        if self._animate:
+        if self._animate and self._following and self._held is None:
             self._live.start()
 
     def _status(self) -> Spinner:

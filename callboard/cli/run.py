@@ -21,6 +21,8 @@ def run(
     solo: options.Solo = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Spread the tasks over this many processes.")] = None,
     journal: options.Journal = None,
+    tui: options.Tui = False,
+    log: options.Log = None,
     quiet: options.Quiet = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -34,12 +36,14 @@ def run(
         raise typer.BadParameter('Give one goal, in quotes: callboard run [app:team] "GOAL"')
     launch = teams.Launch(named[0] if named else None, model, base_url, mode, network, allow, mcp, scripts, solo)
     order = {"id": id, "budget": teams.budget_of(budget)}
+    if workers and tui:
+        raise typer.BadParameter("--tui drives the run in this process. With --workers, use `callboard watch` beside it.")
     if workers:
         from callboard.cli import pooling
 
         pooled = pooling.drive(launch.team(journal), journal, workers, goal, as_json, quiet, **order)
         raise typer.Exit(asyncio.run(pooled))
-    raise typer.Exit(asyncio.run(driving.drive(launch.team(journal), goal, as_json, quiet, **order)))
+    raise typer.Exit(asyncio.run(driving.drive(launch.team(journal), goal, as_json, quiet, tui, **order)))
 
 
 def resume(
@@ -56,6 +60,8 @@ def resume(
         bool, typer.Option("--accept-changes", help="Go on although the team's tools have changed.")
     ] = False,
     journal: options.Journal = None,
+    tui: options.Tui = False,
+    log: options.Log = None,
     quiet: options.Quiet = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -74,7 +80,7 @@ def resume(
         launch = replace(launch, model=model or launch.model, base_url=base_url)
     team = replace(launch, mode=mode or launch.mode).team(journal or (None if spec else options.DEFAULT_JOURNAL))
     order = {"budget": teams.budget_of(budget), "retry_failed": retry_failed, "accept_changes": accept_changes}
-    raise typer.Exit(asyncio.run(driving.drive(team, None, as_json, quiet, id=run_id, message=message, **order)))
+    raise typer.Exit(asyncio.run(driving.drive(team, None, as_json, quiet, tui, id=run_id, message=message, **order)))
 
 
 def demo(

@@ -56,5 +56,9 @@ def show_json(value: Any) -> None:
     print(json.dumps(to_jsonable_python(value, bytes_mode="base64")))
 
 
+def has_screen() -> bool:
+    return is_interactive() and sys.stdout.isatty()
+
+
 def is_interactive() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()

@@ -7,6 +7,7 @@ from callboard.testing.mcp_proxy import McpHostProxy
 from callboard.testing.mcp_server import ScriptedMcpServer
 from callboard.testing.models import FunctionClient, ScriptedClient
 from callboard.testing.process import IsolatedJsonRpcProcess
+from callboard.testing.replays import replay
 from callboard.testing.stores import InMemoryJsonArgumentStore, InMemoryToolkitContentStore
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "ScriptedClient",
     "ScriptedMcpServer",
     "crash_test",
+    "replay",
 ]

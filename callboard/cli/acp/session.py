@@ -1,0 +1,153 @@
+"""An ACP session: one run, of which every prompt after the first is a follow-up."""
+
+import asyncio
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from acp import Client, RequestError, schema
+
+from callboard import AgentTeam, Budget, Decision, McpServer, Policy, Request, RunResult
+from callboard.cli.acp.updates import OPTIONS, Updates
+from callboard.cli.progress import user_name
+from callboard.core import threads
+
+INTERNAL_ERROR, INVALID_PARAMS = -32603, -32602
+MODES = {
+    "ask": "Ask before every change",
+    "assisted": "Edit the workspace; ask before commands and other effects",
+    "full": "Never ask",
+}
+
+
+class Session:
+    def __init__(
+        self,
+        id: str,
+        editor: Client,
+        folder: Path,
+        make: Callable[[str | None], AgentTeam],
+        servers: Sequence[Any],
+        budget: Budget | None,
+    ) -> None:
+        self.id = id
+        self._editor, self._folder, self._make, self._budget = editor, folder, make, budget
+        self._servers = [_mcp_server(server, folder) for server in servers]
+        self._updates = Updates(folder)
+        self._begun = self._entered = False
+        self._turn = asyncio.Lock()
+        self._cancelled = asyncio.Event()
+        self._announced: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self.team = self._equip(make(None))
+        self.mode = self._team_mode = (self.team.options["policy"] or Policy()).mode
+
+    def modes(self) -> schema.SessionModeState:
+        modes = [schema.SessionMode(id=name, name=name.title(), description=text) for name, text in MODES.items()]
+        return schema.SessionModeState(current_mode_id=self.mode, available_modes=modes)
+
+    async def load(self) -> None:
+        """Tell the editor all that has happened."""
+        async for event in self.team.events(self.id):
+            if event.type == "request_opened":
+                self._announced[event.request.id].set()
+            for update in self._updates.of(event, history=True):
+                await self._send(update)
+        self._begun = True
+
+    async def prompt(self, text: str) -> schema.PromptResponse:
+        if self._turn.locked():
+            raise RequestError(INVALID_PARAMS, "This session is in a turn. Wait for its end, or cancel it.")
+        async with self._turn:
+            self._cancelled.clear()
+            if self.mode != self._team_mode:
+                await self.close()
+                self.team, self._team_mode = self._equip(self._make(self.mode)), self.mode
+            if not self._entered:
+                await self.team.__aenter__()
+                self._entered = True
+            return await self._stop(await self._drive(text))
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    async def close(self) -> None:
+        """A turn in progress is suspended, and can be loaded and continued."""
+        if self._entered:
+            self._entered = False
+            await self.team.__aexit__()
+
+    async def _drive(self, text: str) -> RunResult:
+        first = {"goal": text, "metadata": {"cwd": str(self._folder)}}
+        # An editor may bring other MCP servers to each session that it loads.
+        order: dict[str, Any] = {"message": text, "accept_changes": True} if self._begun else first
+        async with self.team.start(id=self.id, budget=self._budget, **order) as run:
+            self._begun = True
+
+            async def cancel_when_told() -> None:
+                await self._cancelled.wait()
+                await run.cancel()
+
+            canceller = asyncio.create_task(cancel_when_told())
+            try:
+                async for event in run.events(after=run.resumed_at):
+                    for update in self._updates.of(event):
+                        await self._send(update)
+                    if event.type == "request_opened":
+                        self._announced[event.request.id].set()
+                if self._cancelled.is_set():
+                    await canceller
+            finally:
+                canceller.cancel()
+            return await run.result()
+
+    async def _stop(self, result: RunResult) -> schema.PromptResponse:
+        if result.status == "cancelled" or self._cancelled.is_set():
+            return schema.PromptResponse(stop_reason="cancelled")
+        if result.status == "waiting":
+            waiting = ", ".join(f"{request.id} ({request.tool})" for request in result.waiting)
+            await self._send(self._updates.say(f"Waiting for a decision on {waiting}. The next prompt asks again."))
+        elif result.error and result.error.code == "budget_exceeded":
+            await self._send(self._updates.say(result.error.message))
+            by_size = result.error.message.startswith(("The tokens", "The usd"))
+            return schema.PromptResponse(stop_reason="max_tokens" if by_size else "max_turn_requests")
+        elif result.error:
+            raise RequestError(INTERNAL_ERROR, result.error.message, {"code": result.error.code})
+        return schema.PromptResponse(stop_reason="end_turn")
+
+    def _equip(self, team: AgentTeam) -> AgentTeam:
+        """The lead gets the editor's MCP servers. What the team's own approver leaves open goes to the editor."""
+        own, lead = team.options["approver"], copy.copy(team.agents[0])
+        taken = {item.name for item in lead.tools if isinstance(item, McpServer)}
+        lead.tools = [*lead.tools, *(server for server in self._servers if server.name not in taken)]
+
+        async def approver(request: Request) -> Any:
+            answer = await threads.call(own, request) if own else None
+            return await self._ask(request) if answer is None else answer
+
+        return team.replace(agents=[lead, *team.agents[1:]], approver=approver)
+
+    async def _ask(self, request: Request) -> Decision | None:
+        await self._announced[request.id].wait()  # The editor hears of a call before it is asked about it.
+        outcome = (await self._editor.request_permission(session_id=self.id, **self._updates.question(request))).outcome
+        if outcome.outcome != "selected":
+            self.cancel()
+            return None
+        offered = {verdict for verdict, *_ in OPTIONS[request.kind]}
+        verdict = outcome.option_id if outcome.option_id in offered else "deny"
+        text = "It was done." if verdict == "settle" else ""
+        return Decision.model_validate({"verdict": verdict, "text": text, "by": user_name()})
+
+    async def _send(self, update: Any) -> None:
+        await self._editor.session_update(session_id=self.id, update=update)
+
+
+def _mcp_server(given: Any, folder: Path) -> McpServer:
+    if isinstance(given, schema.McpServerStdio):
+        env = {item.name: item.value for item in given.env}
+        return McpServer(given.name, [given.command, *given.args], env=env, cwd=folder)
+    if not isinstance(given, schema.HttpMcpServer | schema.SseMcpServer):
+        raise RequestError(INVALID_PARAMS, f"MCP server '{given.name}' needs a command or a URL.")
+    headers = {item.name: item.value for item in given.headers}
+    return McpServer(given.name, url=given.url, headers=headers, sse=given.type == "sse")

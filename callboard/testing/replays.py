@@ -1,0 +1,100 @@
+"""`replay`: today's team code against a recorded run."""
+
+import difflib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from callboard import wiring
+from callboard.errors import ConfigurationError, describe
+from callboard.messages.events import AgentEvent, StoredEvent
+from callboard.pool import AgentPool
+from callboard.team import AgentTeam
+from callboard.testing.instrument import instrument
+from callboard.testing.replay_stage import AbsentModel, Unbriefed
+from callboard.testing.replay_walk import Point, Walk
+
+
+@dataclass(frozen=True)
+class Difference:
+    seq: int
+    """The recorded event at which today's code goes another way."""
+    task_id: str
+    agent: str
+    what: str
+    recorded: str
+    today: str
+
+    @property
+    def diff(self) -> str:
+        sides = self.recorded.split("\n"), self.today.split("\n")
+        return "\n".join(difflib.unified_diff(*sides, "recorded", "today", lineterm=""))
+
+    def __str__(self) -> str:
+        place = f", in task '{self.task_id}' of {self.agent}" if self.task_id else ""
+        return f"First difference at event {self.seq}{place}: {self.what}.\n{self.diff}"
+
+
+@dataclass(frozen=True, repr=False)
+class ReplayReport:
+    run_id: str
+    events: int
+    decisions: int
+    """How many came out as recorded."""
+    difference: Difference | None
+
+    @property
+    def ok(self) -> bool:
+        return self.difference is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        same = f"No difference in run {self.run_id}: {self.decisions:,} decisions over {self.events:,} events."
+        return str(self.difference or same)
+
+
+async def replay(team: AgentTeam, run: str | os.PathLike[str], *, journal: wiring.Journal = None) -> ReplayReport:
+    """Run a team's prompt builders, validation, policy, hooks and output types against a recorded run.
+
+    `run` is an id in `journal`, by default the team's, or a .jsonl file from `callboard events RUN --json`.
+    No model, tool, approver or MCP server is called, and nothing is written.
+    """
+    if isinstance(run, os.PathLike) or run.endswith(".jsonl"):
+        events = _load(Path(run))
+    else:
+        async with (team if journal is None else AgentPool(journal))._open(run) as (runtime, _):
+            events = await runtime.journal.read(run)
+    cast = instrument(team, Unbriefed.wrap, lambda _: AbsentModel())._cast
+    walk, decisions = Walk(cast, events), 0
+    for event in events:
+        try:
+            points = await walk.step(event)
+        except Exception as error:
+            points = [Point("today's code raises", event.type, describe(error))]
+        for point in points:
+            if point.recorded != point.today:
+                difference = Difference(event.seq, event.task_id, event.agent, *map(cast.redactor.text, point))
+                return ReplayReport(event.run_id, len(events), decisions, difference)
+            decisions += 1
+    return ReplayReport(events[0].run_id, len(events), decisions, None)
+
+
+def _load(path: Path) -> Sequence[StoredEvent]:
+    way_out = "Make it with: callboard events RUN --json > FILE.jsonl"
+    parse = TypeAdapter[StoredEvent](AgentEvent).validate_json
+    try:
+        data = path.read_bytes()
+        lines = data.decode(json.detect_encoding(data)).split("\n")
+        events = [parse(line) for line in lines if line.strip()]
+    except (OSError, UnicodeError, ValidationError) as error:
+        cause = "a line is not an event" if isinstance(error, ValidationError) else describe(error)
+        raise ConfigurationError(f"Cannot read the recording {path}: {cause}. {way_out}") from None
+    if not events or any(event.seq != number for number, event in enumerate(events, 1)):
+        raise ConfigurationError(f"The recording {path} does not hold one run's events from the first on. {way_out}")
+    return events
