@@ -18,7 +18,7 @@ from callboard.actors.commands import (
     UsageSeen,
 )
 from callboard.actors.lease import Lease
-from callboard.core.canonical import clean_text
+from callboard.core.canonical import clean_text, clip
 from callboard.core.conversation import History
 from callboard.core.intake import take_reply
 from callboard.errors import ModelError, describe
@@ -90,10 +90,10 @@ class AgentActor(Actor[AgentMessage]):
 
     def _record(self, answered: ModelAnswered) -> None:
         lease, reply, usage = self._lease, answered.reply, answered.usage
-        if answered.compaction:
-            lease.note(
-                ev.Compacted(task_id=lease.task_id, upto=answered.compaction.upto, summary=reply.text, usage=usage)
-            )
+        if (plan := answered.compaction) and plan.request:
+            # A model that gives no summary must not cost the agent all memory of its work.
+            summary = reply.text.strip() or clip(plan.request[-1].text, len(plan.request[-1].text) // 4)
+            lease.note(ev.Compacted(task_id=lease.task_id, upto=plan.upto, summary=summary, usage=usage))
         else:
             lease.note(_replied(task_id=lease.task_id, message=reply, usage=usage))
 

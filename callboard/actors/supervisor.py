@@ -1,7 +1,7 @@
 """The supervisor of one task: all that its agent wants passes through here, and so does every crash."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import assert_never
+from typing import NoReturn, assert_never
 
 from callboard.actors import bookends
 from callboard.actors.actor import Actor, Crew
@@ -35,6 +35,7 @@ from callboard.messages import events as ev
 from callboard.messages.tasks import Wait
 
 MOST_AT_ONCE = 64
+LONGEST_OPENING = 600
 
 
 class Supervisor(Actor[SupervisorMessage]):
@@ -51,7 +52,7 @@ class Supervisor(Actor[SupervisorMessage]):
         self._blocked: dict[str, Wait | Exceeded] = {}
 
     def start(self, sourced: Mapping[ToolSource, Sequence[Tool]], read_from: int) -> None:
-        self.spawn(self._open, sourced, read_from)
+        self.spawn(self._open, sourced, read_from, limit=(LONGEST_OPENING, _too_slow))
 
     def receive(self, message: SupervisorMessage) -> None:
         match message:
@@ -141,3 +142,7 @@ class Supervisor(Actor[SupervisorMessage]):
             detail = lease.cast.redactor.text(describe(error))[:2000]
             lease.tell(lambda board: tasks.release(board, lease.task, "crashed", detail))
         self._on_halt(error if isinstance(error, JournalError) else None)
+
+
+def _too_slow() -> NoReturn:
+    raise TimeoutError(f"the task's prompts and tools were not ready in {LONGEST_OPENING} s")

@@ -64,7 +64,7 @@ class PromptBuilder:
         parts = [task.description] if repeats_title else [task.title, task.description]
         each = max(200, LONGEST_INPUTS // max(1, len(task.inputs)))
         parts += [f"Output of task '{name}':\n{clip(as_text(value), each)}" for name, value in task.inputs.items()]
-        return "\n\n".join(filter(None, parts))
+        return "\n\n".join(filter(None, parts)) or f"Task {task.id}"
 
     def customize_tools(self, task: Assignment, registry: ToolRegistry) -> ToolRegistry | None:
         """Change the registry, which is this task's own, or return another."""

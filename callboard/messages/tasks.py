@@ -63,7 +63,7 @@ class Retry(Setting):
 
 
 class Task(Setting):
-    title: str = Field(min_length=1)
+    title: str
     description: str = ""
     id: str = Field(default="", max_length=200)
     """Left empty, it is numbered: t1, t2 and so on."""

@@ -1,0 +1,126 @@
+"""Run the jobs of `jobs.py` on a model and report each one's success, turns, tokens and run id.
+
+    python benchmarks/job_suite.py --model NAME --base-url http://localhost:11434/v1 --seed 1 agent team pydantic-ai
+
+Every contender speaks Chat Completions to the same server, with the same sampling and limits, and gets the same text
+out of a file. Callboard's runs are journaled in OUT/journal.db, and the peer's transcripts are beside its folders.
+"""
+
+import argparse
+import asyncio
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from jobs import generate
+
+from callboard import Agent, AgentTeam, Budget, CallboardError, create_client
+from callboard.toolkit import BoundedWorkspace, build_tools
+
+TURNS, MAX_TOKENS, TEMPERATURE = 20, 400, 0
+INSTRUCTIONS = "You work on the files in a folder."
+
+
+async def callboard(job, folder, options, teammates):
+    tools = build_tools(folder, ["ls", "read", "write", "edit"])
+    shared = {"instructions": INSTRUCTIONS, "tools": tools}
+    agents = [Agent("lead", output=job.output, teamwork=["tasks"] if teammates else [], **shared)]
+    agents += [Agent(name, description="reads and writes files", teamwork=[], **shared) for name in teammates]
+    model = create_client(
+        f"openai-chat:{options.model}", base_url=options.base_url, temperature=TEMPERATURE, max_tokens=MAX_TOKENS
+    )
+    team = AgentTeam(agents, model=model, journal=options.out / "journal.db", concurrency=options.concurrency)
+    result = await team.run(job.goal, budget=Budget(turns=TURNS))
+    return result.output, result.usage.turns, result.usage.total_tokens, result.id
+
+
+async def pydantic_ai(job, folder, options):
+    import pydantic_ai
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    provider = OpenAIProvider(base_url=options.base_url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
+    agent = pydantic_ai.Agent(
+        OpenAIChatModel(options.model, provider=provider),
+        instructions=INSTRUCTIONS,
+        output_type=job.output or str,
+        model_settings={"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS},
+        retries=5,
+    )
+    workspace = BoundedWorkspace(folder)
+
+    async def attempt(work):
+        try:
+            return await work
+        except CallboardError as error:
+            # Only the first sentence: the hints that follow it are Callboard's to get credit for.
+            raise pydantic_ai.ModelRetry(str(error).partition(". ")[0]) from None
+
+    @agent.tool_plain
+    async def list_files(path: str = ".") -> list[str]:
+        """List a folder."""
+        return [entry.name + "/" * entry.is_folder for entry in await attempt(workspace.ls(path))]
+
+    @agent.tool_plain
+    async def read_file(path: str) -> str:
+        """Read a text, PDF or spreadsheet file."""
+        return (await attempt(workspace.read(path))).text
+
+    @agent.tool_plain
+    async def write_file(path: str, content: str) -> str:
+        """Write a file."""
+        await attempt(workspace.write(path, content, overwrite=True))
+        return "Written."
+
+    @agent.tool_plain
+    async def edit_file(path: str, old: str, new: str) -> str:
+        """Replace text in a file."""
+        await attempt(workspace.edit(path, old=old, new=new))
+        return "Edited."
+
+    usage, limits = pydantic_ai.RunUsage(), pydantic_ai.UsageLimits(request_limit=TURNS)
+    with pydantic_ai.capture_run_messages() as messages:
+        try:
+            answer = (await agent.run(job.goal, usage=usage, usage_limits=limits)).output
+        except pydantic_ai.AgentRunError:
+            answer = None
+    folder.with_suffix(".json").write_bytes(pydantic_ai.ModelMessagesTypeAdapter.dump_json(messages, indent=1))
+    return answer, usage.requests, usage.total_tokens, f"{folder.name}.json"
+
+
+CONTENDERS = {
+    "agent": lambda *given: callboard(*given, []),
+    "team": lambda *given: callboard(*given, ["first", "second"]),
+    "pydantic-ai": pydantic_ai,
+}
+
+
+async def main(options):
+    print(f"Files and journal: {options.out}")
+    for name in options.contenders:
+        print(f"\n| {name}, seed {options.seed} | Passed | Turns | Tokens | Seconds | Run |\n|---|---|---|---|---|---|")
+        root, rows = options.out / f"{name}-{options.seed}", []
+        for job in generate(options.seed, root):
+            if job.name.startswith(tuple(options.only)):
+                start = time.monotonic()
+                answer, turns, tokens, run = await CONTENDERS[name](job, root / job.name, options)
+                rows.append((passed := job.passes(answer, root / job.name), turns, tokens))
+                cells = [job.name, "yes" if passed else "no", turns, tokens, round(time.monotonic() - start), run]
+                print("|", " | ".join(map(str, cells)), "|", flush=True)
+        passed, turns, tokens = (sum(row[column] for row in rows) for column in range(3))
+        print(f"| all | {passed} of {len(rows)} | {turns} | {tokens} | | |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("contenders", nargs="+", choices=CONTENDERS)
+    parser.add_argument("--model", required=True, help="the model's name on the server")
+    parser.add_argument("--base-url", help="by default OpenAI's")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", nargs="+", default=[""], metavar="JOB", help="jobs whose names start so")
+    parser.add_argument("--concurrency", type=int, default=1, help="teammates at work at once")
+    parser.add_argument("--out", type=Path, help="a new folder; by default a temporary one that is kept")
+    chosen = parser.parse_args()
+    chosen.out = chosen.out or Path(tempfile.mkdtemp(prefix="callboard-jobs-"))
+    asyncio.run(main(chosen))
