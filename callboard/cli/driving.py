@@ -49,7 +49,9 @@ def attended(team: AgentTeam, progress: Progress) -> AgentTeam:
     return team.replace(approver=progress.ask) if asks else team
 
 
-async def drive(team: AgentTeam, goal: str | None, as_json: bool, quiet: bool, tui: bool = False, **options: Any) -> int:
+async def drive(
+    team: AgentTeam, goal: str | None, as_json: bool, quiet: bool, tui: bool = False, **options: Any
+) -> int:
     if tui and terminal.has_screen():
         return await _drive_on_screen(team, goal, as_json, options)
     team, quiet = logged(team), quiet or bool(os.environ.get("CALLBOARD_LOG"))

@@ -37,7 +37,9 @@ def run(
     launch = teams.Launch(named[0] if named else None, model, base_url, mode, network, allow, mcp, scripts, solo)
     order = {"id": id, "budget": teams.budget_of(budget)}
     if workers and tui:
-        raise typer.BadParameter("--tui drives the run in this process. With --workers, use `callboard watch` beside it.")
+        raise typer.BadParameter(
+            "--tui drives the run in this process. With --workers, use `callboard watch` beside it."
+        )
     if workers:
         from callboard.cli import pooling
 
