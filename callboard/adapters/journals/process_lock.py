@@ -34,10 +34,13 @@ class Neighbours:
         self._held: dict[str, ProcessLock | None] = {}
         self._folder: Path | None = None
         with suppress(OSError):
-            user = "" if sys.platform == "win32" else f"-{os.getuid()}"
-            folder = Path(tempfile.gettempdir(), f"callboard-workers{user}")
+            if sys.platform == "win32":
+                user = 0  # Each user has a temporary folder, and `st_uid` is always 0.
+            else:
+                user = os.getuid()
+            folder = Path(tempfile.gettempdir(), f"callboard-workers-{user}")
             folder.mkdir(mode=0o700, exist_ok=True)
-            if sys.platform == "win32" or folder.lstat().st_uid == os.getuid():
+            if folder.lstat().st_uid == user:
                 self._folder = folder
 
     def join(self, worker: str) -> None:
