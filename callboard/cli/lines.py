@@ -15,14 +15,15 @@ from callboard.messages.tasks import Request
 
 def line_for(event: AgentEvent) -> Text | None:
     """One line of progress, or None for an event that a person need not see."""
-    if not (found := _words(event)):
+    if not (found := words_for(event)):
         return None
     text, style = found
     who = event.agent or "team"
     return Text.assemble((f"{one_line(who, 24):>10}  ", "bold cyan" if event.agent else "bold"), (text, style))
 
 
-def _words(event: AgentEvent) -> tuple[str, str] | None:
+def words_for(event: AgentEvent) -> tuple[str, str] | None:
+    """What happened, and its style."""
     match event.type:
         case "task_created" if event.kind == "task":
             return f"new task {one_line(event.task_id)}: {one_line(event.task.title, 80)}", ""

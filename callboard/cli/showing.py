@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
 from typing import cast
 
 from pydantic_core import to_jsonable_python
@@ -28,6 +29,11 @@ async def choose_run(pool: AgentPool, run_id: str | None) -> str:
         if not (runs := await pool.summaries()):
             raise RunNotFound("The journal has no runs yet. Start one with `callboard run` or `callboard demo`.")
         return next((run for run in runs if run.status in ("queued", "running", "waiting")), runs[0]).id
+
+
+def closing(events: AsyncIterator[AgentEvent]) -> AbstractAsyncContextManager[AsyncIterator[AgentEvent]]:
+    """A stream that is left early has to let go of its journal before the loop ends."""
+    return aclosing(cast(AsyncGenerator[AgentEvent, None], events))
 
 
 async def audit_of(pool: AgentPool, run_id: str) -> Audit:
@@ -101,8 +107,8 @@ async def show_events(
     pool: AgentPool, run_id: str | None, after: int, follow: bool, as_json: bool, brief: bool = False
 ) -> int:
     with driving.interruptible():
-        async with pool:
-            async for event in pool.events(await choose_run(pool, run_id), after, follow):
+        async with pool, closing(pool.events(await choose_run(pool, run_id), after, follow)) as events:
+            async for event in events:
                 if as_json:
                     print(json.dumps(event.model_dump(mode="json")), flush=follow)
                 elif not brief:

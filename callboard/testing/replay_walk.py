@@ -55,9 +55,14 @@ class Walk:
         return points
 
     def _of_run(self, event: ev.StoredEvent) -> list[Point]:
+        if event.type == "run_stopped" and event.status == "waiting":
+            return [self._unattended("wait")]
         if event.type != "run_started":
             return []
         return [Point("the team's agents", ", ".join(event.agents), ", ".join(self._cast.roles))]
+
+    def _unattended(self, recorded: str) -> Point:
+        return Point("the policy for a request that no one answers", recorded, self._cast.policy.unattended)
 
     async def _of_task(self, task: TaskState, event: ev.StoredEvent) -> list[Point]:
         match event.type:
@@ -73,6 +78,8 @@ class Walk:
                 return await self._opening(task, event)
             case "request_opened":
                 return await self._call(task, event.request.call_id, event)
+            case "request_decided" if event.decision.by == "the policy":
+                return [self._unattended("deny")]
             case "tool_call_started":
                 return await self._call(task, event.call_id, event)
             case "tool_call_finished":

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -87,7 +88,7 @@ async def replay(team: AgentTeam, run: str | os.PathLike[str], *, journal: wirin
 
 def _load(path: Path) -> Sequence[StoredEvent]:
     way_out = "Make it with: callboard events RUN --json > FILE.jsonl"
-    parse = TypeAdapter[StoredEvent](AgentEvent).validate_json
+    parse = TypeAdapter[Any](AgentEvent).validate_json
     try:
         data = path.read_bytes()
         lines = data.decode(json.detect_encoding(data)).split("\n")

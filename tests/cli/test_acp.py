@@ -3,10 +3,11 @@ import sys
 
 import pytest
 
+from callboard import AgentPool
 from callboard.protocol import JsonRpcError
 from callboard.testing import IsolatedJsonRpcProcess, ScriptedAcpClient
 from tests.commands import ROOT
-from tests.scripts import call
+from tests.scripts import call, stored
 from tests.standin import Fail, Reply, StandIn
 
 APP = """
@@ -71,6 +72,12 @@ async def test_cancel_ends_a_turn_and_the_session_goes_on_with_the_editors_mcp_s
         await client.cancel(session)
         assert await turn == "cancelled"
         assert await client.prompt(session, "mcp") == "end_turn" and client.text == "Three coins"
+        client.updates.clear()
+        abandoned = asyncio.create_task(client.prompt(session, "hang"))
+        await client.wait_for("tool_call_update")
+    await asyncio.gather(abandoned, return_exceptions=True)
+    events = await stored(AgentPool(tmp_path / ".callboard/journal.db"), session)
+    assert (client.agent.returncode, events[-1].type) == (0, "run_suspended")
 
 
 async def test_the_ready_made_team_streams_plans_and_edits_in_the_sessions_folder(tmp_path):

@@ -93,6 +93,13 @@ async def test_a_recorded_veto_replays_and_its_removal_is_reported(kind):
     assert "Not so." in (await replay(team.replace(hooks=[]), "r")).difference.recorded
 
 
+@pytest.mark.parametrize(("recorded", "today"), [("wait", "deny"), ("deny", "wait")])
+async def test_a_change_in_what_becomes_of_unanswered_requests_is_reported(recorded, today):
+    await (team := shop([]).replace(policy=Policy(unattended=recorded))).run("Go", id="r")
+    assert await replay(team, "r")
+    assert (await replay(team.replace(policy=Policy(unattended=today)), "r")).difference.today == today
+
+
 def company(seed, **options):
     dice = random.Random(seed)
 

@@ -13,18 +13,19 @@ def screen(app):
 
 
 async def sees(pilot, *words):
-    for _ in range(500):
+    for _ in range(100):
         if all(word in screen(pilot.app) for word in words):
             return
-        await pilot.pause(0.02)
+        await pilot.pause(0.05)
     pytest.fail(f"{words} never came:\n{screen(pilot.app)}")
 
 
 async def test_a_person_approves_denies_and_follows_up_on_a_run_that_the_view_drives():
     calls = [call("charge", item=NASTY), call("charge", item="b")]
-    async with AgentTeam(
-        [Agent("clerk", steps(calls, echo_results, "Again!"), tools=[ledger_tool(ledger := [])])]
-    ) as team, WatchApp(team, await team.start("[/Go]", id="r"), drives=True).run_test() as pilot:
+    async with (
+        AgentTeam([Agent("clerk", steps(calls, echo_results, "Again!"), tools=[ledger_tool(ledger := [])])]) as team,
+        WatchApp(team, await team.start("[/Go]", id="r"), drives=True).run_test() as pilot,
+    ):
         await sees(pilot, "Waiting for you 2", "[/Go]", "needs you")
         await pilot.press("a")
         await sees(pilot, "item: \\x1b]0;owned\\x07[bold red]x[/]")
@@ -44,7 +45,7 @@ async def test_a_watcher_sends_mail_and_leaves_the_run_going(tmp_path):
     model = steps(call("gate"), lambda messages: messages[-1].text)
     team = AgentTeam([Agent("a", model, tools=[gate.tool()])], journal=tmp_path / "j.db", budget=Budget(tokens=90_000))
     async with team.start("Go", id="r") as run:
-        async with AgentPool(tmp_path / "j.db") as pool, WatchApp(pool, "r").run_test() as pilot:
+        async with AgentPool(tmp_path / "j.db") as pool, WatchApp(pool, "r").run_test(notifications=True) as pilot:
             await sees(pilot, "gate()", "running", "of 90.0k tokens")
             await pilot.press("m", *"and quick", "enter")
             await sees(pilot, "Sent to a")

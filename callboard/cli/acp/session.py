@@ -50,8 +50,6 @@ class Session:
     async def load(self) -> None:
         """Tell the editor all that has happened."""
         async for event in self.team.events(self.id):
-            if event.type == "request_opened":
-                self._announced[event.request.id].set()
             for update in self._updates.of(event, history=True):
                 await self._send(update)
         self._begun = True
@@ -82,6 +80,8 @@ class Session:
         first = {"goal": text, "metadata": {"cwd": str(self._folder)}}
         # An editor may bring other MCP servers to each session that it loads.
         order: dict[str, Any] = {"message": text, "accept_changes": True} if self._begun else first
+        for request in (await self.team.get(self.id)).waiting if self._begun else ():
+            self._announced[request.id].set()
         async with self.team.start(id=self.id, budget=self._budget, **order) as run:
             self._begun = True
 

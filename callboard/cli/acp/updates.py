@@ -16,7 +16,9 @@ KINDS = {
     **dict.fromkeys(("read", "read_resource", "git_status", "git_diff", "git_log"), "read"),
     **dict.fromkeys(("ls", "find", "grep"), "search"),
     **dict.fromkeys(("edit", "write"), "edit"),
-    "bash": "execute", "web_fetch": "fetch", "plan_submit": "think",
+    "bash": "execute",
+    "web_fetch": "fetch",
+    "plan_submit": "think",
 }
 OPTIONS = {
     "approval": [("approve", "Allow", "allow_once"), ("deny", "Deny", "reject_once")],

@@ -2,19 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import ClassVar
 
 from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal
+from textual.containers import Horizontal, Vertical
 from textual.widgets import Footer, Static
 
 from callboard import AgentEvent, AgentPool, AgentTeam, CallboardError, Request, Run
 from callboard.cli import driving
 from callboard.cli.lines import request_text
 from callboard.cli.progress import user_name
+from callboard.cli.showing import closing
 from callboard.cli.terminal import one_line, safe
 from callboard.cli.tui import drawing
 from callboard.cli.tui.dialogs import Dialog, RunPicker
@@ -56,18 +57,20 @@ class WatchApp(App[None]):
         self._driving = self._handle is not None
         self._live_workers = 0
         self._keys: object = None
+        self._sizes: object = None
         self._header, self._notice = Static(id="header"), Static(id="notice")
         self._agents = Rows("agents", lambda: self.scene.tree(), lambda *row: drawing.agent_row(self.scene, *row))
         self._tasks = Rows("tasks", lambda: self.scene.tasks, lambda *row: drawing.task_row(self.scene, *row))
         self._requests = Rows("requests", self._waiting, drawing.request_row)
-        self._transcript = Transcript()
+        self._transcript, self._activity = Transcript(), Static(id="activity")
+        self._activity.border_title = "Activity"
         self._leading = self._agents
         """The list whose cursor chooses the transcript."""
 
     def compose(self) -> ComposeResult:
         yield self._header
-        yield Horizontal(self._agents, self._transcript, id="middle")
-        yield from (self._tasks, self._requests, self._notice, Footer(compact=True))
+        yield Horizontal(Vertical(self._agents, self._activity, id="side"), self._transcript, id="middle")
+        yield from (self._tasks, self._requests, self._notice, Footer())
 
     def on_mount(self) -> None:
         self.theme = "tokyo-night"
@@ -85,13 +88,14 @@ class WatchApp(App[None]):
             self._attempt(self._feed(self._pool.watch(only=[run_id])), "journal")
             self._draw()
 
-    async def _feed(self, events: AsyncIterable[AgentEvent]) -> None:
+    async def _feed(self, events: AsyncIterator[AgentEvent]) -> None:
         scene, rested = self.scene, time.monotonic()
-        async for event in events:
-            scene.take(event)
-            if time.monotonic() > rested + SLICE:
-                await asyncio.sleep(SLICE / 4)
-                rested = time.monotonic()
+        async with closing(events):
+            async for event in events:
+                scene.take(event)
+                if time.monotonic() > rested + SLICE:
+                    await asyncio.sleep(SLICE / 4)
+                    rested = time.monotonic()
 
     async def _follow(self, run: Run) -> None:
         await self._feed(run.events(after=self.scene.board.seq))
@@ -124,11 +128,10 @@ class WatchApp(App[None]):
         if self._team and not self._driving and not self.scene.board.stop:
             self._driving = True
             self._attempt(self._resume(self._team))
-        if self.scene.changed or self.scene.status == "running":
+        sizes = self.size, self._transcript.size, self._activity.size
+        if self.scene.changed or self.scene.status == "running" or sizes != self._sizes:
+            self._sizes = sizes
             self._draw()
-
-    def on_resize(self) -> None:
-        self.scene.changed = True
 
     def on_rows_moved(self, moved: Rows.Moved) -> None:
         self._leading = moved.rows
@@ -139,9 +142,16 @@ class WatchApp(App[None]):
         scene.changed = False
         self._header.update(drawing.header(scene, self.size.width, self._live_workers), layout=False)
         self._agents.border_title = f"Agents {len(scene.tree())}"
+        self._activity.display = roomy = self._transcript.outer_size.height >= len(scene.tree()) + 8
+        self._agents.styles.height = len(scene.tree()) + 2 if roomy else "100%"
+        if roomy:
+            self._activity.update(drawing.activity(scene, *self._activity.size), layout=False)
         self._tasks.border_title = f"Tasks {len(scene.tasks)}"
         self._tasks.border_subtitle = f"{len(scene.board.running)} running" if scene.status == "running" else ""
         self._tasks.styles.height = max(1, len(scene.tasks)) + 2
+        if self._leading is not self._tasks and scene.board.running:
+            # Left alone, the board keeps the work in progress in sight.
+            self._tasks.reveal(min(task.number for task in scene.board.running.values()) - 1)
         self._requests.border_title = f"Waiting for you {waiting}"
         self._requests.display, self._requests.styles.height = bool(waiting), min(waiting, self.size.height // 10) + 2
         for rows in (self._agents, self._tasks, self._requests):

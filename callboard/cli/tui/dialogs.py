@@ -43,7 +43,7 @@ class Dialog(ModalScreen[str | None]):
                 yield Input(placeholder=self._placeholder, compact=True)
 
     def on_mount(self) -> None:
-        self.watch(self.query_one(VerticalScroll), "scroll_y", lambda: self.call_after_refresh(self._hint))
+        self.watch(self.query_one(VerticalScroll), "scroll_y", self.on_resize)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._hint)

@@ -6,7 +6,7 @@ from bisect import bisect_right
 
 from rich.text import Text
 
-from callboard.cli.lines import call_text, count, line_for, spending
+from callboard.cli.lines import call_text, count, spending, words_for
 from callboard.cli.terminal import one_line, safe
 from callboard.cli.tui.scene import Node, Scene
 from callboard.core.board import ENDED, TaskState
@@ -20,13 +20,14 @@ AGENT_COLOURS = ("#7aa2f7", "#bb9af7", "#73daca", "#ff9e64", "#2ac3de", "#d7c787
 LOOKS = {
     "running": ("●", BLUE),
     "asking": ("◆", PINK),
-    "waiting": ("◔", AMBER),
+    "waiting": ("◌", AMBER),
     "completed": ("✓", GREEN),
     "failed": ("✗", RED),
     "cancelled": ("⊘", AMBER),
-    "suspended": ("◔", AMBER),
+    "suspended": ("◌", AMBER),
 }
 DIFF = {"+": f"{GREEN} on #20303b", "-": f"{RED} on #37222c", "@": BLUE}
+TONES = {"green": GREEN, "red": RED, "yellow": AMBER, "magenta": PINK}
 SHORT = 6
 """The lines of a prompt or a result that are shown until the person asks for all."""
 
@@ -54,7 +55,7 @@ def header(scene: Scene, width: int, workers: int) -> Text:
     limited = {name: (spent, limit) for name, spent, limit in spending(board.meter)}
     if "seconds" in limited and board.meter.running:
         limited["seconds"] = board.meter.seconds + scene.now - board.meter.since, limited["seconds"][1]
-    size = 6 if width < 110 else 14
+    size = 14 if width >= 110 else 6 if len(limited) < 2 else 2
     parts = [_gauge(done, len(scene.tasks), size, GREEN).append(f" {done}/{len(scene.tasks)} tasks")]
     for name, spent in {"usd": usage.usd, "tokens": usage.total_tokens, **dict.fromkeys(limited)}.items():
         spell, unit = (_dollars, "") if name == "usd" else (_short, f" {name.replace('_', ' ')}")
@@ -75,7 +76,7 @@ def agent_row(scene: Scene, node: Node, width: int) -> Text:
     if not node.task and (load := scene.board.load[node.name]) > 1:
         name.append(f" ×{load}", GREY)
     right = Text(one_line(words, 11), LOOKS.get(state, ("", GREY))[1])
-    if width >= 34:
+    if width >= 30:
         usage = node.task.meters[0].usage() if node.task else scene.audit.usage_of(node.name)
         right.append(f"{_spent(usage):>8}", GREY)
     return _spread(name, right, width)
@@ -84,9 +85,11 @@ def agent_row(scene: Scene, node: Node, width: int) -> Text:
 def task_row(scene: Scene, task: TaskState, width: int) -> Text:
     state, words = scene.doing(task)
     wide, agent = width >= 110, task.agent or ""
-    title = Text.assemble(mark(state), (f"{one_line(task.id, 16)} ", GREY), one_line(task.task.title, 200))
+    title = Text.assemble(
+        mark(state), (f"{one_line(task.id, 12):{min(12, scene.longest_id)}} ", GREY), one_line(task.task.title, 200)
+    )
     cells = [
-        _cell(Text(one_line(agent), colour_of(scene, agent)), 14 if wide else 10),
+        _cell(Text(one_line(agent), colour_of(scene, agent)), 12 if wide else 10),
         _cell(Text(one_line(words), LOOKS.get(state, ("", GREY))[1]), 10 if wide else 9),
         *([_cell(Text(one_line(task.worker or ""), GREY), 16)] if wide and scene.board.pooled else []),
         _timeline(scene, task, width * 3 // 10 if wide else width // 6),
@@ -99,6 +102,16 @@ def request_row(request: Request, width: int) -> Text:
     kind = {"approval": "wants to call", "in_doubt": "may have called", "plan": "submits"}[request.kind]
     who = (f"{request.id} {one_line(request.agent)} {kind} ", PINK)
     return _cell(Text.assemble(mark("asking"), who, call_text(request.tool, request.arguments, 300)), width)
+
+
+def activity(scene: Scene, width: int, height: int) -> Text:
+    """The latest that anyone has done, newest last."""
+    lines: list[Text] = []
+    for event in reversed(scene.recent):
+        if len(lines) < height and (found := words_for(event)):
+            who = (one_line(event.agent or "team", 12), colour_of(scene, event.agent))
+            lines.append(_cell(Text.assemble(who, " ", (found[0], TONES.get(found[1], GREY))), width))
+    return Text("\n", no_wrap=True).join(reversed(lines))
 
 
 def entry(event: ev.AgentEvent, whole: bool) -> list[tuple[Text, Text]]:
@@ -130,16 +143,16 @@ def entry(event: ev.AgentEvent, whole: bool) -> list[tuple[Text, Text]]:
         case "request_opened":
             request = event.request
             diff = request.preview if request.tool in ("edit", "write") else ""
-            call = call_text(request.tool, {"path": request.arguments.get("path")} if diff else request.arguments, 300)
-            asks = Text(f"{request.id} asks: {call}", PINK)
+            asked = call_text(request.tool, {"path": request.arguments.get("path")} if diff else request.arguments, 300)
+            asks = Text(f"{request.id} asks: {asked}", PINK)
             return [(mark("asking"), asks), *([(Text("  "), _diff(diff, whole))] if diff else [])]
         case "task_completed":
             typed = "" if isinstance(event.output, str) else f": {as_text(event.output)}"
             return [(mark("completed"), _body(f"completed{typed}", whole, GREEN))]
         case "task_failed" | "task_cancelled" | "task_skipped":
             return [(mark("failed"), _body(f"{event.type[5:]}: {event.error.message}", True, RED))]
-    line = line_for(event)
-    return [(Text("· ", GREY), Text(line.plain.strip().partition("  ")[2], AMBER))] if line else []
+    found = words_for(event)
+    return [(Text("· ", GREY), Text(found[0], TONES.get(found[1], GREY)))] if found else []
 
 
 def _body(text: str, whole: bool, style: str) -> Text:

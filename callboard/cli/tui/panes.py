@@ -61,6 +61,10 @@ class Rows(Pane):
         self.cursor = max(0, min(last, min(last, self.cursor) + lines))
         self.post_message(self.Moved(self))
 
+    def reveal(self, row: int) -> None:
+        """With as much as fits of what follows it."""
+        self._top = self.cursor = row
+
     def on_focus(self) -> None:
         self.action_move(0)
 
@@ -139,5 +143,6 @@ class Transcript(Pane):
             later = margin if margin.plain.strip() in ("▌", "│") else Text(" " * margin.cell_len)
             wrapped = text.wrap(self.app.console, max(8, self.size.width - margin.cell_len), tab_size=4)
             lines += [Text.assemble(later if number else margin, line) for number, line in enumerate(wrapped)]
-        spoken = lines and event.type in ("message_added", "model_replied")
-        return [*lines, Text()] if spoken else lines
+        opening = event.type == "message_added" and event.source in ("system", "task")
+        spoken = lines and not opening and event.type in ("message_added", "model_replied", "text_delta")
+        return [Text(), *lines] if spoken else lines

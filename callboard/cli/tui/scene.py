@@ -1,7 +1,7 @@
 """What the view knows of a run. Taking in an event costs the same however long the run is."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
 from callboard.cli.audit import Audit
@@ -39,6 +39,8 @@ class Scene:
         """By task, each time that it began to run, to wait or to do neither."""
         self.latest: dict[str, TaskState] = {}
         """By agent, the task that it last started."""
+        self.recent: deque[ev.StoredEvent] = deque(maxlen=300)
+        self.longest_id = 0
         self.abandoned = False
         """No live process holds the run, whatever the journal last heard."""
         self.changed = True
@@ -61,6 +63,7 @@ class Scene:
 
     def _fold(self, event: ev.StoredEvent) -> None:
         self.audit.fold(event)
+        self.recent.append(event)
         if (task := self.board.tasks.get(event.task_id)) is None:
             return
         if event.type in TOLD:
@@ -70,6 +73,7 @@ class Scene:
                 self._replied[task.id] = event.seq
         if event.type == "task_created":
             self.tasks.append(task)
+            self.longest_id = max(self.longest_id, len(task.id))
             self._subagents += [task] if task.parent else []
         elif event.type == "task_started" and not task.parent:
             self.latest[event.agent] = task
