@@ -35,7 +35,6 @@ from callboard.messages.results import RunResult
 from callboard.messages.tasks import Budget, RateLimit, Request, Retry, Task
 from callboard.pool import AgentPool, check_id
 from callboard.run import Run, Starting
-from callboard.toolkit.resources import ResourceReaderExecutor
 
 if TYPE_CHECKING:
     from callboard.adapters.providers import LlmConfig
@@ -132,7 +131,7 @@ class AgentTeam(AgentPool):
             retry=retry or Retry(),
             lease=lease,
             pool_mail=pool_mail,
-            resource_reader=ResourceReaderExecutor(),
+            resource_reader=wiring.resource_reader(),
         )
 
     def replace(self, **options: Any) -> "AgentTeam":

@@ -11,7 +11,7 @@ from callboard.agent import TEAMWORK, Agent
 from callboard.core.llm import LlmClient
 from callboard.core.prompts import PromptBuilder
 from callboard.core.store import AgentPoolStore
-from callboard.core.tool import ToolSource
+from callboard.core.tool import Tool, ToolSource
 from callboard.errors import ConfigurationError, MissingExtra
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
@@ -72,6 +72,13 @@ def roles_of(agents: Sequence[Agent], model: Any, builder: PromptBuilder | None)
         names = [agent.name for agent in agents]
         raise ConfigurationError(f"Two agents are named '{max(names, key=names.count)}'. Rename one of them.")
     return roles
+
+
+@cache
+def resource_reader() -> Tool:
+    from callboard.toolkit.resources import ResourceReaderExecutor
+
+    return ResourceReaderExecutor()
 
 
 def known_secrets(named: Iterable[str], store: AgentPoolStore, things: Iterable[Any] = ()) -> list[str]:

@@ -1,9 +1,7 @@
 """A run that this process follows: its cached board, and the feed that its streams wait on."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import islice
 
 from callboard.core.board import Board, Decide
 from callboard.messages import events as ev
@@ -24,18 +22,20 @@ class OpenRun:
         """Ends each transaction that stirred the board, so that a claim or a stop costs no commit of its own."""
         self.on_stirred: Callable[[Sequence[ev.StoredEvent]], None] | None = None
         self.listeners = 0
-        self._ring: deque[ev.LiveEvent] = deque(maxlen=RING)
+        self._ring: list[ev.LiveEvent] = []
         self.live_count = 0
         self._news: asyncio.Event | None = None
 
     def publish_live(self, event: ev.LiveEvent) -> None:
+        if len(self._ring) == 2 * RING:
+            del self._ring[:RING]
         self._ring.append(event)
         self.live_count += 1
         self.wake()
 
     def live_since(self, count: int) -> list[ev.LiveEvent]:
         wanted = self.live_count - count
-        events = list(islice(reversed(self._ring), wanted))[::-1]
+        events = self._ring[-min(wanted, RING) :] if wanted else []
         if wanted > len(events):
             first = events[0]
             events.insert(0, ev.Lagged(run_id=self.id, seq=first.seq, time=first.time, missed=wanted - len(events)))

@@ -109,7 +109,7 @@ def release(
 
 def run_out(board: Board, task: TaskState, exceeded: Exceeded) -> Events:
     """The run's budget leaves the task pending; any other fails it."""
-    if exceeded.meter is not board.meter:
+    if exceeded.meter.owner != board.meter.owner:
         yield from fail(board, task, "budget_exceeded", str(exceeded))
         return
     if not board.exhausted:

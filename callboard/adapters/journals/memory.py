@@ -3,13 +3,21 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from itertools import islice
+from typing import Any
 
+from callboard.adapters.journals.codec import TYPES
 from callboard.core.store import AgentPoolStore, DecideAppends, JournalConnection
-from callboard.messages.events import StoredEvent
+from callboard.messages.base import unchecked
+from callboard.messages.events import Event, StoredEvent
 from callboard.messages.results import RunSummary, WorkerInfo
+
+Row = tuple[Any, ...]
+"""An event's type and the values of its fields: a third of the event's size, and mostly no work for the collector."""
+TASK_ID = 1 + list(Event.model_fields).index("task_id")
 
 
 class InMemoryAgentPoolStore(AgentPoolStore):
@@ -17,7 +25,7 @@ class InMemoryAgentPoolStore(AgentPoolStore):
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.events: dict[str, list[StoredEvent]] = {}
+        self.events: dict[str, list[Row]] = {}
         self.index: dict[str, RunSummary] = {}
         self.content: dict[str, dict[str, bytes]] = {}
         self.shared: dict[str, str] = {}
@@ -45,10 +53,14 @@ class _Connection:
     async def append(self, heads: Mapping[str, int], decide: DecideAppends, durable: bool) -> None:
         store = self._store
         with store.lock:
-            missed = {name: log[head:] for name, head in heads.items() if len(log := store.events.get(name, [])) > head}
+            missed = {
+                name: _events(log[head:])
+                for name, head in heads.items()
+                if len(log := store.events.get(name, [])) > head
+            }
             appends = decide(missed, time.time())
             for run_id, events, summary in appends:
-                store.events.setdefault(run_id, []).extend(events)
+                store.events.setdefault(run_id, []).extend([(event.type, *event.__dict__.values()) for event in events])
                 if summary:
                     store.index[run_id] = summary
         if appends:
@@ -59,8 +71,8 @@ class _Connection:
     ) -> list[StoredEvent]:
         log = self._store.events.get(run_id, [])
         if task_id is None:
-            return log[after : None if limit is None else after + limit]
-        return list(islice((event for event in log[after:] if event.task_id == task_id), limit))
+            return _events(log[after : None if limit is None else after + limit])
+        return _events(islice((row for row in log[after:] if row[TASK_ID] == task_id), limit))
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, int]:
         return {name: len(log) for name in run_ids if (log := self._store.events.get(name))}
@@ -116,3 +128,16 @@ class _Connection:
             if other is not self:
                 with suppress(RuntimeError):  # Its loop has just closed.
                     other._loop.call_soon_threadsafe(other._news.set)
+
+
+def _events(rows: Iterable[Row]) -> list[StoredEvent]:
+    events = []
+    for kind, *values in rows:
+        make, names = _maker(kind)
+        events.append(make(**dict(zip(names, values, strict=True))))
+    return events
+
+
+@cache
+def _maker(kind: str) -> tuple[Callable[..., StoredEvent], list[str]]:
+    return unchecked(TYPES[kind]), list(TYPES[kind].model_fields)

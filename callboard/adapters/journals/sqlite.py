@@ -97,6 +97,8 @@ class _Connection:
                 db.execute(statement)
 
         new = await self._do(is_new)
+        if self._path.stat().st_size == 1:  # SQLite takes a file of one byte for an empty database.
+            raise self._foreign("it is not a SQLite database")
         if new:
             os.chmod(self._path, 0o600)
         await self._do(lambda: db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"))
