@@ -104,7 +104,7 @@ def save(app, path):
     Path(path).write_bytes(bytes(resvg_py.svg_to_bytes(svg_string=svg, sans_serif_family="DejaVu Sans")))
 
 
-async def main(path=PICTURE, columns=124, lines=40):
+async def main(path=PICTURE, columns=124, lines=42):
     with tempfile.TemporaryDirectory() as folder:
         async with make_team(folder) as team:
             run = await team.start("Some invoices are off by a cent. Find out why, and fix it.", id="off-by-a-cent")

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import ClassVar
 
 from rich.text import Text
@@ -19,7 +20,7 @@ from callboard.cli.showing import closing
 from callboard.cli.terminal import one_line, safe
 from callboard.cli.tui import drawing
 from callboard.cli.tui.dialogs import Dialog, RunPicker
-from callboard.cli.tui.panes import Rows, Transcript
+from callboard.cli.tui.panes import Lines, Rows, Transcript
 from callboard.cli.tui.scene import Scene
 from callboard.core import schedule
 from callboard.core.board import ENDED, TaskState
@@ -33,7 +34,7 @@ class WatchApp(App[None]):
     """With `drives`, `pool` is an entered team, and the view resumes the run after a decision or a follow-up."""
 
     TITLE = "callboard"
-    CSS_PATH = "app.tcss"
+    CSS_PATH = Path(__file__).with_suffix(".tcss")
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "#agents"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -58,11 +59,12 @@ class WatchApp(App[None]):
         self._live_workers = 0
         self._keys: object = None
         self._sizes: object = None
-        self._header, self._notice = Static(id="header"), Static(id="notice")
+        self._header = Lines("header", lambda width, _: drawing.header(self.scene, width, self._live_workers))
+        self._activity = Lines("activity", lambda *size: drawing.activity(self.scene, *size))
         self._agents = Rows("agents", lambda: self.scene.tree(), lambda *row: drawing.agent_row(self.scene, *row))
         self._tasks = Rows("tasks", lambda: self.scene.tasks, lambda *row: drawing.task_row(self.scene, *row))
         self._requests = Rows("requests", self._waiting, drawing.request_row)
-        self._transcript, self._activity = Transcript(), Static(id="activity")
+        self._transcript, self._notice = Transcript(), Static(id="notice")
         self._activity.border_title = "Activity"
         self._leading = self._agents
         """The list whose cursor chooses the transcript."""
@@ -128,7 +130,7 @@ class WatchApp(App[None]):
         if self._team and not self._driving and not self.scene.board.stop:
             self._driving = True
             self._attempt(self._resume(self._team))
-        sizes = self.size, self._transcript.size, self._activity.size
+        sizes = [pane.size for pane in (self._agents, self._activity, self._transcript, self._tasks, self._requests)]
         if self.scene.changed or self.scene.status == "running" or sizes != self._sizes:
             self._sizes = sizes
             self._draw()
@@ -140,12 +142,11 @@ class WatchApp(App[None]):
     def _draw(self) -> None:
         scene, task, waiting = self.scene, self._chosen(), len(self.scene.board.open_requests)
         scene.changed = False
-        self._header.update(drawing.header(scene, self.size.width, self._live_workers), layout=False)
+        self._header.update()
         self._agents.border_title = f"Agents {len(scene.tree())}"
         self._activity.display = roomy = self._transcript.outer_size.height >= len(scene.tree()) + 8
         self._agents.styles.height = len(scene.tree()) + 2 if roomy else "100%"
-        if roomy:
-            self._activity.update(drawing.activity(scene, *self._activity.size), layout=False)
+        self._activity.update()
         self._tasks.border_title = f"Tasks {len(scene.tasks)}"
         self._tasks.border_subtitle = f"{len(scene.board.running)} running" if scene.status == "running" else ""
         self._tasks.styles.height = max(1, len(scene.tasks)) + 2
@@ -155,8 +156,8 @@ class WatchApp(App[None]):
         self._requests.border_title = f"Waiting for you {waiting}"
         self._requests.display, self._requests.styles.height = bool(waiting), min(waiting, self.size.height // 10) + 2
         for rows in (self._agents, self._tasks, self._requests):
-            rows.set_class(rows is self._leading, "chosen")
-            rows.refresh()
+            rows.leads = rows is self._leading or rows is self._requests
+            rows.update()
         title = f"{task.agent or 'unassigned'} · {task.task.title}" if task else "Transcript"
         self._transcript.border_title = Text(one_line(title, 200))
         self._transcript.show(scene.transcripts[task.id if task else ""], scene.streams.get(task.id if task else ""))

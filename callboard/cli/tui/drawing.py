@@ -3,6 +3,7 @@
 import time
 import zlib
 from bisect import bisect_right
+from itertools import groupby
 
 from rich.text import Text
 
@@ -42,7 +43,7 @@ def colour_of(scene: Scene, agent: str) -> str:
     return AGENT_COLOURS[(agents.index(agent) if agent in agents else zlib.crc32(agent.encode())) % len(AGENT_COLOURS)]
 
 
-def header(scene: Scene, width: int, workers: int) -> Text:
+def header(scene: Scene, width: int, workers: int) -> list[Text]:
     board, status = scene.board, scene.status
     colour = PINK if status == "waiting" else LOOKS.get(status, ("", GREY))[1]
     minutes, seconds = divmod(int(scene.now - board.start.time) if board.seq else 0, 60)
@@ -67,7 +68,7 @@ def header(scene: Scene, width: int, workers: int) -> Text:
             parts.append(Text(spell(spent) + unit))
     parts += [Text(count(workers, "worker"))] if board.pooled else []
     parts += [Text(f"{count(usage.turns, 'turn')}, {count(usage.tool_calls, 'call')}", GREY)] if width >= 110 else []
-    return Text("\n").join([_spread(title, state, width), _cell(Text(" ") + Text("   ").join(parts), width)])
+    return [_spread(title, state, width), _cell(Text(" ") + Text("   ").join(parts), width)]
 
 
 def agent_row(scene: Scene, node: Node, width: int) -> Text:
@@ -104,14 +105,14 @@ def request_row(request: Request, width: int) -> Text:
     return _cell(Text.assemble(mark("asking"), who, call_text(request.tool, request.arguments, 300)), width)
 
 
-def activity(scene: Scene, width: int, height: int) -> Text:
+def activity(scene: Scene, width: int, height: int) -> list[Text]:
     """The latest that anyone has done, newest last."""
     lines: list[Text] = []
     for event in reversed(scene.recent):
         if len(lines) < height and (found := words_for(event)):
             who = (one_line(event.agent or "team", 12), colour_of(scene, event.agent))
             lines.append(_cell(Text.assemble(who, " ", (found[0], TONES.get(found[1], GREY))), width))
-    return Text("\n", no_wrap=True).join(reversed(lines))
+    return lines[::-1]
 
 
 def entry(event: ev.AgentEvent, whole: bool) -> list[tuple[Text, Text]]:
@@ -176,16 +177,16 @@ def _diff(diff: str, whole: bool) -> Text:
 def _timeline(scene: Scene, task: TaskState, width: int) -> Text:
     """When the task ran and when it waited, over the length of the run."""
     start, spans = scene.board.start.time, scene.spans[task.id]
-    step, line = max(scene.now - start, 1e-3) / width, Text()
+    step, cells = max(scene.now - start, 1e-3) / width, []
     colour = RED if task.status == "failed" else colour_of(scene, task.agent or "")
     edges = [bisect_right(spans, start + step * column, key=lambda span: span[0]) for column in range(width)]
     for first, last in zip(edges, [*edges[1:], len(spans)], strict=True):
         states = {state for _, state in spans[max(0, first - 1) : last]}
         if "running" in states:
-            line.append("━", colour)
+            cells.append(("━", colour))
         else:
-            line.append(*(("┄", GREY) if "waiting" in states else ("·", FAINT) if states - ENDED else (" ", "")))
-    return line
+            cells.append(("┄", GREY) if "waiting" in states else ("·", FAINT) if states - ENDED else (" ", ""))
+    return Text.assemble(*((glyph * len(list(same)), style) for (glyph, style), same in groupby(cells)))
 
 
 def _gauge(spent: float, limit: float, size: int, colour: str) -> Text:

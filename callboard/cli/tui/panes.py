@@ -7,15 +7,38 @@ from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.message import Message
+from textual.strip import Strip
 from textual.widget import Widget
 
-from callboard.cli.tui.drawing import entry
+from callboard.cli.tui.drawing import GREY, entry
 from callboard.messages.events import AgentEvent
 
 FAR = 10**9
 
 
-class Pane(Widget, can_focus=True):
+class Lines(Widget):
+    """Shows lines that already fit its width, which spares Textual's own wrapping."""
+
+    _drawn: Sequence[Text] = ()
+
+    def __init__(self, id: str, draw: Callable[[int, int], Sequence[Text]]) -> None:
+        super().__init__(id=id)
+        self._draw_lines = draw
+        self._shown: list[Strip] = []
+
+    def update(self) -> None:
+        """Repaint, unless it would look the same."""
+        if (lines := self._draw_lines(*self.size)) != self._drawn:
+            self._drawn, console, style = lines, self.app.console, self.rich_style
+            self._shown = [Strip(line.render(console)).apply_style(style) for line in lines]
+            self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        line = self._shown[y] if y < len(self._shown) else Strip([])
+        return line.adjust_cell_length(self.size.width, self.rich_style)
+
+
+class Pane(Lines, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", show=False),
         Binding("down,j", "move(1)", show=False),
@@ -47,9 +70,10 @@ class Rows(Pane):
             self.rows = rows
 
     def __init__(self, id: str, items: Callable[[], Sequence[Any]], draw: Callable[[Any, int], Text]) -> None:
-        super().__init__(id=id)
+        super().__init__(id, self._in_sight)
         self.items, self._draw = items, draw
         self.cursor = self._top = 0
+        self.leads = False
 
     @property
     def chosen(self) -> Any:
@@ -72,21 +96,21 @@ class Rows(Pane):
         if offset := event.get_content_offset(self):
             self.action_move(self._top + offset.y - self.cursor)
 
-    def render(self) -> Text:
-        items, (width, height) = self.items(), self.size
+    def _in_sight(self, width: int, height: int) -> list[Text]:
+        items = self.items()
         cursor = min(self.cursor, len(items) - 1)
         self._top = max(0, min(self._top, cursor, len(items) - height), cursor - height + 1)
         lines = [self._draw(item, width) for item in items[self._top : self._top + height]]
-        if lines and (self.has_focus or self.has_class("chosen")):
+        if lines and self.leads:
             lines[cursor - self._top].stylize("on #2f3754")
-        return Text("\n", no_wrap=True).join(lines)
+        return lines
 
 
 class Transcript(Pane):
     """It follows the end until it is scrolled back."""
 
     def __init__(self) -> None:
-        super().__init__(id="transcript")
+        super().__init__("transcript", self._in_sight)
         self.whole = False
         self._events: Sequence[AgentEvent] = ()
         self._stream: AgentEvent | None = None
@@ -99,7 +123,7 @@ class Transcript(Pane):
             self._top, self._wrapped = None, {}
         self._events, self._stream = transcript, stream
         self.border_subtitle = "" if self._top is None else "End follows"
-        self.refresh()
+        self.update()
 
     def action_move(self, lines: int) -> None:
         end = self._last_page()
@@ -107,13 +131,13 @@ class Transcript(Pane):
         self._top = top if top < end else None
         self.show(self._events, self._stream)
 
-    def render(self) -> Text:
+    def _in_sight(self, width: int, height: int) -> list[Text]:
         index, skip = self._top or self._last_page()
         lines: list[Text] = []
-        while index <= len(self._events) and len(lines) < self.size.height:
-            lines += self._lines(index)[skip : skip + self.size.height]
+        while index <= len(self._events) and len(lines) < height:
+            lines += self._lines(index)[skip : skip + height]
             index, skip = index + 1, 0
-        return Text("\n", no_wrap=True).join(lines[: self.size.height] or [Text("Nothing yet.", "dim")])
+        return lines[:height] or [Text.assemble(("Nothing yet.", GREY))]
 
     def _last_page(self) -> tuple[int, int]:
         return self._shift((len(self._events) + 1, 0), -self.size.height)
