@@ -23,6 +23,7 @@ def worker(
     model: options.Model = None,
     base_url: options.BaseUrl = None,
     journal: options.Journal = None,
+    log: options.Log = None,
 ) -> None:
     """Work on a team's submitted runs until stopped."""
     import asyncio

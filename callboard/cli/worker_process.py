@@ -51,7 +51,7 @@ def main() -> None:
 
 def _team(settings: dict[str, Any]) -> "AgentTeam":
     from callboard.adapters.journals.memory import InMemoryAgentPoolStore
-    from callboard.cli import teams
+    from callboard.cli import logs, teams
     from callboard.errors import ConfigurationError
 
     launch, journal = teams.Launch(**settings["launch"]), settings["journal"]
@@ -63,7 +63,7 @@ def _team(settings: dict[str, Any]) -> "AgentTeam":
         raise ConfigurationError(
             f"Team '{team.name}' keeps its journal in memory, where no worker can see it. Give it a path or a URL."
         )
-    return team
+    return logs.logged(team)
 
 
 async def _serve(team: "AgentTeam", service: dict[str, Any], orders: TextIO, replies: TextIO) -> None:

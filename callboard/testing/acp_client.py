@@ -48,9 +48,7 @@ class ScriptedAcpClient:
     async def new_session(self, cwd: str | Path = ".", mcp_servers: Iterable[Any] = ()) -> str:
         return str((await self.endpoint.request("session/new", _place(cwd, mcp_servers)))["sessionId"])
 
-    async def load_session(
-        self, session: str, cwd: str | Path = ".", mcp_servers: Iterable[Any] = ()
-    ) -> None:
+    async def load_session(self, session: str, cwd: str | Path = ".", mcp_servers: Iterable[Any] = ()) -> None:
         await self.endpoint.request("session/load", {"sessionId": session, **_place(cwd, mcp_servers)})
 
     async def prompt(self, session: str, prompt: str | list[dict[str, Any]]) -> str:

@@ -13,9 +13,7 @@ from callboard.testing.peer import Connectable, Peer, not_served
 class McpHostProxy(Peer):
     """Shows a client only the named tools and resource URIs of `server`, which may ask the client nothing."""
 
-    def __init__(
-        self, server: Connectable, *, tools: Iterable[str] = (), resources: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, server: Connectable, *, tools: Iterable[str] = (), resources: Iterable[str] = ()) -> None:
         super().__init__()
         self.server = server
         self.denied: list[tuple[str, Any]] = []
@@ -33,9 +31,7 @@ class McpHostProxy(Peer):
         match method:
             case "initialize":
                 result = await self._upstream.request(method, params | {"capabilities": {}})
-                return result | {
-                    "capabilities": {k: {} for k in self._allowed if k in result["capabilities"]}
-                }
+                return result | {"capabilities": {k: {} for k in self._allowed if k in result["capabilities"]}}
             case "notifications/initialized":
                 return await self._upstream.notify(method)
             case "ping":

@@ -94,9 +94,7 @@ class ScriptedMcpServer(Peer):
             return {"content": [{"type": "text", "text": describe(error)}], "isError": True}
         if isinstance(answer, dict) and "content" in answer:
             return answer
-        return {
-            "content": [{"type": "text", "text": answer if isinstance(answer, str) else json.dumps(answer)}]
-        }
+        return {"content": [{"type": "text", "text": answer if isinstance(answer, str) else json.dumps(answer)}]}
 
     def _read(self, uri: str) -> dict[str, str]:
         if (content := self.resources.get(uri)) is None:

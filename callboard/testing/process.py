@@ -64,9 +64,7 @@ class IsolatedJsonRpcProcess:
         self.pid = child.pid
         listener = asyncio.create_task(self._listen(child.stderr))
         try:
-            async with JsonRpcLineEndpoint(
-                child.stdout, child.stdin, handler, timeout=self.timeout
-            ) as endpoint:
+            async with JsonRpcLineEndpoint(child.stdout, child.stdin, handler, timeout=self.timeout) as endpoint:
                 yield endpoint
         finally:
             with anyio.CancelScope(shield=True):

@@ -95,6 +95,12 @@ def test_logs_go_to_stderr_and_a_closed_pipe_is_quiet(folder):
         os.close(writing)
 
 
+def test_workers_log_what_they_commit(folder):
+    assert "--log" in callboard(folder, "worker", "--help").stdout
+    done = callboard(folder, "run", "app:team", "hello", "--workers", "1", "--log", "json")
+    assert '"event": "task_completed"' in done.stderr
+
+
 def test_doctor_names_what_is_broken_and_never_shows_a_key(folder):
     sick = callboard(folder, "doctor", "--model", "openai:m", "--journal", "app.py", "--json")
     broken = {check["name"]: check["detail"] for check in json.loads(sick.stdout) if check["status"] == "broken"}
