@@ -12,7 +12,7 @@ from callboard.core.llm import LlmClient
 from callboard.core.prompts import PromptBuilder
 from callboard.core.store import AgentPoolStore
 from callboard.core.tool import Tool, ToolSource
-from callboard.errors import ConfigurationError, MissingExtra
+from callboard.errors import ConfigurationError
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 
@@ -36,10 +36,8 @@ def open_store(journal: Journal) -> AgentPoolStore:
         return SqliteAgentPoolStore(journal)
     if scheme not in ("postgresql", "postgres"):
         raise ConfigurationError(f"A journal cannot be a {scheme}:// URL. Give a file's path or a postgresql:// URL.")
-    try:
-        from callboard.adapters.journals.postgres import PostgresAgentPoolStore
-    except ImportError:
-        raise MissingExtra("A PostgreSQL journal", "postgres") from None
+    from callboard.adapters.journals.postgres import PostgresAgentPoolStore
+
     return PostgresAgentPoolStore(os.fspath(journal))
 
 

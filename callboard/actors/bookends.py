@@ -76,7 +76,7 @@ async def close_task(lease: Lease) -> Proceed | None:
         return await _gather(lease)
 
     output, kind = answer.value, part.role.output
-    problem = None if answer.typed else answers.correction(answer, part.tools)
+    problem = None if answer.typed else answers.correction(answer, part.tools, conversation.calls_made > 0)
     if kind and not answer.typed:
         try:
             output, problem = kind.from_text(answer.value), None

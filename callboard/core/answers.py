@@ -20,6 +20,7 @@ CALL_OPENING = re.compile(
         (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)" | (?P<called>[\w-]+) \s? [({] )""",
     re.VERBOSE | re.DOTALL,
 )
+CALL_INSIDE = re.compile(r"""["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']""")
 
 
 class OutputType:
@@ -62,7 +63,7 @@ class OutputType:
         return value
 
 
-def correction(answer: Answer, tools: Collection[str]) -> str | None:
+def correction(answer: Answer, tools: Collection[str], has_called: bool = True) -> str | None:
     """What to say to a reply that is not meant as an answer. Text is never run as a call."""
     text = answer.value.strip()
     if answer.cut_off:
@@ -72,4 +73,7 @@ def correction(answer: Answer, tools: Collection[str]) -> str | None:
     found = CALL_OPENING.match(text)
     if found and (name := found["named"] or found["called"]) in tools and text[-1] in "})]>`":
         return prompts.CALL_AS_TEXT.format(tool=name)
+    # Prose may quote a call. It is no answer if the model has done nothing else, or stops to wait for the result.
+    if (not has_called or text.rstrip("`\n").endswith("}")) and (found := CALL_INSIDE.search(text)):
+        return prompts.CALL_AS_TEXT.format(tool=found[1]) if found[1] in tools else None
     return None
