@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from callboard.adapters.providers import LlmConfig
 
 TEAMWORK = ("tasks", "spawn", "mail", "memory")
-RUN_KEYWORDS = ("tasks", "id", "budget", "metadata", "message", "key")
 
 
 class Agent:
@@ -89,9 +88,9 @@ class Agent:
 
     async def run(self, goal: str | None = None, **options: Any) -> RunResult:
         """Run alone, as a team of one. Takes the keywords of `AgentTeam` and of its `run`."""
-        from callboard.team import AgentTeam
+        from callboard.team import TEAM_KEYWORDS, AgentTeam
 
-        order = {name: options.pop(name) for name in RUN_KEYWORDS if name in options}
+        order = {name: options.pop(name) for name in list(options) if name == "budget" or name not in TEAM_KEYWORDS}
         if order.get("id") is not None and options.get("journal") is None:
             options["journal"] = self._memory = self._memory or InMemoryAgentPoolStore()
         return await AgentTeam([self], **options).run(goal, **order)

@@ -280,6 +280,9 @@ class AgentTeam(AgentPool):
                     yield Run(self, run, await _result_at(runtime, run, round_.last), after, round_.first)
                     return
                 decide = await self._decision(runtime, run, order, runtime.id)
+                if runs.is_follow_up(run.board, order) and (earlier := runtime.coordinators.get(run_id)):
+                    await earlier.done.wait()  # Each follow-up gets an answer of its own.
+                    continue
                 coordinator = runtime.coordinate(run, contextvars.copy_context())
                 coordinator.holders += 1
                 run.listeners += listen
@@ -316,6 +319,9 @@ class AgentTeam(AgentPool):
                         f"{error.errors()[0]['msg']}. AgentPool(journal).get(id) reads it as JSON."
                     ) from None
         return result.model_copy(update={"tasks": typed, "output": typed[runs.answering(typed)].output})
+
+
+TEAM_KEYWORDS = frozenset(AgentTeam.__init__.__kwdefaults__ or ())
 
 
 async def _result_at(runtime: Runtime, run: OpenRun, seq: int | None) -> RunResult:

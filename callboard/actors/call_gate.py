@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import anyio
+from pydantic_core import to_jsonable_python
 
 from callboard.actors import hooks
 from callboard.actors.commands import CallAdvanced, ExecuteTool, ToolReturned
-from callboard.actors.executor import on_threads
+from callboard.actors.executor import cut_off
 from callboard.actors.lease import Lease
 from callboard.core import board_tools, budget, prompts, requests
 from callboard.core.board import Board, Events, OpenCall
 from callboard.core.board_tools import BoardTool, Desk
-from callboard.core.canonical import call_digest, clip, plain
+from callboard.core.canonical import call_digest, clip, digest, plain
 from callboard.core.content import PAGE_BYTES
 from callboard.core.context import ToolContext
 from callboard.core.conversation import CallState
@@ -43,6 +44,11 @@ class Cleared:
     arguments: dict[str, Any]
     context: ToolContext[Any]
     allowed_by: str
+
+    def digest(self) -> str:
+        if self.tool.definition.effects.read_only or self.tool.definition.idempotent:
+            return ""
+        return digest([self.call.name, to_jsonable_python(self.arguments, fallback=repr, bytes_mode="base64")])
 
 
 class CallGate:
@@ -148,7 +154,11 @@ class CallGate:
             return cleared
         if interrupted and (recovered := await self._recover(cleared, opened)):
             return recovered
-        if lease.board.unknown and not opened.intent and call_digest(call) in lease.board.unknown:
+        if (
+            lease.board.unknown
+            and not opened.intent
+            and lease.board.unknown & {call_digest(call), cleared.digest()} - {""}
+        ):
             return await self._ask(cleared, "in_doubt", "an identical call ended with an unknown outcome")
         if opened.approval:
             if (decision := opened.approval.decision) is None:
@@ -193,9 +203,9 @@ class CallGate:
         except (Exception, SystemExit) as error:
             why = describe(error)
         else:
-            if found is not None:
+            if found is not None and found is not False:
                 return take_result(found)
-            if not opened.maybe_running and context.idempotency_key not in on_threads:
+            if not opened.maybe_running and context.idempotency_key not in cut_off:
                 return None
             why = "it has not happened yet, but its earlier execution may still be running"
         preview = intent.prepared.preview if intent.prepared else ""
@@ -243,7 +253,7 @@ class CallGate:
             return await self._finish(call, prepared, ran=False)
         if self.draining:
             await anyio.sleep_forever()
-        exceeded = None
+        exceeded, fingerprint = None, cleared.digest()
 
         def intend(board: Board) -> Events:
             nonlocal exceeded
@@ -258,19 +268,14 @@ class CallGate:
                 arguments=call.arguments,
                 operations=tool.definition.effects.operations,
                 idempotent=tool.definition.idempotent,
+                digest=fingerprint,
                 allowed_by=cleared.allowed_by,
                 prepared=prepared,
             )
             if isinstance(tool, BoardTool):
                 attendant = lease.worker if lease.cast.attends else None
-                desk = Desk(
-                    board,
-                    task,
-                    call,
-                    attendant,
-                    lease.part.role.plan_approval == "lead",
-                    lease.cast.pool_mail,
-                )
+                by_lead = lease.part.role.plan_approval == "lead"
+                desk = Desk(board, task, call, attendant, by_lead, lease.cast.pool_mail, bool(lease.cast.hooks))
                 yield from tool.decide(desk, cleared.arguments)
 
         mutating = not tool.definition.effects.read_only
@@ -297,5 +302,7 @@ class CallGate:
             review=ran and bool(lease.cast.hooks),
         )
         lease.note(*also, finished)
+        if result.status == "unknown":
+            await lease.commit(lambda board: iter(()))  # The next call must find it on the board.
         self.effects.discard(call.id)
         return CallAdvanced(call.id)

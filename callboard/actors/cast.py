@@ -159,8 +159,7 @@ class Cast:
         elif role := self.roles.get(board.role_of(name)):
             if spawned := board.teammates.get(name):
                 instructions = f"{prompts.AGENT.format(name=name)} Your role: {spawned.role}.\n{spawned.instructions}"
-                output = role.output if spawned.role == role.name else None
-                return replace(role, name=name, instructions=instructions, output=output)
+                return replace(role, name=name, instructions=instructions, output=None)
             return role
         raise RunConflict(f"the agent '{name}' is gone")
 

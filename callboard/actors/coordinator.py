@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, assert_never
 
 import anyio
 
-from callboard.actors.actor import Actor, Crew
+from callboard.actors.actor import Actor, Crew, is_cancellation
 from callboard.actors.commands import Drain
-from callboard.actors.executor import on_threads
+from callboard.actors.executor import cut_off
 from callboard.actors.lease import Lease
 from callboard.actors.log import warn
 from callboard.actors.open_run import OpenRun
@@ -222,7 +222,9 @@ class Coordinator(Actor[CoordinatorMessage]):
                     answer = await threads.call(cast.approver, cast.redactor.model(request.model_copy(deep=True)))
                     if not isinstance(answer, bool | str | Decision | None):
                         raise TypeError(f"it must return True, False, a reason, a Decision or None: {answer!r:.100}")
-                except (Exception, SystemExit) as error:
+                except BaseException as error:
+                    if is_cancellation(error):
+                        raise
                     warn("approver failed", error=cast.redactor.text(describe(error)), run=self.run.id)
                     answer = None
         if isinstance(answer, bool | str):
@@ -255,7 +257,7 @@ class Coordinator(Actor[CoordinatorMessage]):
 
     def _let_go(self, board: Board) -> Events:
         for task in [task for task in board.running.values() if task.worker == self.me.worker]:
-            stray = any(f"{board.start.nonce}-{call_id}" in on_threads for call_id in task.calls)
+            stray = any(f"{board.start.nonce}-{call_id}" in cut_off for call_id in task.calls)
             yield from tasks.release(board, task, "suspended", maybe_running=stray)
         yield from schedule.reap(board, {self.me.worker: True})
         if board.driver == self.me.worker and (board.unfinished or board.unrelayed):

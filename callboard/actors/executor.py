@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import assert_never
+from typing import Any, assert_never
+
+import anyio
 
 from callboard.actors.actor import Actor, is_cancellation
 from callboard.actors.commands import ExecuteTool, ExecutorMessage, SupervisorMessage, ToolReturned
@@ -13,8 +15,12 @@ from callboard.messages.chat import ToolResult
 
 UNKNOWN = "It may or may not have taken effect. Check before you repeat it."
 
-on_threads: set[str] = set()
-"""Idempotency keys of calls whose threads this process started and has not seen end."""
+CLEAN_UP = 0.5
+"""Seconds that a cancelled tool is waited for. After that it is left to itself."""
+
+cut_off: set[str] = set()
+"""Idempotency keys of effects that this process started and did not see end. A thread of theirs may yet act."""
+_abandoned: set[asyncio.Task[Any]] = set()
 
 
 class ToolExecutor(Actor[ExecutorMessage]):
@@ -34,24 +40,41 @@ class ToolExecutor(Actor[ExecutorMessage]):
                 assert_never(message)
 
     async def _execute(self, order: ExecuteTool) -> ToolReturned:
-        tool, key = order.tool, order.context.idempotency_key
-        result: ToolResult | None
-        if tool.threaded:
-            on_threads.add(key)
+        """The tool gets a native task: it is cancelled once, so its clean-up can await, and it cannot hold us."""
+        key = order.context.idempotency_key
+        if not order.tool.definition.effects.read_only:
+            cut_off.add(key)
+        outcome: asyncio.Future[ToolResult | None] = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(_run(order, outcome))
         try:
-            result = take_result(await tool.execute(order.arguments, order.context))
-        except StalePreparation:
-            result = None
-        except OutcomeUnknown as error:
-            result = ToolResult(status="unknown", text=f"{describe(error)} {UNKNOWN}")
-        except BaseException as error:
-            if is_cancellation(error):
-                raise
-            if (task := asyncio.current_task()) and task.cancelling():
-                return _timed_out(order)  # It failed while it was being stopped.
-            result = ToolResult(status="failed", text=describe(error))
-        on_threads.discard(key)
+            result = await outcome
+        except asyncio.CancelledError:
+            task.cancel()
+            _abandoned.add(task)
+            task.add_done_callback(_abandoned.discard)
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([task], timeout=CLEAN_UP)
+            raise
+        cut_off.discard(key)
         return ToolReturned(order.call, result)
+
+
+async def _run(order: ExecuteTool, outcome: asyncio.Future[ToolResult | None]) -> None:
+    result: ToolResult | None
+    try:
+        result = take_result(await order.tool.execute(order.arguments, order.context))
+    except StalePreparation:
+        result = None
+    except OutcomeUnknown as error:
+        result = ToolResult(status="unknown", text=f"{describe(error)} {UNKNOWN}")
+    except BaseException as error:
+        if is_cancellation(error):
+            # Unless we did it, the loop is closing or the tool cancelled its own task.
+            result = ToolResult(status="unknown", text=f"The call was cancelled. {UNKNOWN}")
+        else:
+            result = ToolResult(status="failed", text=describe(error))
+    if not outcome.done():
+        outcome.set_result(result)
 
 
 def _timed_out(order: ExecuteTool) -> ToolReturned:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import anyio
 
+from callboard.actors.actor import is_cancellation
 from callboard.actors.lease import Lease
 from callboard.actors.log import warn
 from callboard.core import threads
@@ -50,7 +51,9 @@ async def _ask(hook: Hook, event: HookEvent) -> str | None:
         if not isinstance(verdict, Reject):
             raise TypeError(f"it must return Continue(), Reject(feedback) or None, not {verdict!r:.100}")
         return str(verdict.feedback) or "no reason given"
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        if is_cancellation(error):
+            raise
         problem = f"The hook {type(hook).__name__} failed: {describe(error)}"
         if gates:
             return problem

@@ -19,7 +19,7 @@ from callboard.actors.cast import Cast
 from callboard.actors.coordinator import Coordinator, Look, ReapWorkers, Suspend
 from callboard.actors.log import warn
 from callboard.actors.open_run import OpenRun
-from callboard.actors.writer import Commit, JournalWriter
+from callboard.actors.writer import PAGE, Commit, JournalWriter
 from callboard.core import mail, schedule
 from callboard.core.board import Board, Decide, Events
 from callboard.core.schedule import Claimant
@@ -32,6 +32,8 @@ from callboard.messages.results import WorkerInfo
 ACTIVE = ("queued", "running")
 UNENDED = (*ACTIVE, "waiting")
 LOOK_FOR_DEAD = 1.0
+RECENT = 8
+"""Long runs whose boards are kept after use, so that deciding request after request does not fold them anew."""
 BUSY = 0.5
 """The part of a core above which a worker counts as busy."""
 SUSPENSION_GRACE = 2.0
@@ -73,6 +75,7 @@ class Runtime:
         self.news = asyncio.Event()
         """For the one task that serves a pool: the journal or our load has changed."""
         self._store = store
+        self._recent: dict[str, OpenRun] = {}
         self._started = time.time()
         self._busy = False
         self._deaf_until = 0.0
@@ -115,7 +118,10 @@ class Runtime:
     @asynccontextmanager
     async def open(self, run_id: str) -> AsyncIterator[OpenRun]:
         """A run with its board brought up to date. One that does not exist has an empty board."""
-        run = self.runs.get(run_id) or self.runs.setdefault(run_id, OpenRun(run_id))
+        kept = self._recent.pop(run_id, None)
+        if kept and await self.journal.read(run_id, 0, 1) != [kept.board.start]:
+            kept = None  # It has been deleted since.
+        run = self.runs.get(run_id) or self.runs.setdefault(run_id, kept or OpenRun(run_id))
         run.users += 1
         try:
             await self.writer.ask(run, None)
@@ -313,3 +319,7 @@ class Runtime:
         run.users -= 1
         if not run.users:
             del self.runs[run.id]
+            if run.stored > PAGE and not run.board.ended:
+                self._recent[run.id] = run
+                if len(self._recent) > RECENT:
+                    del self._recent[next(iter(self._recent))]

@@ -45,7 +45,9 @@ class TurnGate:
             self._failures = 0
         if conversation.failures:
             limit = budget.conversation_limit("tool_failures", task.meters)
-            if limit is not None and conversation.failures >= limit:
+            # By default, a model whose parallel calls all failed gets to read why.
+            warned = conversation.failed_turns > 1 or any("tool_failures" in meter.limits for meter in task.meters)
+            if limit is not None and conversation.failures >= limit and warned:
                 exceeded = Exceeded(task.meters[0], "tool_failures", limit)
                 await lease.fail("budget_exceeded", f"{exceeded} The last: {conversation.last_failure}")
                 return None
@@ -134,15 +136,15 @@ class TurnGate:
         if client.max_tokens:
             # A byte is never more than a token, so the prompt cannot cost more than is reserved for it.
             tokens = counted + size + (0 if counted or not lease.toolset.size else FRAMING)
-            output, least = client.max_tokens, budget.SMALLEST_REPLY
+            output, least, guess = client.max_tokens, budget.SMALLEST_REPLY, False
         else:
             # This client cannot be told to be brief, so a call has to fit at the size of its largest.
             tokens, largest = counted + size // BYTES_A_TOKEN, lease.board.largest_call.get(client.name)
             tokens = tokens if largest is None else min(tokens, max(largest, size // BYTES_A_TOKEN))
             output = ASSUMED_OUTPUT if largest is None else max(1, largest - tokens)
-            least = 1 if largest is None else output
+            least, guess = 1 if largest is None else output, largest is None
         each_in, each_out = lease.cast.rates(client, tokens)
-        return Quote(tokens, output, tokens * each_in, output * each_out, least)
+        return Quote(tokens, output, tokens * each_in, output * each_out, least, guess)
 
     async def _throttle(self) -> None:
         """Wait for room in the team's window, counting an estimate of the prompt."""

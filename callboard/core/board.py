@@ -10,7 +10,7 @@ from callboard.core.budget import Meter
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.tasks import Decision, Failure, Request, RunStatus, Task, TaskKind, TaskStatus, Wait
+from callboard.messages.tasks import Decision, Failure, Limits, Request, RunStatus, Task, TaskKind, TaskStatus, Wait
 
 GOAL = "goal"
 """The id of the lead's task."""
@@ -74,6 +74,7 @@ class TaskState:
     calls: dict[str, OpenCall] = field(default_factory=dict)
     reservation: ev.ModelCallStarted | None = None
     turns: int = 0
+    raised: Limits = field(default_factory=dict)
     plan_approved: bool = False
     compaction_due: bool = False
 
@@ -125,6 +126,7 @@ class Board:
         self.largest_call: dict[str, int] = {}
         self.toolsets: dict[str, tuple[ToolDefinition, ...]] = {}
         self.teammates: dict[str, ev.TeammateSpawned] = {}
+        self.shut_down: set[str] = set()
         self.memory: dict[str, Any] = {}
 
         self.tasks: dict[str, TaskState] = {}
@@ -165,6 +167,13 @@ class Board:
     @property
     def members(self) -> list[str]:
         return [*self.start.agents, *self.teammates]
+
+    @property
+    def hands(self) -> list[str]:
+        """Who may take an unassigned task: anyone, but a lead that has a goal leaves them to its teammates."""
+        members = self.members
+        members = members[1:] if self.start.goal is not None and len(members) > 1 else members
+        return [member for member in members if member not in self.shut_down] or members
 
     def role_of(self, agent: str) -> str:
         """The agent of the team's code that a member is, or was made from."""

@@ -41,6 +41,8 @@ class Desk:
     attendant: str | None
     lead_reviews: bool
     pool_mail: bool
+    review: bool
+    """Whether hooks must see a result before the model does."""
 
 
 class BoardTool(TypedTool):
@@ -61,15 +63,17 @@ class BoardTool(TypedTool):
 
     def decide(self, desk: Desk, arguments: dict[str, Any]) -> Events:
         ids: dict[str, Any] = {"task_id": desk.task.id, "call_id": desk.call.id}
+        name = desk.call.name
+        review = desk.review and name != "final_answer"  # An answer meets the hooks as `TaskCompleted`.
         try:
             outcome = yield from self.function(desk, **arguments)
         except (Refusal, RunConflict) as refusal:
-            yield ev.ToolCallFinished(**ids, tool=desk.call.name, status="failed", text=str(refusal))
+            yield ev.ToolCallFinished(**ids, tool=name, status="failed", text=str(refusal), review=review)
             return
         if isinstance(outcome, Wait):
             yield ev.ToolCallWaiting(**ids, wait=outcome)
         else:
-            yield ev.ToolCallFinished(**ids, tool=desk.call.name, text=clip(outcome, LONGEST_VALUE))
+            yield ev.ToolCallFinished(**ids, tool=name, text=clip(outcome, LONGEST_VALUE), review=review)
 
 
 class AnswerTool(BoardTool):

@@ -11,6 +11,7 @@ DEFAULTS = {"turns": 200, "tool_failures": 5}
 """For each conversation, unless a budget sets or lifts them."""
 SMALLEST_REPLY = 256
 """A call is not worth making if the budget leaves room for fewer output tokens than this."""
+LARGEST_CALL = 200_000
 
 
 @dataclass(slots=True)
@@ -113,6 +114,8 @@ class Quote(NamedTuple):
     input_usd: float = 0
     output_usd: float = 0
     least_output: int = SMALLEST_REPLY
+    guess: bool = False
+    """Nothing is known yet of this model's calls, so they share a budget only if it is ample."""
 
 
 class Grant(NamedTuple):
@@ -171,6 +174,10 @@ def grant_turn(meters: Sequence[Meter], own_turns: int, quote: Quote | None) -> 
             rows.append((meter, "tokens", limit, limit - meter.tokens, meter.held_tokens, quote.input_tokens, 1))
         if (limit := meter.limits.get("usd")) is not None:
             rows.append((meter, "usd", limit, limit - meter.usd, meter.held_usd, quote.input_usd, per_token))
+    if quote.guess and any(
+        m.holders and (m.holders + 1) * LARGEST_CALL * each > left for m, _, _, left, *_, each in rows
+    ):
+        return None
     output = quote.output_tokens
     for meter, name, limit, left, _, fixed, each in rows:
         if fixed + each * min(quote.least_output, quote.output_tokens) > left:

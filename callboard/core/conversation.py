@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, overload
 
+from callboard.core.mail import HOST
 from callboard.messages import events as ev
 from callboard.messages.base import unchecked
 from callboard.messages.chat import ChatMessage, ToolCall
@@ -73,7 +74,7 @@ class Conversation:
         self.calls_made = 0
         self.answer: Answer | None = None
         self.passed: set[tuple[ev.HookPoint, str]] = set()
-        self.failures = 0
+        self.failures = self.failed_turns = 0
         self.last_failure = ""
         self.corrections = 0
         self.rejections = 0
@@ -81,6 +82,8 @@ class Conversation:
         self.overflowed = False
         self.compactions = 0
         """Since the last reply."""
+        self._request: ChatMessage | None = None
+        """The user's latest words, which a summary leaves as they are."""
         self.repeats = 0
         self._last_call: tuple[str, dict[str, Any], str] | None = None
         self.counted_tokens = 0
@@ -109,6 +112,8 @@ class Conversation:
                 self.calls[event.call_id].wait = event.wait
             case "message_added":
                 self.messages.append(_message(role="system" if event.source == "system" else "user", text=event.text))
+                if event.sender == HOST:
+                    self._request = self.messages[-1]
                 self.answer = None
                 self.corrections += event.source == "correction"
                 self.repeats = 0
@@ -123,7 +128,8 @@ class Conversation:
                 self._compact(event)
             case "task_reopened":
                 self.answer = None
-                self.failures = self.corrections = self.rejections = self.model_failures = self.compactions = 0
+                self.failures = self.failed_turns = 0
+                self.corrections = self.rejections = self.model_failures = self.compactions = 0
             case "task_failed" | "task_cancelled":
                 for state in [state for state in self.calls.values() if not state.settled]:
                     self._withhold(state, "the task ended before it was reviewed.")
@@ -166,7 +172,7 @@ class Conversation:
         settled.settled = True
         if len(self.calls) > 1 and not all(state.settled for state in self.calls.values()):
             return
-        failed = completed = False
+        failed = False
         for state in self.calls.values():
             call, result = state.call, state.result
             assert result is not None
@@ -174,19 +180,22 @@ class Conversation:
             self.messages.append(
                 _message(role="tool", call_id=call.id, text=result.text, images=result.images, is_error=not good)
             )
-            completed |= good
+            if good:
+                self.failures = self.failed_turns = 0
             if state.rejected or result.status in ("failed", "timed_out", "unknown"):
+                self.failures += 1
                 failed, self.last_failure = True, f"{call.name}: {result.text[:500]}"
             same = (call.name, call.arguments, result.text)
             self.repeats = self.repeats + 1 if same == self._last_call else 1
             self._last_call = same
-        self.failures = 0 if completed else self.failures + failed
+        self.failed_turns += failed and self.failures > 0
         self.calls = {}
 
     def _compact(self, event: ev.Compacted) -> None:
         old, kept = self.messages[OPENING : event.upto], self.messages[event.upto :]
         if event.summary is not None:
-            old = [ChatMessage.user(f"A summary of your work so far:\n{event.summary}")]
+            summary = ChatMessage.user(f"A summary of your work so far:\n{event.summary}")
+            old = [*(message for message in old if message is self._request), summary]
         else:
             old = [m.model_copy(update={"text": DROPPED, "images": ()}) if is_droppable(m) else m for m in old]
         # Providers tie reasoning to the prefix that it followed, and that has just changed.

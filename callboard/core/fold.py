@@ -34,6 +34,7 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
             board.meter.limits = board.meter.limits | event.limits
         case "run_continued":
             board.round = Round(event.seq, event.message)
+            board.shut_down.clear()
             if event.key is not None:
                 board.keyed_rounds[event.key] = board.round
         case "run_suspended":
@@ -47,6 +48,8 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
                     each.last = each.last or event.seq
         case "teammate_spawned":
             board.teammates[event.name] = event
+        case "teammate_shutdown":
+            board.shut_down.add(event.name)
         case "tools_declared":
             board.toolsets[event.fingerprint] = event.tools
         case "memory_changed" if event.value is None:
@@ -143,13 +146,7 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
         case "task_skipped":
             _end(board, task, "skipped", event.error)
         case "task_reopened":
-            board.unfinished += 1
-            task.error, task.crashes = None, ()
-            task.errors = task.losses = task.turns = 0
-            task.meters[0].restart()
-            if task.creator:
-                task.creator.unreported[task.id] = None
-            _move(board, task, "pending")
+            _reopen(board, task, event)
 
 
 def _create(board: Board, event: ev.TaskCreated) -> None:
@@ -172,7 +169,7 @@ def _create(board: Board, event: ev.TaskCreated) -> None:
 def _start(board: Board, task: TaskState, event: ev.TaskStarted) -> None:
     task.agent, task.worker, task.epoch = event.agent, event.worker, event.epoch
     task.first_seq = task.first_seq or event.seq
-    task.meters[0].limits = event.limits
+    task.meters[0].limits = event.limits | task.raised
     _move(board, task, "running")
     board.running[task.id] = task
     board.load[event.agent] += 1
@@ -181,6 +178,21 @@ def _start(board: Board, task: TaskState, event: ev.TaskStarted) -> None:
     if task.kind != "subagent":
         board.conversations[event.agent][task.id] = task
         task.inbox += board.held.pop(event.agent, ())
+
+
+def _reopen(board: Board, task: TaskState, event: ev.TaskReopened) -> None:
+    board.unfinished += 1
+    task.error, task.crashes = None, ()
+    task.errors = task.losses = task.turns = 0
+    task.meters[0].restart()
+    task.raised = task.raised | {name: value for name, value in event.limits.items() if name in task.meters[0].limits}
+    if event.follow_up:
+        # A new request: neither the old plan's approval nor its loose ends carry over.
+        task.plan_approved = False
+        task.unreported = {name: None for name in task.unreported if board.tasks[name].status not in ENDED}
+    if task.creator:
+        task.creator.unreported[task.id] = None
+    _move(board, task, "pending")
 
 
 def _wait(board: Board, task: TaskState, event: ev.TaskWaiting) -> None:
@@ -259,9 +271,9 @@ def _finish_call(board: Board, task: TaskState, event: ev.ToolCallFinished) -> N
             board.stirred = True
     if event.status == "unknown":
         if opened.intent and opened.intent.operations != ("read",) and not opened.intent.idempotent:
-            board.unknown.add(call_digest(opened.call))
+            board.unknown |= {call_digest(opened.call), opened.intent.digest}
     elif board.unknown and event.status == "completed":
-        board.unknown.discard(call_digest(opened.call))
+        board.unknown -= {call_digest(opened.call), opened.intent.digest if opened.intent else ""}
 
 
 def _post(board: Board, mail: ev.MailSent) -> None:

@@ -53,7 +53,7 @@ def deliver(task: TaskState) -> Events:
     for mail in inbox:
         shared = f" to {mail.to}" if mail.to in EVERYONE or mail.to.startswith("#") else ""
         heading = "" if mail.sender == HOST else f"Mail from {mail.sender}{shared}:\n"
-        yield ev.MessageAdded(task_id=task.id, source="mail", text=heading + mail.text)
+        yield ev.MessageAdded(task_id=task.id, source="mail", sender=mail.sender, text=heading + mail.text)
 
 
 def subscribe(board: Board, member: str, topic: str, joined: bool) -> Events:

@@ -68,6 +68,7 @@ def check_same(board: Board, order: Order) -> None:
     keyed = board.keyed_rounds.get(order.key or "")
     differences = {
         f"belongs to the team '{start.team}'": order.team != start.team,
+        f"has other agents ({', '.join(start.agents)})": given and set(order.agents) != set(start.agents),
         "has another goal": given and order.goal != start.goal,
         "has another plan": given and order.plan_digest != start.plan,
         "has other metadata": order.metadata is not None and order.metadata != start.metadata,
@@ -81,7 +82,7 @@ def check_same(board: Board, order: Order) -> None:
 def to_reopen(board: Board, order: Order) -> list[TaskState]:
     """The ended tasks that an order gives another go, in the order of their creation."""
     chosen: dict[str, TaskState] = {}
-    for task in board.tasks.values() if order.retry_failed or (order.resume and order.limits) else ():
+    for task in board.tasks.values() if order.retry_failed or (_goes_on(board, order) and order.limits) else ():
         if task.status == "failed" and task.error and task.kind != "subagent":
             if order.retry_failed or task.error.code == "budget_exceeded":
                 chosen[task.id] = task
@@ -103,7 +104,7 @@ def is_answered(board: Board, order: Order) -> bool:
     """Whether the journal already holds the result that the order asks for."""
     if order.message is not None:
         return not is_follow_up(board, order) and board.keyed_rounds[order.key or ""].last is not None
-    return board.ended and not (order.resume and (board.unfinished or to_reopen(board, order)))
+    return board.ended and not (_goes_on(board, order) and (board.unfinished or to_reopen(board, order)))
 
 
 def carry_on(board: Board, order: Order, driver: str | None, gone: Mapping[str, bool]) -> Events:
@@ -121,18 +122,21 @@ def carry_on(board: Board, order: Order, driver: str | None, gone: Mapping[str, 
     if (follow_up := order.message if is_follow_up(board, order) else None) is not None:
         yield ev.RunContinued(message=follow_up, key=order.key)
     driver = None if board.pooled else driver
-    news = order.limits if any(board.meter.limits.get(k, -1) != v for k, v in order.limits.items()) else {}
+    news = order.limits if _changes_budget(board, order) else {}
     if board.stop or news or (board.driver, board.pooled) != (driver, driver is None):
         yield ev.RunResumed(driver=driver, limits=news)
     if follow_up is not None:
+        mail_id = f"m{len(board.mail) + 1}"
         if GOAL in board.tasks:
-            mail_id = f"m{len(board.mail) + 1}"
             yield ev.MailSent(id=mail_id, sender=HOST, to=GOAL, text=follow_up, tasks=(GOAL,))
         else:
             done = [task.id for task in board.tasks.values() if task.status == "completed" and not task.creator]
+            if stalled := tuple(task.id for task in board.waiting.values() if any(wait.mail for wait in task.waits)):
+                yield ev.MailSent(id=mail_id, sender=HOST, to="run", text=follow_up, tasks=stalled)
             yield from tasks.create(board, _goal(follow_up, board.start.agents[0], done), "goal")
     for task in reopened:
-        yield ev.TaskReopened(task_id=task.id)
+        limits = order.limits if task.error and task.error.code == "budget_exceeded" else {}
+        yield ev.TaskReopened(task_id=task.id, follow_up=follow_up is not None and task.id == GOAL, limits=limits)
 
 
 def add(board: Board, plan: Sequence[Task]) -> Events:
@@ -158,6 +162,10 @@ def cancel(board: Board, target: str | None, reason: str) -> Events:
         raise Refusal(f"Run '{board.run_id}' has no agent or task '{target}'. Its agents: {', '.join(board.members)}.")
     if any(task.kind == "goal" and task.status not in ENDED for task in chosen):
         yield from cancel(board, None, reason)
+    elif target in board.members and target not in board.shut_down and not board.ended:
+        yield ev.TeammateShutdown(name=target)
+        if board.shut_down.issuperset(board.hands):
+            chosen += [task for task in board.tasks.values() if task.agent is None]
     for task in chosen:
         yield from tasks.cancel(board, task, reason)
 
@@ -199,6 +207,14 @@ def summary(board: Board) -> RunSummary:
         created=board.start.time,
         changed=board.now,
     )
+
+
+def _changes_budget(board: Board, order: Order) -> bool:
+    return any(board.meter.limits.get(name, -1) != value for name, value in order.limits.items())
+
+
+def _goes_on(board: Board, order: Order) -> bool:
+    return order.resume or _changes_budget(board, order)
 
 
 def _task_result(board: Board, task: TaskState) -> TaskResult:

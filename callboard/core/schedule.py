@@ -136,11 +136,7 @@ def _next_task(board: Board, me: Claimant, mine: list[TaskState]) -> TaskState |
 
 
 def _free_agents(board: Board, me: Claimant) -> list[str]:
-    """Who may take an unassigned task: anyone, but a lead that has a goal leaves them to its teammates."""
-    members = board.members
-    if board.start.goal is not None and len(members) > 1:
-        members = members[1:]
-    return [member for member in members if board.role_of(member) in me.roles]
+    return [member for member in board.hands if board.role_of(member) in me.roles]
 
 
 def _out_of_time(meters: list[Meter], now: float) -> Exceeded | None:

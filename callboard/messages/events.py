@@ -139,6 +139,9 @@ class TaskSkipped(Event):
 
 class TaskReopened(Event):
     type: Literal["task_reopened"] = "task_reopened"
+    follow_up: bool = False
+    limits: Limits = Field(default_factory=dict)
+    """Those of a resume, which take the place of the same ones of its agent or its own."""
 
 
 class OutputsDelivered(Event):
@@ -159,6 +162,13 @@ class TeammateSpawned(Event):
 
 class TeammateIdle(Event):
     type: Literal["teammate_idle"] = "teammate_idle"
+
+
+class TeammateShutdown(Event):
+    """It was cancelled, and takes no unassigned task until the next follow-up."""
+
+    type: Literal["teammate_shutdown"] = "teammate_shutdown"
+    name: str
 
 
 class SubagentChanged(Event):
@@ -191,6 +201,7 @@ class ToolsChosen(Event):
 class MessageAdded(Event):
     type: Literal["message_added"] = "message_added"
     source: MessageSource
+    sender: str = ""
     text: str
 
 
@@ -244,6 +255,8 @@ class ToolCallStarted(Event):
     arguments: dict[str, Any] = Field(default_factory=dict)
     operations: tuple[Operation, ...] = ("read",)
     idempotent: bool = False
+    digest: str = ""
+    """Of an unsafe call, by its validated arguments, so that 5 and "5" are one call."""
     allowed_by: str = ""
     prepared: Preparation | None = None
 
@@ -372,7 +385,7 @@ StoredEvent = (
     RunStarted | RunResumed | RunContinued | RunSuspended | BudgetExceeded | RunStopped
     | TaskCreated | TaskStarted | TaskReleased | TaskWaiting | TaskWoken | TaskReopened
     | TaskCompleted | TaskFailed | TaskCancelled | TaskSkipped | OutputsDelivered
-    | TeammateSpawned | TeammateIdle | SubagentChanged | MemoryChanged
+    | TeammateSpawned | TeammateIdle | TeammateShutdown | SubagentChanged | MemoryChanged
     | ToolsDeclared | ToolsChosen | MessageAdded | CompactionRequested | Compacted
     | ModelCallStarted | ModelReplied | ModelCallFailed | RateLimited
     | ToolCallStarted | ToolCallWaiting | ToolCallFinished | AnswerGiven | HookDecided | CustomEvent

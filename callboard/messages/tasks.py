@@ -31,7 +31,7 @@ class Budget(Setting):
     turns: int | None = Field(default=None, ge=0)
     tool_calls: int | None = Field(default=None, ge=0)
     tool_failures: int | None = Field(default=None, ge=0)
-    """Turns in a row, in one conversation, in which calls failed and none completed."""
+    """Calls that fail in a row in one conversation."""
     tokens: int | None = Field(default=None, ge=0)
     usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)

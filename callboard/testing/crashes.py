@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, cast
 
+from callboard.actors.executor import cut_off
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
 from callboard.core.context import ToolContext
 from callboard.core.intake import take_result
@@ -109,6 +110,7 @@ class _Trial:
     def __init__(self, point: int | None) -> None:
         self.store = _CrashingStore(point)
         self.executions: dict[str, asyncio.Future[Any]] = {}
+        self.keys: list[str] = []
         self.repeated: list[str] = []
         self.replies: dict[str, asyncio.Future[tuple[ChatMessage, Usage]]] = {}
         self.effects: Counter[str] = Counter()
@@ -120,12 +122,12 @@ class _Recorded(ToolProxy):
 
     def __init__(self, trial: _Trial, tool: Tool) -> None:
         super().__init__(tool)
-        self.threaded = False  # The trial waits for its thread, so nothing is left running.
         self._trial = trial
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
         if self.definition.effects.read_only:
             return await self.tool.execute(arguments, context)
+        self._trial.keys.append(context.idempotency_key)
         earlier = self._trial.executions.get(context.call_id)
         if earlier and earlier.done() and not earlier.exception() and not self.definition.idempotent:
             self._trial.repeated.append(f"{self.definition.name}({arguments})")
@@ -175,6 +177,7 @@ async def _trial(scenario: Scenario, goal: str | None, order: dict[str, Any], po
                 else:
                     await team.approve(result.id, request.id)
         await asyncio.gather(*trial.executions.values(), return_exceptions=True)
+        cut_off.difference_update(trial.keys)  # They have ended, as they would have with their process.
     trial.effects = Counter(map(repr, effects() if callable(effects) else effects))
     outcomes = {task.id: (task.status, task.output) for task in result.tasks.values()}
     trial.ending = (result.status, result.error and result.error.code, outcomes)

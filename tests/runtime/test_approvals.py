@@ -17,6 +17,7 @@ from callboard import (
     ToolEffectDeclaration,
     tool,
 )
+from callboard.actors import writer
 from tests.scripts import FULL, Gate, call, echo_results, ledger_tool, steps, stored
 
 THREE = [call("charge", item=item) for item in "abc"]
@@ -175,3 +176,27 @@ async def test_a_blocked_sync_tool_holds_up_no_one():
             if event.type == "task_completed" and event.agent == "quick":
                 release.set()
     assert (await asyncio.wait_for(run.result(), 1)).status == "completed"
+
+
+@pytest.mark.parametrize("again", [{"amount": 5}, {"amount": "5.0", "currency": "EUR"}])
+async def test_an_unknown_call_is_not_repeated_in_the_same_turn_or_in_another_spelling(again):
+    paid = []
+
+    @tool(effects="external")
+    async def pay(amount: float, currency: str = "EUR"):
+        paid.append(amount)
+        raise OutcomeUnknown("The line dropped.")
+
+    agent = Agent("a", steps([call("pay", amount=5), call("pay", **again)], "done"), tools=[pay])
+    assert [request.kind for request in (await agent.run("Go", policy=FULL)).waiting] == ["in_doubt"]
+    assert paid == [5]
+
+
+async def test_a_long_runs_board_is_not_folded_anew_for_each_decision(monkeypatch):
+    async with shop([], (THREE[0], "done")) as team:
+        result = await team.run(tasks=[Task(title="x") for _ in range(300)], id="r")
+        folded, fold = [], writer.fold
+        monkeypatch.setattr(writer, "fold", lambda board, event: (folded.append(event), fold(board, event)))
+        for request in result.waiting[:3]:
+            await team.approve("r", request.id)
+    assert [event.type for event in folded] == ["request_decided"] * 3

@@ -161,3 +161,25 @@ def test_a_bad_budget_is_refused():
     for fields in ({"usd": -1}, {"dollars": 1}, {"seconds": float("nan")}):
         with pytest.raises(ConfigurationError, match=next(iter(fields))):
             Budget(**fields)
+
+
+async def test_calls_of_unknown_size_do_not_overshoot_together():
+    async def slow(messages):
+        await asyncio.sleep(0)
+        return "done"
+
+    team = AgentTeam([Agent("a", FunctionClient(slow, usage=Usage(input_tokens=9000, output_tokens=1000)))])
+    result = await team.run(tasks=[Task(title="x") for _ in range(8)], budget=Budget(tokens=35_000))
+    assert (result.error.code, result.usage.total_tokens) == ("budget_exceeded", 30_000)
+
+
+async def test_a_larger_budget_on_the_same_call_lifts_an_agents_too():
+    team = AgentTeam([looper(budget=Budget(turns=2))])
+    await team.run("Go", id="r")
+    assert (await team.run("Go", id="r")).usage.turns == 2
+    assert (await team.run("Go", id="r", budget=Budget(turns=9))).usage.turns == 9
+
+
+@pytest.mark.parametrize(("budget", "turns"), [(Budget(tool_failures=3), 1), (None, 2)])
+async def test_parallel_failures_each_count(budget, turns):
+    assert (await Agent("a", steps([call("nope")] * 6)).run("Go", budget=budget)).usage.turns == turns

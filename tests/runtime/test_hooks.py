@@ -110,3 +110,8 @@ async def test_a_recorded_verdict_is_not_asked_for_again(journal):
     await team.approve("r", request.id)
     assert (await team.replace().resume("r")).status == "completed"
     assert len(hook.seen) == 2
+
+
+async def test_a_board_tools_result_can_be_withheld_too():
+    agent = Agent("a", steps(call("team_memory"), echo_results), teamwork=["memory"])
+    assert "withheld" in (await agent.run("Go", hooks=[On(AfterToolCall, lambda event: Reject("No"))])).output

@@ -113,3 +113,10 @@ async def test_secrets_are_redacted_as_they_enter_and_replies_for_display(tmp_pa
     result = await team.run("Go")
     assert key not in repr(await stored(team, result.id))
     assert key.encode() in (tmp_path / "j.db").read_bytes()
+
+
+async def test_a_summary_keeps_the_latest_follow_up_word_for_word():
+    model = small_model(["first", *map(wordy, range(6)), "done"], 7000)
+    team = AgentTeam([Agent("a", model, tools=[page])])
+    await team.resume((await team.run("The goal")).id, "The new goal")
+    assert [message.text[:12] for message in model.seen[-1][1:4]] == ["The goal", "The new goal", "A summary of"]

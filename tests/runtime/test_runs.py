@@ -12,6 +12,7 @@ from callboard import (
     AgentPool,
     AgentTeam,
     CallboardError,
+    ModelError,
     RunBusy,
     RunConflict,
     RunNotFound,
@@ -142,10 +143,10 @@ async def test_did_not_happen_is_not_trusted_while_the_thread_may_still_act(monk
     monkeypatch.setattr("callboard.team.SUSPENSION_GRACE", 0)
     started, go = threading.Event(), threading.Event()
 
-    @tool(effects="external", reconcile=lambda: None)
-    def slow():
+    @tool(effects="external", reconcile=lambda: False)
+    async def slow():
         started.set()
-        go.wait()
+        await asyncio.to_thread(go.wait)
 
     team = AgentTeam([Agent("a", steps(call("slow"), "done"), tools=[slow])], policy=FULL)
     async with team.start("Go", id="r"):
@@ -271,3 +272,38 @@ async def test_old_runs_can_be_deleted_but_not_live_ones(journal):
     assert await team.prune(0) == ["r"]
     assert await team.runs() == []
     assert (await team.run("Another goal", id="r")).status == "completed"
+
+
+async def test_a_follow_up_after_a_cancel_is_not_held_up_by_the_cancelled_subagent():
+    gate = Gate()
+    model = ScriptedClient([call("helper", task="x"), "The answer"])
+    team = AgentTeam([Agent("a", model, tools=[Agent("helper", FunctionClient(gate))])])
+    async with team.start("Go", id="r") as run:
+        await gate.reached.wait()
+        await run.cancel()
+    assert (await team.resume("r", "Never mind")).output == "The answer"
+
+
+async def test_overlapping_follow_ups_each_get_their_own_answer(journal):
+    team = AgentTeam([Agent("a", steps(lambda messages: messages[-1].text))], journal=journal)
+    await team.run("Go", id="r")
+    answers = await asyncio.gather(*(team.resume("r", text, key=text) for text in ("one", "two", "one")))
+    assert [result.output for result in answers] == ["one", "two", "one"]
+
+
+@pytest.mark.parametrize(("others", "status"), [([Agent("quick", steps("done"))], "completed"), ([], "cancelled")])
+async def test_a_cancelled_agent_takes_no_more_unassigned_tasks(others, status):
+    gate = Gate()
+    team = AgentTeam([Agent("stuck", FunctionClient(gate)), *others], concurrency=1)
+    async with team.start(tasks=[Task(title="x"), Task(title="y")]) as run:
+        await gate.reached.wait()
+        await run.cancel("stuck")
+        assert [task.status for task in (await run.result()).tasks.values()] == ["cancelled", status]
+
+
+async def test_a_lone_agent_takes_every_keyword_of_a_run_and_names_a_wrong_one():
+    agent = Agent("a", ScriptedClient([ModelError("down"), "done"]))
+    await agent.run("Go", id="r")
+    assert (await agent.run("Go", id="r", retry_failed=True)).output == "done"
+    with pytest.raises(CallboardError, match="jornal"):
+        await agent.run("Go", jornal="x")

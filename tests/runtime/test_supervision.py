@@ -131,14 +131,18 @@ async def test_a_model_that_exits_or_cancels_itself_fails_only_its_task(error):
     assert [task.status for task in result.tasks.values()] == ["failed", "completed"]
 
 
-@pytest.mark.parametrize(("last_words", "expected"), [(lambda: 1 / 0, "Timed out"), (lambda: "just made it", "just")])
-async def test_a_tool_that_resists_its_timeout_still_gets_one_result(last_words, expected):
+async def test_a_timed_out_tool_can_clean_up_but_cannot_hold_the_run():
+    log, enough = [], asyncio.Event()
+
     async def stubborn():
-        try:
-            await asyncio.Event().wait()
-        except asyncio.CancelledError:
-            return last_words()
+        while not enough.is_set():
+            try:
+                await enough.wait()
+            except asyncio.CancelledError:
+                await asyncio.sleep(0)
+                log.append("rolled back")
 
     tools = [define_tool(stubborn, effects="read", timeout=0.01)]
-    result = await Agent("a", steps(call("stubborn"), call("stubborn"), echo_results), tools=tools).run("Go")
-    assert result.output.count(expected) == 2
+    result = await Agent("a", steps(call("stubborn"), echo_results), tools=tools).run("Go")
+    enough.set()
+    assert result.output.startswith("Timed out") and log == ["rolled back"]

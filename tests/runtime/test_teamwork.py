@@ -389,3 +389,20 @@ def test_random_teams_and_plans_always_stop(scripts, edges, concurrency, gated, 
     assert not [event for event in seen if event.type == "task_released" and event.reason != "budget"]
     assert all(task.status != "running" for task in result.tasks.values())
     assert asyncio.run(team.get(result.id)) == result
+
+
+async def test_a_follow_up_ends_a_plans_stall():
+    def model(messages):
+        return call("mail_wait") if messages[-1].text in ("a", "b") else "done"
+
+    team, plan = pair(*[FunctionClient(model)] * 2)
+    assert (await team.run(tasks=plan, id="r")).error.code == "stalled"
+    assert (await team.resume("r", "Carry on")).status == "completed"
+
+
+async def test_a_follow_up_needs_a_plan_of_its_own():
+    model = steps(call("plan_submit", plan="A"), "done", call("charge", item="x"), last_text)
+    agent = Agent("a", model, tools=[ledger_tool([])], plan_approval="person")
+    team = AgentTeam([agent], policy=FULL, approver=lambda request: True)
+    await team.run("Go", id="r")
+    assert (await team.resume("r", "Now charge")).output.startswith("Denied. You can only read")
