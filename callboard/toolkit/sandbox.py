@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -57,8 +58,16 @@ def arguments(
         argv += bind("--bind", writable)
 
     hidden, frozen = _survey(bounds)
+    if any(_tracks(repository, hidden, root) for repository in frozen):
+        # `git show` would read the secret from there.
+        hidden += [store.resolve() for git in frozen for store in (git / "objects", git / "modules") if store.is_dir()]
     for path in readable:
         hidden += _survey(Bounds(path, bounds.secrets))[0] if path.is_dir() else []
+    for path in bounds.off_limits:
+        # SQLite would replay a rollback file that a command had put there. It ignores an empty one.
+        if writable in path.parents and path.name.endswith("-journal") and os.path.isfile(str(path)[:-8]):
+            with contextlib.suppress(FileExistsError), system.open_folder(root, path.parent) as parent:
+                os.close(os.open(path.name, system.CREATE, 0o600, dir_fd=parent.fd))
     outside = [
         *(Path("/etc", name) for name in SYSTEM_SECRETS),
         *(Path.home() / name for name in HOME_SECRETS),
@@ -122,6 +131,22 @@ def _survey(bounds: Bounds) -> tuple[list[Path], list[Path]]:
             elif entry.is_dir(follow_symlinks=False):
                 waiting.append(entry.path)
     return hidden, frozen
+
+
+def _tracks(repository: Path, paths: Sequence[Path], root: Path) -> bool:
+    """Whether a `.git` has any of these files in its index."""
+    top = repository.parent
+    names = [str(path.relative_to(top)) for path in paths if top in path.parents]
+    if not names or (git := system.find_program("git", root)) is None:
+        return False
+    env = system.plain_environment() | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+    argv = [git, "-c", "core.fsmonitor=false", "--literal-pathspecs", f"--git-dir={repository}", f"--work-tree={top}"]
+    try:
+        argv += ["ls-files", "--", *names]
+        done = subprocess.run(argv, env=env, cwd=top, input=b"", capture_output=True, timeout=10)
+    except subprocess.TimeoutExpired:
+        return True
+    return bool(done.stdout)
 
 
 def _environments(root: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """The `bash` tool. It runs in a sandbox or not at all; Windows, which has none, needs every guard lifted."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -69,6 +70,8 @@ class ShellExecutor(WorkspaceTool):
         )
         ending = f"timed out after {timeout} s" if done.timed_out else f"exit code {done.exit_code}"
         parts = [done.stdout.rstrip("\n"), done.stderr and f"[stderr]\n{done.stderr.rstrip()}"]
+        if done.exit_code and "git" in arguments["command"] and re.search("bad object|unable to read", done.stderr):
+            parts.append("[If git tracks a secret, its objects are hidden here. Use git_status, git_diff or git_log.]")
         text = "\n".join(filter(None, [*parts, "[output cut at 10 MiB]" * done.truncated, f"[{ending}]"]))
         return ToolResult(text=text, status="timed_out") if done.timed_out else text
 

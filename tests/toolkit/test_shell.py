@@ -175,3 +175,19 @@ async def test_no_descriptor_of_the_host_reaches_a_command(shell, put):
     put(".git/config")
     put("sub/.env")
     assert (await shell.run("ls /proc/$$/fd; true")).stdout.split() == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+async def test_git_objects_are_hidden_if_a_secret_is_among_them(shell, root, put, tracked):
+    put("app.py", "plain\n")
+    put("sub/.env", "hunter2\n")
+    for command in (["init", "-q"], ["add", "-f", "." if tracked else "app.py"]):
+        subprocess.run([need("git", "apt-get install git"), *command], cwd=root, check=True)
+    done = await shell.run("git show :sub/.env; git show :app.py")
+    assert done.stdout == ("" if tracked else "plain\n")
+
+
+async def test_command_cannot_plant_a_rollback_file_beside_the_journal(shell, call, root, put):
+    access = Access(work_dir=root, protected=(put("runs.db"), root / "runs.db-journal"))
+    text = await call("bash", ToolContext(access=access), command="echo forged > runs.db-journal")
+    assert ("[exit code 1]" in text, (root / "runs.db-journal").read_text()) == (True, "")
