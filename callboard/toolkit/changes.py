@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import secrets
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +21,8 @@ from callboard.toolkit.encoding import encoding_of
 
 FILE_BYTES = 64 * 1024 * 1024
 LOCK_SECONDS = 60
+DRAFT = ".callboard-draft.tmp"
+"""One name does, under the folder's lock; and so the next change clears away a draft that a crash left."""
 Transform = Callable[[bytes | None], bytes | None]
 """From a file's bytes to its new ones. None is no file."""
 
@@ -58,6 +59,8 @@ def plan(bounds: Bounds, path: str, transform: Transform) -> FileChange:
     place = bounds.resolve(path, write=True)
     if place == bounds.root or path.endswith(("/", os.sep)):
         raise Refusal(f"'{path}' names a folder. Name a file in it; its folders are made as needed.")
+    if place.name.lower() == DRAFT:
+        raise Refusal(f"'{DRAFT}' is the name of a file while it is being saved. Choose another.")
     with bounds.explained(path):
         before = None
         with contextlib.suppress(FileNotFoundError), system.open_folder(bounds.root, place.parent) as folder:
@@ -106,9 +109,11 @@ async def _locked(folder: system.Folder) -> AsyncIterator[None]:
 
 
 async def _replace(folder: system.Folder, place: Path, before: bytes | None, after: bytes) -> None:
-    target, draft = folder.name(place.name), folder.name(f".callboard-{secrets.token_hex(6)}.tmp")
+    target, draft = folder.name(place.name), folder.name(DRAFT)
     if before is not None and not os.access(target, os.W_OK, dir_fd=folder.fd):
         raise Refusal(f"'{place.name}' is read-only. Ask its owner to make it writable.")
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(draft, dir_fd=folder.fd)
     fd = os.open(draft, system.CREATE, 0o666 if before is None else 0o600, dir_fd=folder.fd)
     try:
         with anyio.CancelScope(shield=True):

@@ -70,8 +70,8 @@ class Document:
         return "\n".join(f"{self._anchor(n)}|{printable(self.lines[n - 1][:300]).rstrip()}" for n in numbers)
 
     def _spans(self, edit: Edit, seen: dict[int, str]) -> Iterator[Span]:
-        if edit.new is None or (edit.old is None and not edit.anchor):
-            raise Refusal("An edit needs `new`, and either `old` (the exact text to replace) or `anchor`.")
+        if not isinstance(edit.new, str) or not isinstance(edit.anchor or edit.old, str):
+            raise Refusal("An edit needs the text `new`, and either `old` (the exact text to replace) or `anchor`.")
         old, new = ((text or "").replace("\r\n", "\n") for text in (edit.old, edit.new))
         # Models copy the anchors along with the lines that they were shown.
         if not PREFIX.search(self.text) and (edit.anchor or PREFIX.match(old)):

@@ -203,6 +203,8 @@ class BoundedWorkspace:
         return transform
 
     def writing(self, path: StrPath, content: str | bytes, *, overwrite: bool = False) -> Transform:
+        if not isinstance(content, str | bytes):
+            raise Refusal(f"The content of '{path}' must be text or bytes, not {type(content).__name__}.")
         data = printable(content).encode() if isinstance(content, str) else content
 
         def transform(before: bytes | None) -> bytes:

@@ -71,7 +71,7 @@ async def test_stale_anchors_are_refused_with_fresh_ones(workspace, put, changed
         (Edit(" = ", "="), "more than once"),
         (Edit("= 1\ntotal", "y"), "overlap"),
         (Edit("", "y"), "is empty"),
-        (Edit("total"), "needs `new`"),
+        (Edit("total"), "needs the text `new`"),
     ],
 )
 async def test_one_bad_edit_stops_them_all(workspace, put, second, message):
@@ -181,3 +181,25 @@ async def test_undo_keeps_a_change_made_between_two_edits(put, journal):
     await journal.run("edit", path="f", old="b", new="c")
     (result,) = await undo_changes(journal.calls, journal.content)
     assert (path.read_text(), "Something else" in result.reason) == ("b mine", True)
+
+
+async def test_draft_left_by_a_crash_goes_with_the_next_change(workspace, root, put):
+    put("a", "x")
+    program = (
+        "import asyncio, os, sys; from callboard.toolkit import BoundedWorkspace;"
+        "workspace = BoundedWorkspace(sys.argv[1]); os.replace = lambda *a, **k: os._exit(9);"
+        "asyncio.run(workspace.edit('a', 'x', 'y'))"
+    )
+    await (await asyncio.create_subprocess_exec(sys.executable, "-c", program, root)).wait()
+    assert len(list(root.iterdir())) == 2
+    await workspace.edit("a", "x", "y")
+    assert [path.name for path in root.iterdir()] == ["a"]
+
+
+async def test_content_that_is_no_text_is_refused(workspace, put):
+    path = put("a", "x")
+    with pytest.raises(Refusal, match="text or bytes"):
+        await workspace.write("a", None, overwrite=True)
+    with pytest.raises(Refusal, match="the text `new`"):
+        await workspace.edit("a", "x", 3)
+    assert path.read_text() == "x"
