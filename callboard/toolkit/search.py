@@ -5,11 +5,11 @@ import io
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
 from callboard.core import threads
@@ -18,12 +18,13 @@ from callboard.toolkit import system
 from callboard.toolkit.anchors import LINE_CHARS, anchor, printable
 from callboard.toolkit.bounds import Bounds
 from callboard.toolkit.encoding import MARKS, SAMPLE_BYTES, encoding_of
-from callboard.toolkit.process import capture
+from callboard.toolkit.process import Child, capture
 
 SECONDS = 60
 SHOWN_CHARS = 400
 HIT = re.compile(rb"([^\0]*)\0(\d+)(?::(\d+):|-)(\d+)[:-][^\n]*\n")
 NAME = re.compile(rb"([^\0]*)\0")
+Run = Callable[[list[str], Callable[[bytes], bool]], Awaitable[Child]]
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ async def grep(
 
     options = ["--with-filename", "--no-heading", "--line-number", "--column", "--byte-offset", "--crlf"]
     options += ["--max-columns=1", f"--context={min(max(context, 0), 20)}", "--no-context-separator"]
+    globs = [_relative(bounds, glob) for glob in globs]
     truncated = await _ripgrep(bounds, path, globs, [*options, *flags, f"--regexp={pattern}"], HIT, take)
     lines: list[tuple[Hit, SearchMatch]] = await threads.call(lambda: list(_lines(bounds, sorted(hits))))
     matches, around = (tuple(line for hit, line in lines if bool(hit.column) is side) for side in (True, False))
@@ -96,9 +98,15 @@ async def find(bounds: Bounds, pattern: str, path: str, limit: int) -> FoundPath
             names.append(printable(name))
         return len(names) > limit
 
-    glob = pattern if re.search(r"[*?\[{]", pattern) else f"**/*{pattern.removeprefix('./')}*"
+    pattern = _relative(bounds, pattern)
+    glob = pattern if re.search(r"[*?\[{]", pattern) else f"**/*{pattern.removeprefix('./').lstrip('/')}*"
     truncated = await _ripgrep(bounds, path, [glob], ["--files"], NAME, take)
     return FoundPaths(tuple(sorted(names)[:limit]), truncated)
+
+
+def _relative(bounds: Bounds, glob: str) -> str:
+    root = f"{bounds.root.as_posix()}/"
+    return glob[len(root) - 1 :] if glob.startswith(root) else glob
 
 
 async def _ripgrep(
@@ -139,10 +147,13 @@ async def _ripgrep(
         return False
 
     argv = [program, "--no-config", "--hidden", "--no-require-git", "--null", "--no-messages"]
-    argv += ["--color=never", *options]
-    with _narrowing(globs) as narrowing:
-        argv += [*narrowing, "--", "." if start == "." else f"./{start}"]
-        child = await capture(argv, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
+
+    async def run(options: list[str], consume: Callable[[bytes], bool]) -> Child:
+        words = [*argv, "--color=never", *options, "--", "." if start == "." else f"./{start}"]
+        return await capture(words, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
+
+    async with _narrowing(globs, run) as narrowing:
+        child = await run([*options, *narrowing], consume)
     if child.exit_code == 2 and child.stderr:
         cause = child.stderr.decode(errors="replace").strip()[:600]
         raise Refusal(f"The pattern is no valid regular expression. Fix it, or set `literal`.\n{cause}")
@@ -174,8 +185,8 @@ def _selected(globs: list[tuple[bool, re.Pattern[str]]], start: str, name: str) 
     return not any(matched) and (bool(matched) or all(excludes for excludes, _ in globs))
 
 
-@contextlib.contextmanager
-def _narrowing(globs: Sequence[str]) -> Iterator[list[str]]:
+@contextlib.asynccontextmanager
+async def _narrowing(globs: Sequence[str], run: Run) -> AsyncIterator[list[str]]:
     """Options that spare ripgrep most files outside the globs. Its `--glob` would override `.gitignore`."""
     names = [glob.removeprefix("./").strip("/") for glob in globs if not glob.startswith("!")]
     plain = r"(?a)(?:[\w.*?/ -]|\{[\w.*-]+(?:,[\w.*-]+)*\})+"
@@ -188,12 +199,30 @@ def _narrowing(globs: Sequence[str]) -> Iterator[list[str]]:
         # A file type is the quicker test, but it sees only a file's own name.
         yield [*options, *(f"--type-add=chosen:{name}" for name in names), "--type=chosen"]
         return
-    rules = ["*", "!*/"]
-    for name in names:
-        rules += [f"!**/{name}", *[f"!**/{name}/**"] * ("*" not in name.rpartition("/")[2])]
+    wide = [f"**/{name}{end}" for name in names for end in ("", "/**") if not (end and "*" in name.rpartition("/")[2])]
+    rules = ["*", *await _open_folders(wide, run), *(f"!{glob}" for glob in wide)]
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "ignore")).write_text("\n".join([*rules, ".git", ".callboard"]))
         yield [f"--ignore-file={file}"]
+
+
+async def _open_folders(globs: list[str], run: Run) -> list[str]:
+    """Rules that open only the folders with a match. `--glob` finds those quickest, ignored ones among them."""
+    listed = bytearray()
+
+    def consume(data: bytes) -> bool:
+        listed.extend(data)
+        return len(listed) > 64 * 1024
+
+    child = await run(["--files", *(f"--glob={glob}" for glob in globs)], consume)
+    if child.satisfied or child.exit_code not in (0, 1):
+        return ["!*/"]
+    # A name's other characters may mean something in a rule, and a star opens at most a folder too many.
+    paths = re.sub(rb"[^\w./\0-]+", b"*", bytes(listed).replace(os.sep.encode(), b"/")).decode().split("\0")
+    folders = {
+        up for folder in {path.rpartition("/")[0] for path in paths} for up in PurePosixPath(folder, "x").parents
+    }
+    return [f"!/{folder}/" for folder in folders if folder.name]
 
 
 def _lines(bounds: Bounds, hits: list[Hit]) -> Iterator[tuple[Hit, SearchMatch]]:

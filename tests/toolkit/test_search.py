@@ -69,3 +69,19 @@ async def test_without_ripgrep_the_error_says_how_to_install_it(call, monkeypatc
     with pytest.raises(Refusal, match="apt-get install ripgrep"):
         await call("grep", pattern="x")
     assert "a.py" in await call("ls")
+
+
+@pytest.mark.parametrize(
+    "glob", ["SRC/deep/*", "**/deep/*", "./src/**/c.*", "{src,lib}/deep/?.ts", "src/deep/", "ROOT/src/*/*"]
+)
+async def test_find_by_folder(workspace, root, put, glob):
+    put("src/deep/generated.py")
+    assert (await workspace.find(glob.replace("ROOT", root.as_posix()))).paths == ("src/deep/c.TS",)
+
+
+@pytest.mark.parametrize("files", [1, 1000])
+async def test_folder_glob_reaches_odd_folders_and_no_ignored_one(workspace, put, files):
+    names = sorted(f"[é] #!{{a}}/{'long' * 20}/in/{n}" for n in range(files))
+    for name in (*names, "build/in/0", "src/in/build/0"):
+        put(name)
+    assert list((await workspace.find("**/in/**", limit=2000)).paths) == names
