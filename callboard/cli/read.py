@@ -20,17 +20,15 @@ def read(
     import dataclasses
     import json
     import os
-    import re
     from pathlib import Path
 
+    from callboard.cli.terminal import safe
     from callboard.errors import CallboardError
     from callboard.toolkit import BoundedWorkspace, TesseractOcr
     from callboard.toolkit.bounds import URI
 
     def show(text: str, *, err: bool = False) -> None:
-        controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-        shown = re.sub(controls, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-        typer.echo(shown.encode(errors="replace"), err=err)
+        typer.echo(safe(text).encode(), err=err)
 
     try:
         root, name = Path(), file

@@ -38,6 +38,8 @@ def encoding_of(data: bytes) -> Encoding | None:
         if data.startswith(mark):
             return Encoding(name, mark)
     data, head = data[:SAMPLE_BYTES], data[:8192]
+    if b"\0" in head and (wide := next((name for name in ("utf-16-le", "utf-16-be") if _reads_as(head, name)), None)):
+        return Encoding(wide, guessed=True)
     if (len(head) - len(head.translate(None, CONTROLS))) * 50 > len(head) + 50 * (b"\0" not in head):
         half = len(head) // 2
         for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
@@ -49,6 +51,13 @@ def encoding_of(data: bytes) -> Encoding | None:
     if not damaged or len(text) - len(text.encode("ascii", "ignore")) > 3 * damaged:
         return Encoding("utf-8")
     return None if b"\0" in head else _guess(data)
+
+
+def _reads_as(head: bytes, name: str) -> bool:
+    """Outside Latin scripts UTF-16 has few zero bytes, but its line ends still have them."""
+    text = head.decode(name, "replace")[:-1]
+    legible = "".join(text.split()).isprintable() and "\ufffd" not in text
+    return legible and 2 * text.count("\n") >= max(head.count(b"\n"), 2)
 
 
 def _guess(data: bytes) -> Encoding:

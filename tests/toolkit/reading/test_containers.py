@@ -84,3 +84,8 @@ async def test_live_database_is_read_without_touching_it(workspace, root):
     assert all(text in page.text for text in ("(9 rows)", "| 5 | (2 bytes) |", "no such module: absent"))
     assert "| 9 |" in (await workspace.read("a ?.db", member='odd " name')).text
     assert len(list(root.iterdir())) == 1
+
+
+async def test_very_long_packed_line_keeps_its_number(workspace, put):
+    put("a.json.gz", gzip.compress(b"x" * 1_100_000 + b"end\nsecond\n"))
+    assert (await workspace.read("a.json.gz", start="1+1099999")).text == "xend\nsecond"

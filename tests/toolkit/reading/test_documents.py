@@ -1,4 +1,6 @@
 import io
+import re
+import struct
 import zipfile
 from datetime import date, datetime
 
@@ -8,6 +10,7 @@ import pptx
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from openpyxl.comments import Comment
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from PIL import Image, ImageDraw
 from pypdf import PdfWriter
@@ -135,10 +138,11 @@ async def test_strict_workbook_reads_the_same(workspace, put):
             data = data.replace(old + part, new + part.replace(b"/2006", b""))
         return data
 
-    put("a.xlsx", data := workbook([[], [None, "NA", 7, date(2024, 2, 1)]]))
+    put("a.xlsx", data := workbook([[], [None, "NA", 7, date(2024, 2, 1), "=1+2"]]))
     put("strict.xlsx", rezipped(data, strict))
     page = await workspace.read("strict.xlsx")
-    assert (page.text, page.steps[-1].reader) == ((await workspace.read("a.xlsx")).text, "calamine")
+    assert page.text == (await workspace.read("a.xlsx")).text
+    assert "| NA | 7 | 2024-02-01 | =1+2 |" in page.text
 
 
 async def test_long_sheet_pages_on_and_any_sheet_can_be_chosen(workspace, put):
@@ -208,3 +212,124 @@ async def test_xml_bombs_are_refused(workspace, put, code):
     body = b'<!DOCTYPE d [<!ENTITY a "aa">]><d>&a;</d>' if code == "corrupt" else b" " * 70 * 2**20
     put("a.docx", rezipped(saved(docx.Document().save), lambda n, data: body if n == "word/document.xml" else data))
     assert codes(await workspace.read("a.docx")) == [code]
+
+
+@pytest.mark.parametrize(("kind", "tag"), [("docx", b"<w:body>"), ("xlsx", b"<sheetData>")])
+async def test_small_bomb_of_empty_tags_is_refused(workspace, put, kind, tag):
+    data = saved(docx.Document().save) if kind == "docx" else workbook([[1]])
+    put("a", rezipped(data, lambda name, part: part.replace(tag, tag + b"<row/>" * 1_100_000)))
+    assert codes(await workspace.read("a")) == ["too_large"]
+
+
+def zipped(parts):
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        for name, data in parts.items():
+            archive.writestr(name, data)
+    return out.getvalue()
+
+
+async def test_sheet_shows_the_text_that_is_in_no_cell(workspace, put):
+    book = openpyxl.Workbook()
+    sheet = book.active
+    sheet["A1"], sheet["A1"].number_format = 10**9, "yyyy-mm-dd"
+    sheet["A1"].comment, sheet["C1"].comment = Comment("Odd", "A"), Comment("Missing", "A")
+    sheet.oddHeader.center.text = "Draft"
+    with zipfile.ZipFile(io.BytesIO(saved(book.save))) as old:
+        parts = {name: old.read(name) for name in old.namelist()}
+    # Excel stores no cell for a comment alone.
+    parts = {name: re.sub(rb'<c r="C1"[^>]*(/>|></c>)', b"", data) for name, data in parts.items()}
+    links, link = "xl/worksheets/_rels/sheet1.xml.rels", b'<Relationship Id="d" Type="/drawing" Target="../d.xml"/>'
+    parts[links] = parts[links].replace(b"</Relationships>", link + b"</Relationships>")
+    put("a.xlsx", zipped(parts | {"xl/d.xml": "<wsDr><sp><txBody><p><r><t>Boxed</t></r></p></txBody></sp></wsDr>"}))
+    assert (await workspace.read("a.xlsx")).text.splitlines()[1:] == [
+        *("| 1000000000 [comment: Odd] |", "[Comment on C1: Missing]"),
+        *("[Text box: Boxed]", "[Page header or footer: Draft]"),
+    ]
+
+
+async def test_binary_workbook_is_read(workspace, put):
+    def record(kind, body=b""):
+        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    def links(kind, target):
+        return f'<Relationships><Relationship Id="r" Type="http://x/{kind}" Target="{target}"/></Relationships>'
+
+    book = record(131), record(143), record(156, bytes(8) + text("r") + text("Sums")), record(144), record(132)
+    cells = record(6, bytes(8) + text("007")), record(5, struct.pack("<IId", 1, 0, 2.5))
+    size = record(148, struct.pack("<4I", 0, 0, 0, 1))
+    parts = {
+        "_rels/.rels": links("officeDocument", "xl/workbook.bin"),
+        "xl/_rels/workbook.bin.rels": links("worksheet", "worksheets/sheet1.bin"),
+        "xl/workbook.bin": b"".join(book),
+        "xl/worksheets/sheet1.bin": b"".join(
+            [record(129), size, record(145), record(0, bytes(17)), *cells, record(146)]
+        ),
+    }
+    put("a.xlsb", zipped(parts))
+    page = await workspace.read("a.xlsb")
+    assert (page.kind, page.text, codes(page)) == ("xlsx", "## Sheet: Sums\n| 007 | 2.5 |", [])
+
+
+def opendocument(kind, body, styles=""):
+    names = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    content = f"<office:body><office:{kind}>{body}</office:{kind}></office:body>"
+    return zipped(
+        {
+            "mimetype": f"application/vnd.oasis.opendocument.{kind}",
+            "META-INF/manifest.xml": "<manifest/>",
+            "content.xml": f"<office:document-content {names}>{content}</office:document-content>",
+            "styles.xml": f"<styles><master-styles><master-page>{styles}</master-page></master-styles></styles>",
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "lines"),
+    [
+        (
+            "text",
+            '<h outline-level="2">Terms</h><p><annotation><creator>A</creator><date>2024</date><p>Why?</p></annotation>'
+            'Pay<s c="2"/>now<note note-class="footnote"><note-citation>1</note-citation><note-body><p>Or later</p>'
+            "</note-body></note><frame><text-box><p>Boxed</p></text-box></frame></p>",
+            "## Terms/Pay  now[footnote 1]/[comment by A] Why?/[footnote 1] Or later/Boxed/## Page header/Draft",
+        ),
+        (
+            "presentation",
+            "<page><p>Hello</p><notes><p>Smile</p><p><page-number>x</page-number></p></notes></page><page/>",
+            "## Slide 1 of 2/Hello/Notes: Smile/## Slide 2 of 2",
+        ),
+        (
+            "spreadsheet",
+            '<table:table table:name="S"><table:table-row><table:table-cell office:value-type="string">'
+            '<text:p>007</text:p></table:table-cell><table:table-cell office:value-type="date" '
+            'office:date-value="2024-02-01"/></table:table-row></table:table>',
+            "## Sheet: S/| 007 | 2024-02-01 |",
+        ),
+    ],
+)
+async def test_opendocument_files_are_read(workspace, put, kind, body, lines):
+    put("a", opendocument(kind, body, "<header><p>Draft</p></header>"))
+    assert (await workspace.read("a")).text.splitlines() == lines.split("/")
+
+
+async def test_symbols_and_indented_rows_keep_their_meaning(workspace, put):
+    dose = b'<w:p><w:r><w:t>5</w:t><w:sym w:font="Symbol" w:char="F06D"/><w:t>g</w:t></w:r></w:p>'
+    table = b'<w:tbl><w:tr><w:trPr><w:gridBefore w:val="1"/></w:trPr><w:tc>%s</w:tc></w:tr></w:tbl>' % dose
+    put("a", rezipped(saved(docx.Document().save), lambda _, data: data.replace(b"<w:body>", b"<w:body>" + table)))
+    assert (await workspace.read("a")).text == "|  | 5\u03bcg |"
+
+
+@pytest.mark.parametrize(
+    ("part", "warnings"), [("slide1.xml", ["corrupt"]), ("sheet1.xml", ["corrupt"]), ("core.xml", [])]
+)
+async def test_one_damaged_part_does_not_cost_the_rest(workspace, put, part, warnings):
+    show = pptx.Presentation()
+    for text in ("first", "last"):
+        show.slides.add_slide(show.slide_layouts[0]).shapes.title.text = text
+    data = saved(show.save) if "slide" in part else workbook([["first"]])
+    put("a", rezipped(data, lambda name, xml: xml[:50] if name.endswith(part) else xml))
+    page = await workspace.read("a")
+    assert ("last" in page.text, codes(page)) == (True, warnings)

@@ -25,6 +25,8 @@ WESTERN = "Name;Stadt;Betrag\r\nMüller;Zürich;1.234,50 €\r\nHélène;Besanç
         ("imię;miasto\r\nŁukasz;Łódź\r\nMałgorzata;Gdańsk\r\n", "cp1250"),
         ("item,cost\r\ncafé,£5\r\n", "cp1252"),
         ("名前,都市\r\n田中,東京\r\n", "cp932"),
+        ("名前,都市\r\n田中,東京\r\n", "utf-16-le"),
+        ("Товар;Цена\nХлеб;сорок\n", "utf-16-be"),
         ("a,b\r1,2\r", "utf-8"),
     ],
 )

@@ -11,6 +11,11 @@ from callboard.toolkit.reading.source import ReadSource, table_row
 CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 MARKS = {"footnoteReference": "footnote", "endnoteReference": "endnote", "commentReference": "comment"}
 CHANGES = {"ins": "inserted", "moveTo": "inserted", "del": "deleted", "moveFrom": "deleted"}
+SYMBOL_FONT = {
+    **dict(enumerate("ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ", 0x41)),
+    **dict(enumerate("αβχδεφγηιϕκλμνοπθρστυϖωξψζ", 0x61)),
+    **dict(zip(b"\x2d\xa3\xa5\xae\xb0\xb1\xb3\xb4\xb7\xb9\xbb", "-≤∞→°±≥\u00d7•≠≈", strict=True)),
+}
 
 
 def read(source: ReadSource, package: Package) -> Iterator[str]:
@@ -73,7 +78,9 @@ class Part:
             if cell.tag == "tc":
                 yield " ".join(self.blocks(cell))
                 yield from [""] * (min(int(attribute(cell.find("tcPr/gridSpan"), "val") or 1), 64) - 1)
-            else:
+            elif cell.tag == "gridBefore":
+                yield from [""] * min(int(attribute(cell, "val") or 0), 64)
+            elif cell.tag != "trPrChange":
                 yield from self._cells(cell)
 
     def _inline(self, parent: Element, after: list[str]) -> str:
@@ -85,6 +92,8 @@ class Part:
                 parts.append(element.text or "")
             elif tag in CHARACTERS:
                 parts.append(CHARACTERS[tag])
+            elif tag == "sym":
+                parts.append(_symbol(attribute(element, "font"), attribute(element, "char")))
             elif tag in MARKS:
                 parts.append(f"[{MARKS[tag]} {attribute(element, 'id')}]")
             elif tag == "txbxContent":
@@ -125,6 +134,12 @@ class Part:
         bullet = attribute(level.find("numFmt"), "val") == "bullet"
         label = "-" if bullet else re.sub(r"%([1-9])", number, attribute(level.find("lvlText"), "val"))
         return f"{prefix or '  ' * index}{label} "
+
+
+def _symbol(font: str, code: str) -> str:
+    """A character that is stored as its place in a font. Left out, it would turn micrograms into grams."""
+    known = SYMBOL_FONT.get(int(code or "0", 16) & 0xFF) if font == "Symbol" else None
+    return known or f"[symbol {font} {code}]"
 
 
 def _counted(number: int, shape: str) -> str:

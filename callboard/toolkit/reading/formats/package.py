@@ -5,12 +5,13 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
 from urllib.parse import unquote
-from xml.etree.ElementTree import Element, parse
+from xml.etree.ElementTree import Element, ParseError, parse
 
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
 from callboard.toolkit.reading.source import MIB, Unreadable
 
 WHOLE_PART_BYTES = 128 * MIB
+BOMB_TAGS = 1_000_000
 
 
 def is_bomb(packed: int, unpacked: int) -> bool:
@@ -25,12 +26,19 @@ class Package:
 
     def open(self, name: str) -> IO[bytes]:
         info = self.parts[name.lower()]
-        if is_bomb(info.compress_size, info.file_size):
+        if is_bomb(info.compress_size, info.file_size) or self._is_all_tags(info):
             raise Unreadable("too_large", f"Its part {name} unpacks to {info.file_size:,} bytes, like a bomb.")
         with self.archive.open(info) as part:
             if b"<!ENTITY" in part.read(65536).replace(b"\0", b""):
                 raise Unreadable("corrupt", f"Its part {name} declares XML entities, as a bomb does.")
         return self.archive.open(info)
+
+    def _is_all_tags(self, info: zipfile.ZipInfo) -> bool:
+        """A bomb of modest size: parsing costs by the tag, not by the byte."""
+        if info.file_size <= max(200 * info.compress_size, 3 * BOMB_TAGS):
+            return False
+        with self.archive.open(info) as part:
+            return sum(chunk.count(b"/") for chunk in iter(lambda: part.read(MIB), b"")) > BOMB_TAGS
 
     def xml(self, name: str) -> Element:
         if self.parts[name.lower()].file_size > WHOLE_PART_BYTES:
@@ -68,7 +76,10 @@ class Package:
         return next(iter(self.linked("", "officeDocument") + usual), "")
 
     def metadata(self, **counts: Any) -> WorkspaceDocumentMetadata:
-        about = next(map(self.xml, self.linked("", "core-properties")), Element("none"))
+        try:
+            about = next(map(self.xml, self.linked("", "core-properties")), Element("none"))
+        except ParseError:
+            about = Element("none")
         return WorkspaceDocumentMetadata(about.findtext("title") or None, about.findtext("creator") or None, **counts)
 
     def drawn(self, element: Element, links: dict[str, tuple[str, str]]) -> Iterator[str]:

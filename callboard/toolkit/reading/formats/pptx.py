@@ -1,7 +1,7 @@
 """PowerPoint: slides in the order of the show, each with its groups, tables, charts, notes and comments."""
 
 from collections.abc import Iterator
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, ParseError
 
 from callboard.toolkit.reading.formats.package import Package, link_id
 from callboard.toolkit.reading.source import ReadSource, past_the_end, table_row
@@ -15,17 +15,25 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
     if source.first > max(len(slides), 1):
         raise past_the_end(source, len(slides))
     for number, name in enumerate(slides[source.first - 1 :], source.first):
-        slide = package.xml(name)
-        lines = [f"## Slide {number} of {len(slides)}{' (hidden)' * (slide.get('show') in ('0', 'false'))}"]
-        lines += _lines(slide, package, package.links(name))
-        for notes in map(package.xml, package.linked(name, "notesSlide")):
-            shapes = [shape for shape in notes.iter("sp") if shape.find(".//ph[@type='sldNum']") is None]
-            if text := "\n".join(line for shape in shapes for line in _lines(shape, package, {})):
-                lines.append(f"Notes: {text}")
-        for comments in map(package.xml, package.linked(name, "comments")):
-            texts = [*(text.text for text in comments.iter("text")), *_lines(comments, package, {})]
-            lines += [f"Comment: {text}" for text in texts if text]
-        yield "\n".join(lines)
+        heading = f"## Slide {number} of {len(slides)}"
+        try:
+            yield "\n".join(_slide(package, name, heading))
+        except (KeyError, ParseError):
+            source.warn("corrupt", f"Slide {number} is damaged or missing. Get another copy.")
+            yield f"{heading}\n[This slide is damaged.]"
+
+
+def _slide(package: Package, name: str, heading: str) -> Iterator[str]:
+    slide = package.xml(name)
+    yield heading + " (hidden)" * (slide.get("show") in ("0", "false"))
+    yield from _lines(slide, package, package.links(name))
+    for notes in map(package.xml, package.linked(name, "notesSlide")):
+        shapes = [shape for shape in notes.iter("sp") if shape.find(".//ph[@type='sldNum']") is None]
+        if text := "\n".join(line for shape in shapes for line in _lines(shape, package, {})):
+            yield f"Notes: {text}"
+    for comments in map(package.xml, package.linked(name, "comments")):
+        texts = [*(text.text for text in comments.iter("text")), *_lines(comments, package, {})]
+        yield from (f"Comment: {text}" for text in texts if text)
 
 
 def _lines(parent: Element, package: Package, links: dict[str, tuple[str, str]]) -> Iterator[str]:

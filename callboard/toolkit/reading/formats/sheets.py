@@ -1,13 +1,15 @@
 """Spreadsheets as text, whichever library read their cells; and calamine, for those that openpyxl cannot."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from typing import NamedTuple
 
 from callboard.core.hints import nearest
-from callboard.errors import Refusal
+from callboard.errors import Refusal, describe
+from callboard.toolkit.reading.formats.package import Package
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
 from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, optional, table_row
 
@@ -20,6 +22,8 @@ class Sheet(NamedTuple):
     hidden: bool
     rows: Callable[[int], Rows] | None
     """None for a sheet that is a chart."""
+    extras: Callable[[], Iterable[str]] = tuple
+    """The text that is in no cell. It is asked for after the rows."""
 
 
 def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
@@ -35,7 +39,7 @@ def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
     for sheet in sheets:
         heading = f"{index}## Sheet: {sheet.name}{' (hidden)' * sheet.hidden}"
         index, last, end = "", 0, 1
-        for number, cells in sheet.rows(source.request.start - passed) if sheet.rows else ():
+        for number, cells in _rows(source, sheet, source.request.start - passed):
             end = number = max(number, end + bool(last))
             while cells and not cells[-1]:
                 cells.pop()
@@ -49,6 +53,24 @@ def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
         if not last:
             yield passed + 1, f"{heading}\n{'(empty)' if sheet.rows else '(a chart, with no cells)'}"
         passed += end
+        with _forgiven(source, sheet):
+            if text := "\n".join(sheet.extras()):
+                passed += 1
+                yield passed, text
+
+
+def _rows(source: ReadSource, sheet: Sheet, first: int) -> Rows:
+    with _forgiven(source, sheet):
+        yield from sheet.rows(first) if sheet.rows else ()
+
+
+@contextmanager
+def _forgiven(source: ReadSource, sheet: Sheet) -> Iterator[None]:
+    """Damage in one sheet does not cost the others."""
+    try:
+        yield
+    except (LookupError, ValueError, SyntaxError) as error:
+        source.warn("corrupt", f"The sheet {sheet.name} is damaged ({describe(error)[:80]}), so a part is missing.")
 
 
 def shown(value: object) -> str:
@@ -70,9 +92,12 @@ def shown(value: object) -> str:
     return str(value)
 
 
-def read(source: ReadSource, package: object = None) -> Iterator[Piece]:
-    calamine = optional("python_calamine", "Reading .xls, .xlsb, .ods and Strict .xlsx files")
+def read(source: ReadSource, package: Package | None = None) -> Iterator[Piece]:
+    calamine = optional("python_calamine", "Reading .xls, .xlsb and .ods files")
     source.step("calamine")
+    if package:
+        for name in package.parts:
+            package.open(name).close()  # calamine has no guard against bombs.
     source.file.seek(0)
     try:
         book = calamine.CalamineWorkbook.from_filelike(source.file)

@@ -8,6 +8,8 @@ from callboard.toolkit.encoding import MARKS, SAMPLE_BYTES, Encoding, encoding_o
 from callboard.toolkit.reading.page import ReadPage, cut_mark
 from callboard.toolkit.reading.source import MIB, TEXT_BYTES, ReadSource, past_the_end
 
+PACKED_LINE_CHARS = 64 * MIB
+
 
 class Lines:
     """A cursor over a text file. `number` is the line that it stands in."""
@@ -111,4 +113,8 @@ def read(source: ReadSource) -> Iterator[str]:
     lines.seek(source.request.start)
     source.first = lines.number
     while lines.more():
-        yield lines.take(MIB).rstrip("\r\n")
+        number = lines.number
+        yield lines.take(PACKED_LINE_CHARS).rstrip("\r\n")
+        if lines.number == number and lines.more():
+            source.warn("too_large", f"Line {number} is cut at {PACKED_LINE_CHARS:,} characters. Unpack the file.")
+            lines.seek(number + 1)
