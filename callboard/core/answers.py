@@ -20,7 +20,7 @@ CALL_OPENING = re.compile(
         (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)" | (?P<called>[\w-]+) \s? [({] )""",
     re.VERBOSE | re.DOTALL,
 )
-CALL_INSIDE = re.compile(r"""["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']""")
+CALL_INSIDE = re.compile(r"""["']name["']\s*:\s*["'](?:[\w-]+\.)?([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']""")
 
 
 class OutputType:

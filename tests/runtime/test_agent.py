@@ -221,7 +221,7 @@ async def test_repeated_and_empty_call_ids_are_replaced():
         "",
         '<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>',
         "add(a=1, b=2)",
-        "I will add. {'name': 'add', 'arguments': {}} Now I wait.",
+        "I will add. {'name': 'a.add', 'arguments': {}} Now I wait.",
     ],
 )
 async def test_a_slip_is_sent_back_twice_and_never_executed(slip):
