@@ -129,12 +129,69 @@ async def test_fields_that_a_server_turns_down_are_dropped():
 
 
 @pytest.mark.parametrize(
+    ("provider", "field", "words"),
+    [
+        ("anthropic", "cache_control", "cache_control: Extra inputs are not permitted"),
+        ("openai", "include", "Encrypted content is not supported with this model."),
+    ],
+)
+async def test_an_optional_field_is_sent_until_it_is_refused(provider, field, words):
+    with StandIn([Fail(400, words), "Hi", Fail(400, words)]) as server:
+        client = server.client(provider)
+        assert await client.ask("", "Hello") == "Hi"
+        with pytest.raises(ModelError):
+            await client.ask("", "Hello")
+    assert [field in request.body for request in server.requests] == [True, False, False]
+
+
+async def test_a_reasoning_model_behind_a_gateway_gets_the_newer_limit_until_it_is_refused():
+    older = Fail(400, "Unrecognized request argument supplied: max_completion_tokens")
+    with StandIn([older, "Hi"]) as server:
+        assert await server.client("openai-chat", "gpt-5-mini", max_tokens=50).ask("", "Hello") == "Hi"
+    assert [[name for name in r.body if name.startswith("max_")] for r in server.requests] == [
+        ["max_completion_tokens"],
+        ["max_tokens"],
+    ]
+
+
+@pytest.mark.parametrize(("more", "retryable"), [("", False), (" Please retry in 20s.", True)])
+async def test_a_spent_quota_is_retried_only_if_it_comes_back(more, retryable):
+    spent = Fail(429, f"You exceeded your current quota, please check your plan and billing details.{more}")
+    with StandIn([spent]) as server, pytest.raises(ModelError) as raised:
+        await server.client("openai-chat").ask("", "Hello")
+    assert raised.value.retryable == retryable
+
+
+@pytest.mark.parametrize(
+    ("variable", "headers", "sent"),
+    [
+        ("ANTHROPIC_API_KEY", {}, "the-secret"),
+        ("ANTHROPIC_API_KEY", {"X-API-Key": "the-gateway"}, "the-gateway"),
+        ("ANTHROPIC_AUTH_TOKEN", {}, None),
+    ],
+)
+async def test_a_compatible_messages_server_gets_an_api_key_in_both_headers(monkeypatch, variable, headers, sent):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    monkeypatch.setenv(variable, "the-secret")
+    with StandIn(["Hi"]) as server:
+        await server.client("anthropic", api_key=None, headers=headers).ask("", "Hello")
+    heard = server.requests[0].headers
+    assert (heard["authorization"], heard.get("x-api-key")) == ("Bearer the-secret", sent)
+
+
+@pytest.mark.parametrize(
     "words",
     [
         "input length and `max_tokens` exceed context limit: 198000 + 8192 > 200000",
         "the request exceeds the available context size, try increasing it",
         "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
         "The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "prompt token count of 9000 exceeds the limit of 8192",
+        "Input length 9000 exceeds the maximum allowed input length of 8192",
+        "The prompt (total length 9000) is too long to fit into the model (context length 8192).",
+        "Trying to keep the first 9000 tokens when context the overflows.",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096",
     ],
 )
 async def test_each_wording_of_overflow_is_one_error(words):

@@ -1,10 +1,10 @@
 """Anthropic's Messages format."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from callboard.adapters.providers.client import DEFAULT_MAX_TOKENS, ProviderClient
-from callboard.adapters.providers.config import LlmConfig
+from callboard.adapters.providers.config import PROVIDERS, LlmConfig
 from callboard.adapters.providers.history import Call, Content, History, Json, Said, encoded
 from callboard.adapters.providers.reply import Draft, Ending, Reader, StreamError, joined
 from callboard.core.llm import OnDelta
@@ -96,11 +96,20 @@ class AnthropicClient(ProviderClient):
     vendor = "anthropic"
     path = "/v1/messages"
     reader = MessagesReader
+    optional: ClassVar = {"cache_control": "cache_control"}
 
     def __init__(self, config: LlmConfig) -> None:
         super().__init__(config)
         thinking = config.reasoning if isinstance(config.reasoning, int) else 0
         self.max_tokens = config.max_tokens or DEFAULT_MAX_TOKENS + thinking
+
+    def headers(self) -> dict[str, str]:
+        """The SDK sends the key as a bearer token alone, and many compatible servers read only `x-api-key`."""
+        server, given = self.server, self.config.headers
+        is_api_key = server.key and server.key_variable == "ANTHROPIC_API_KEY"
+        if not is_api_key or server.url == PROVIDERS["anthropic"][0] or "x-api-key" in map(str.lower, given):
+            return given
+        return given | {"x-api-key": server.key}
 
     def body(self, history: History, tools: list[Json], limit: int) -> Json:
         messages: list[Json] = []

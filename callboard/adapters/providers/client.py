@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import re
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ class ProviderClient(LlmClient):
     vendor: ClassVar[str] = "openai"
     path: ClassVar[str]
     reader: ClassVar[type[Reader]]
+    optional: ClassVar[dict[str, str]]
+    """Fields that a call can do without, each with a pattern for a server's refusal of it."""
     max_tokens: int
 
     def __init__(self, config: LlmConfig) -> None:
@@ -60,6 +63,7 @@ class ProviderClient(LlmClient):
         self.secrets = self.server.secrets
         self.vision = config.vision is not False
         self._connections: dict[asyncio.AbstractEventLoop, _Connection] = {}
+        self._dropped: dict[str, None] = {}
         self._tools: dict[str, tuple[ToolDefinition, Json]] = {}
 
     def __repr__(self) -> str:
@@ -69,9 +73,15 @@ class ProviderClient(LlmClient):
     def body(self, history: History, tools: list[Json], limit: int) -> Json:
         """The request. Each tool has a `name`, a `description` and `parameters`."""
 
+    def headers(self) -> dict[str, str]:
+        """What to send beside the SDK's own headers."""
+        return self.config.headers
+
     def relent(self, complaint: str, body: Json) -> bool:
         """Whether the server turned down an optional field of `body`, which is left out from now on."""
-        return False
+        refused = [name for name, words in self.optional.items() if name in body and re.search(words, complaint)]
+        self._dropped |= dict.fromkeys(refused)
+        return bool(refused)
 
     async def chat(
         self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition] = ()
@@ -91,7 +101,7 @@ class ProviderClient(LlmClient):
             while True:
                 limit = min(max_tokens or self.max_tokens, self.max_tokens)
                 body = self.body(history, offered, limit) | {"model": self.model, "stream": True}
-                body = {"temperature": self.config.temperature} | body | self.config.extra_body
+                body = {"temperature": self.config.temperature} | body | self._dropped | self.config.extra_body
                 body = {name: value for name, value in body.items() if value is not None}
                 try:
                     return await self._call(body, on_delta)
@@ -148,7 +158,7 @@ class ProviderClient(LlmClient):
             connect = self.sdk.AsyncAnthropic if self.vendor == "anthropic" else self.sdk.AsyncOpenAI
         return connect(
             base_url=self.server.url,
-            default_headers=self.config.headers,
+            default_headers=self.headers(),
             max_retries=0,
             timeout=self.sdk.Timeout(None, connect=CONNECT_TIMEOUT),
             # The SDKs insist on a key, and would look for one of their own if given none.

@@ -15,12 +15,14 @@ _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|request_too_large|(prompt|input) (is )?too long"
     r"|max(imum)? (context|prompt|model) length|exceed\w* [\w' ]{0,30}context (window|length|limit|size)"
     r"|context (window|length|size) (has been |is )?exceed|input token count.{0,30}exceeds"
-    r"|reduce the length of the messages|exceeded model token limit|greater than the context length",
+    r"|reduce the length of the messages|exceeded model token limit|greater than the context length"
+    r"|(input|prompt) (tokens?|length)\b.{0,40}\bexceeds? |too long to fit|context (the )?overflow"
+    r"|too many (input |prompt )?tokens in|`inputs` (tokens \+|must have less)",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|billing_(error|hard_limit|not_active)"
-    r"|spend(ing)?[_ ]limit",
+    r"|spend(ing)?[_ ]limit|your specified (\w+ )?API usage limits",
     re.IGNORECASE,
 )
 
@@ -31,7 +33,9 @@ def failure(model: str, server: Server, body: Any, status: int, headers: Mapping
     said = " ".join(hide(_message(body), server.secrets).split())[:500].rstrip(".") or "no reason given"
     said = "".join(filter(str.isprintable, said))
     where = f"Model '{model}' at {server.address}"
-    if status == 402 or _NO_CREDIT.search(whole):
+    # Gemini words a limit for each minute as OpenAI does an empty account, and adds when to try again.
+    spent = "exceeded your current quota" in whole and not re.search(r"retry|RESOURCE_EXHAUSTED|rate.limit", whole)
+    if status == 402 or spent or _NO_CREDIT.search(whole):
         return ModelError(f"{where}: the account is out of credit ({said}). Add credit, or use another model.")
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
         return ContextOverflow(f"{where}: the prompt does not fit its context ({said}).")

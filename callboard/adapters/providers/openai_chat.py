@@ -1,7 +1,7 @@
 """The Chat Completions format, as OpenAI and the many compatible servers speak it."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from callboard.adapters.providers.client import ProviderClient
 from callboard.adapters.providers.config import LlmConfig
@@ -15,6 +15,10 @@ _ENDINGS: dict[str, Ending] = {
     "content_filter": "refused",
 }
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_LIMITS = ("max_tokens", "max_completion_tokens")
+_UNKNOWN = re.compile(
+    r"\buse\b|unsupported|unknown|unrecogni|unexpected|deprecated|required|not (support|permit|allow)", re.IGNORECASE
+)
 
 
 class ChatReader(Reader):
@@ -106,22 +110,21 @@ class ChatReader(Reader):
 class ChatClient(ProviderClient):
     path = "/chat/completions"
     reader = ChatReader
+    optional: ClassVar = {"stream_options": "stream_options"}
 
     def __init__(self, config: LlmConfig) -> None:
         super().__init__(config)
         # Other servers may ignore OpenAI's newer name for the limit, without a word.
         official = re.match(r"https://[^/]*(openai\.com|azure\.com)(/|$)", self.server.address)
-        self._limit_field = "max_completion_tokens" if official else "max_tokens"
-        self._counts_usage = True
+        newer = official or re.match(r"gpt-[5-9]|o\d", self.model)  # These refuse the old one, also by a gateway.
+        self._limit_field, self._other_field = reversed(_LIMITS) if newer else _LIMITS
+        self._first_field = self._limit_field
 
     def relent(self, complaint: str, body: Json) -> bool:
-        if "max_tokens" in body and re.search(r"use .?max_completion_tokens", complaint, re.I):
-            self._limit_field = "max_completion_tokens"
-        elif "stream_options" in body and "stream_options" in complaint:
-            self._counts_usage = False
-        else:
-            return False
-        return True
+        if self._first_field in body and "max_completion_tokens" in complaint and _UNKNOWN.search(complaint):
+            self._limit_field = self._other_field
+            return True
+        return super().relent(complaint, body)
 
     def body(self, history: History, tools: list[Json], limit: int) -> Json:
         messages: list[Json] = [{"role": "system", "content": history.system}] if history.system else []
@@ -147,7 +150,7 @@ class ChatClient(ProviderClient):
             "tools": [{"type": "function", "function": tool} for tool in tools] or None,
             self._limit_field: limit,
             "reasoning_effort": self.config.reasoning,
-            "stream_options": {"include_usage": True} if self._counts_usage else None,
+            "stream_options": {"include_usage": True},
         }
 
 

@@ -1,6 +1,6 @@
 """OpenAI's Responses format. Nothing is stored at the provider: the journal is the conversation."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from callboard.adapters.providers.client import ProviderClient
 from callboard.adapters.providers.history import Content, History, Json, Said, data_url, to_json
@@ -88,6 +88,9 @@ class ResponsesReader(Reader):
 class ResponsesClient(ProviderClient):
     path = "/responses"
     reader = ResponsesReader
+    optional: ClassVar = {
+        "include": r"(?i)encrypted.content.{0,20}not supported|(parameter|field|argument)\W+include\b"
+    }
 
     def body(self, history: History, tools: list[Json], limit: int) -> Json:
         items: list[Json] = []
