@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -23,3 +24,37 @@ def finish(child, typed=""):
 
 def callboard(folder, *words, env=None):
     return finish(start(folder, *words, env=env))
+
+
+class Terminal:
+    def __init__(self, child, ours):
+        self.child, self._ours, self.screen, self._seen = child, ours, "", 0
+
+    def answer(self, question, typed=""):
+        while question not in self.screen[self._seen :]:
+            self._read()
+        self._seen = self.screen.index(question, self._seen) + len(question)
+        os.write(self._ours, typed.encode())
+
+    def finish(self):
+        with suppress(OSError):  # The child has closed its end.
+            while self._read():
+                pass
+        return self.child.wait()
+
+    def _read(self):
+        self.screen += (text := os.read(self._ours, 65536).decode(errors="replace"))
+        return text
+
+
+@contextmanager
+def on_a_terminal(folder, *words):
+    ours, theirs = os.openpty()
+    child = start(folder, *words, env={"TERM": "xterm"}, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    try:
+        yield Terminal(child, ours)
+    finally:
+        child.kill()
+        child.wait()
+        os.close(ours)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shlex
 import signal
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -41,6 +41,17 @@ def interruptible() -> Iterator[anyio.CancelScope]:
         finally:
             for number, handler in zip(signals, before, strict=True):
                 signal.signal(number, handler)
+
+
+async def until_interrupted(work: Awaitable[object]) -> bool:
+    """Whether a signal ended it. It is cancelled only once, so a full-screen view can put the terminal back."""
+    task = asyncio.ensure_future(work)
+    with interruptible():
+        await asyncio.wait([task])
+    interrupted = task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
+    return interrupted
 
 
 def attended(team: AgentTeam, progress: Progress) -> AgentTeam:

@@ -10,8 +10,13 @@ from callboard import AgentTeam, EventLogger
 
 def logged(team: AgentTeam) -> AgentTeam:
     """The team with its events logged to stderr, if CALLBOARD_LOG says so. Workers inherit that."""
+    return team.replace(observers=[*team.options["observers"], EventLogger()]) if configure() else team
+
+
+def configure() -> bool:
+    """Whether CALLBOARD_LOG asks for logs."""
     if not (style := os.environ.get("CALLBOARD_LOG")):
-        return team
+        return False
     import structlog
 
     renderer: Any = structlog.processors.JSONRenderer()
@@ -23,7 +28,7 @@ def logged(team: AgentTeam) -> AgentTeam:
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    return team.replace(observers=[*team.options["observers"], EventLogger()])
+    return True
 
 
 def _drop_time(logger: object, method: str, entry: Any) -> Any:

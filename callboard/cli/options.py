@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import os
+import re
 from enum import StrEnum
 from typing import Annotated
 
@@ -33,10 +34,21 @@ def _export_log(style: LogStyle | None) -> LogStyle | None:
     return style
 
 
+def _check_journal(journal: str | None) -> str | None:
+    """A mistyped address would pass for a file's name, and errors would show its password."""
+    if journal and "://" not in journal and re.search(r"^postgres(ql)?:|\bpassword\s*=|:[^/\\]+@", journal, re.I):
+        raise typer.BadParameter("Write a server's address as postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
+    return journal
+
+
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `callboard runs` lists it.")]
 Journal = Annotated[
     str | None,
-    typer.Option(envvar="CALLBOARD_JOURNAL", help=f"A file or a postgresql:// URL. By default {DEFAULT_JOURNAL}."),
+    typer.Option(
+        envvar="CALLBOARD_JOURNAL",
+        callback=_check_journal,
+        help=f"A file or a postgresql:// URL. By default {DEFAULT_JOURNAL}.",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
@@ -55,7 +67,7 @@ PolicyNetwork = Annotated[Network | None, typer.Option("--network", help="Whethe
 Allow = Annotated[
     list[str] | None, typer.Option(metavar="COMMAND", help="A command that bash may run without asking. Repeatable.")
 ]
-Mcp = Annotated[str | None, typer.Option(metavar="FILE", help="An mcpServers JSON file, for the ready-made team.")]
+Mcp = Annotated[str | None, typer.Option(metavar="FILE", help="An mcpServers JSON file.")]
 Scripts = Annotated[
     list[str] | None,
     typer.Option("--tools", metavar="PATH", help="A Python file or folder of tools, for the ready-made team."),

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
 from rich.text import Text
 
-from callboard import AgentPool, AgentTeam, CallboardError, RunConflict, RunResult
-from callboard.cli import driving, listing, terminal
+from callboard import AgentEvent, AgentPool, AgentTeam, CallboardError, Request, RunConflict, RunNotFound, RunResult
+from callboard.cli import driving, listing, logs, terminal
 from callboard.cli.lines import age, count
 from callboard.cli.progress import Progress
 from callboard.cli.terminal import say
@@ -24,6 +25,7 @@ def launch_with(pool: WorkerPool, launch: dict[str, Any]) -> WorkerPool:
 
 
 async def serve(pool: WorkerPool, name: str) -> int:
+    logs.configure()
     try:
         with driving.interruptible():
             async with pool:
@@ -46,12 +48,16 @@ async def drive(
 ) -> int:
     """Submit a run and serve it until it stops."""
     pool, run_id = launch_with(WorkerPool("", workers, journal=journal, grace=0), team._launch), None
+    quiet, after = logs.configure() or quiet, 0
     with driving.interruptible():
         async with team, pool:
-            run_id = await team.submit(goal, **options)
+            with suppress(RunNotFound):
+                after = (await team.get(options["id"])).seq if options.get("id") else 0
+            run_id = await logs.logged(team).submit(goal, **options)
             if not quiet:
                 say(f"Run {run_id}", "bold")
-            following, serving = asyncio.create_task(_follow(team, run_id, quiet)), asyncio.create_task(pool.wait())
+            following = asyncio.create_task(_Follower(team, run_id, after, quiet).result())
+            serving = asyncio.create_task(pool.wait())
             try:
                 done, _ = await asyncio.wait([following, serving], return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -64,21 +70,53 @@ async def drive(
     return driving.INTERRUPTED
 
 
-async def _follow(team: AgentTeam, run_id: str, quiet: bool) -> RunResult:
-    """Workers have no terminal, so the person is asked here, once the run waits."""
-    progress, after = Progress(quiet), 0
-    while True:
-        with suppress(BrokenPipeError):
-            await progress.follow(team.events(run_id, after, follow=True))
-        result = await team.wait(run_id)
-        after, decided = result.seq, False
-        for request in result.waiting if result.status == "waiting" and terminal.is_interactive() else ():
-            if decision := await progress.ask(request):
-                decided = True
-                with suppress(RunConflict):  # Someone else was quicker.
-                    await team._decide(run_id, request.id, team._cast.redactor.model(decision))
-        if not decided:
-            return result
+class _Follower:
+    """Shows a submitted run. Workers have no terminal, so the person is asked here."""
+
+    def __init__(self, team: AgentTeam, run_id: str, after: int, quiet: bool) -> None:
+        self._team, self._id, self._after, self._progress = team, run_id, after, Progress(quiet)
+        self._asks = terminal.is_interactive() and team.options["approver"] is None
+        self._questions: dict[str, asyncio.Task[None]] = {}
+        self._turn = asyncio.Lock()
+
+    async def result(self) -> RunResult:
+        try:
+            while True:
+                unanswered = [question for question in self._questions.values() if not question.done()]
+                result = await self._team.get(self._id)
+                unanswered += filter(None, map(self._open, result.waiting))
+                if result.seq > self._after or result.status in ("queued", "running"):
+                    with suppress(BrokenPipeError):
+                        await self._progress.follow(self._events())
+                elif result.status == "waiting" and unanswered:
+                    await asyncio.wait(unanswered, return_when=asyncio.FIRST_COMPLETED)
+                else:
+                    return result
+        finally:
+            for question in self._questions.values():
+                question.cancel()
+
+    async def _events(self) -> AsyncIterator[AgentEvent]:
+        async for event in self._team.events(self._id, self._after, follow=True):
+            self._after = event.seq
+            yield event
+            if event.type == "request_opened":
+                self._open(event.request)
+            elif event.type == "request_decided" and event.request_id in self._questions:
+                self._questions[event.request_id].cancel()
+
+    def _open(self, request: Request) -> asyncio.Task[None] | None:
+        """Each is asked once, so that "later" holds."""
+        if not self._asks or request.id in self._questions:
+            return None
+        return self._questions.setdefault(request.id, asyncio.create_task(self._ask(request)))
+
+    async def _ask(self, request: Request) -> None:
+        async with self._turn:
+            decision = await self._progress.ask(request)
+        if decision:
+            with suppress(RunConflict):  # Someone else was quicker.
+                await self._team._decide(self._id, request.id, self._team._cast.redactor.model(decision))
 
 
 async def show_workers(pool: AgentPool, as_json: bool) -> None:

@@ -1,5 +1,6 @@
 """The team that a command works with: the user's own, named as `app:team`, or the ready-made one."""
 
+import copy
 import importlib
 import os
 import re
@@ -7,14 +8,17 @@ import shlex
 import shutil
 import sys
 import traceback
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from callboard import Agent, AgentPool, AgentTeam, Budget, ConfigurationError, Policy, Rule, create_client
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
+from callboard.adapters.mcp import load_mcp_servers
 from callboard.cli.options import DEFAULT_JOURNAL
 from callboard.core.hints import nearest
+from callboard.core.tool import ToolSource
 from callboard.errors import describe
 from callboard.toolkit import BoundedWorkspace, build_tools
 
@@ -46,8 +50,10 @@ class Launch:
         """A journal that is given wins over the team's own, and that over the default."""
         launch = replace(self, model=self.model or os.environ.get("CALLBOARD_MODEL"))
         team = load(self.spec) if self.spec else launch._ready_made()
-        if self.spec and (self.mcp or self.scripts or self.solo):
-            raise ConfigurationError("--mcp, --tools and --solo are for the ready-made team. Set yours up in code.")
+        if self.spec and (self.scripts or self.solo):
+            raise ConfigurationError("--tools and --solo are for the ready-made team. Set yours up in code.")
+        if self.spec and self.mcp:
+            team = with_servers(team, load_mcp_servers(self.mcp))
         if journal or isinstance(team.store, InMemoryAgentPoolStore):
             options["journal"] = journal or default_journal()
         if self.model or (launch.model and team.options["model"] is None):
@@ -72,8 +78,6 @@ class Launch:
         ]
         readers = [tool for tool in tools if tool.definition.effects.read_only]
         if self.mcp:
-            from callboard.adapters.mcp import load_mcp_servers
-
             tools += load_mcp_servers(self.mcp)
         agents = [Agent("lead", tools=tools, teamwork=[] if self.solo else ["tasks"], instructions=INSTRUCTIONS)]
         if not self.solo:
@@ -84,6 +88,14 @@ class Launch:
 
 
 INSTRUCTIONS = "You work on the files in a folder."
+
+
+def with_servers(team: AgentTeam, servers: Iterable[ToolSource]) -> AgentTeam:
+    """The lead gets these MCP servers, unless it has one of the same name."""
+    lead = copy.copy(team.agents[0])
+    taken = {item.name for item in lead.tools if isinstance(item, ToolSource)}
+    lead.tools = [*lead.tools, *(server for server in servers if server.name not in taken)]
+    return team.replace(agents=[lead, *team.agents[1:]])
 
 
 def _works_here(tool: str) -> bool:

@@ -12,17 +12,17 @@ Team = Annotated[str | None, typer.Argument(metavar="[app:team]", help="By defau
 def watch(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="By default the newest that is under way.")] = None,
     journal: options.Journal = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON instead.")] = False,
 ) -> None:
     """See a run live, and steer it. Closing the view leaves the run alone."""
     import asyncio
 
-    from callboard.cli import showing, teams, terminal, tui
+    from callboard.cli import driving, showing, teams, terminal, tui
 
     pool = teams.existing_pool(journal)
-    if terminal.has_screen():
-        asyncio.run(tui.watch(pool, run))
-    else:
-        raise typer.Exit(asyncio.run(showing.show_events(pool, run, 0, follow=True, as_json=False, brief=True)))
+    if terminal.has_screen() and not as_json:
+        raise typer.Exit(driving.INTERRUPTED if asyncio.run(driving.until_interrupted(tui.watch(pool, run))) else 0)
+    raise typer.Exit(asyncio.run(showing.show_events(pool, run, 0, follow=True, as_json=as_json, brief=True)))
 
 
 def show(run: options.RunId, journal: options.Journal = None, as_json: options.AsJson = False) -> None:

@@ -47,6 +47,7 @@ async def test_a_session_asks_for_permission_and_is_loaded_by_another_process(tm
         assert client.text.startswith("charged teaDenied by")
         statuses = [update["status"] for update in client.updates if update.get("toolCallId") == "call_1_1"]
         assert statuses == ["pending", "in_progress", "completed"]
+        assert (client.updates[-1]["toolCallId"], client.updates[-1]["status"]) == ("call_1_3", "failed")
         assert client.permission_requests[0]["toolCall"]["rawInput"] == {"item": "tea"}
     async with editor(tmp_path, "app:team") as client:
         listed = await client.endpoint.request("session/list", {"cwd": str(tmp_path)})
@@ -78,6 +79,13 @@ async def test_cancel_ends_a_turn_and_the_session_goes_on_with_the_editors_mcp_s
     await asyncio.gather(abandoned, return_exceptions=True)
     events = await stored(AgentPool(tmp_path / ".callboard/journal.db"), session)
     assert (client.agent.returncode, events[-1].type) == (0, "run_suspended")
+
+
+async def test_a_broken_mcp_server_of_the_editors_is_named_and_left_out(tmp_path):
+    server = {"name": "shop", "command": sys.executable, "args": ["-c", "exit('no licence')"], "env": []}
+    async with editor(tmp_path, "app:team") as client:
+        assert await client.prompt(await client.new_session(tmp_path, [server]), "Hello") == "end_turn"
+    assert "'shop'" in client.text and "no licence" in client.text and client.text.endswith("Hello")
 
 
 async def test_the_ready_made_team_streams_plans_and_edits_in_the_sessions_folder(tmp_path):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.commands import callboard, finish, start
+from tests.commands import callboard, finish, on_a_terminal, start
 
 APP = """
 import asyncio
@@ -24,6 +24,8 @@ async def model(messages):
         await asyncio.Event().wait()
     if word == "charge":
         return [call("charge", item="\\x1b[31m[bold]tea"), call("charge", item="gin"), call("ls")]
+    if word == "price":
+        return call("shop__price")
     if word.endswith(".txt"):
         return call("write", path=word, content="x")
     return "Heard: " + " / ".join(m.text for m in messages if m.role == "user")
@@ -107,3 +109,27 @@ def test_doctor_names_what_is_broken_and_never_shows_a_key(folder):
     assert sick.returncode == 1 and broken.keys() == {"model", "journal"} and "OPENAI_API_KEY" in broken["model"]
     well = callboard(folder, "doctor", "--model", "openai:m", env={"OPENAI_API_KEY": "sk-very-secret"})
     assert well.returncode == 0 and "sk-very" not in well.stdout and not (folder / ".callboard").exists()
+
+
+@pytest.mark.parametrize("words", [("run", "app:team", "charge", "--id", "r", "--tui"), ("watch", "r")])
+def test_sigterm_closes_the_view_and_puts_the_terminal_back(folder, words):
+    assert callboard(folder, "run", "app:team", "charge", "--id", "r").returncode == 3
+    with on_a_terminal(folder, *words) as terminal:
+        terminal.answer("Waiting for you")
+        terminal.child.terminate()
+        assert terminal.finish() in (3, 130)
+    assert "\x1b[?1049l" in terminal.screen and "Traceback" not in terminal.screen
+
+
+def test_the_lead_of_a_named_team_gets_the_servers_of_an_mcp_file(folder):
+    serve = "from callboard.testing import ScriptedMcpServer as S; S({'price': 'Three coins'}).run_stdio()"
+    shop = {"command": sys.executable, "args": ["-c", serve], "effects": "read"}
+    (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"shop": shop}}))
+    assert callboard(folder, "run", "app:team", "price", "--mcp", "mcp.json").stdout == "Three coins\n"
+    assert json.loads(callboard(folder, "watch", "--json").stdout.splitlines()[-1])["type"] == "run_stopped"
+
+
+@pytest.mark.parametrize("journal", ["host=127.0.0.1 password=hush-hush", "postgresql:/me:hush-hush@127.0.0.1/db"])
+def test_a_mistyped_server_address_is_refused_without_its_password(folder, journal):
+    done = callboard(folder, "runs", env={"CALLBOARD_JOURNAL": journal})
+    assert done.returncode == 2 and "postgresql://USER" in done.stderr and "hush" not in done.stderr

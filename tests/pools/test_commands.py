@@ -3,6 +3,7 @@ import os
 import signal
 from pathlib import Path
 
+from tests.commands import on_a_terminal
 from tests.pools.app import task
 from tests.pools.watching import APP, ledger, on_sqlite, until
 
@@ -56,6 +57,29 @@ async def test_run_with_workers_reports_as_run_does(team, command):
         assert json.loads(out)["status"] == status
     assert len(ledger("charge")) == 1
     assert await team.workers() == []
+
+
+@on_sqlite
+async def test_run_with_workers_asks_once_for_each_request_while_other_tasks_go_on(team):
+    busy = task("busy", ("look", {"item": "busy", "until": "go"}))
+    refunds = [task(name, ("refund", {"item": name})) for name in "ab"]
+    await team.submit("Go", id="r")
+    await team.add_tasks("r", [busy, *refunds])
+    with on_a_terminal(".", "run", APP, "Go", "--id", "r", "--workers", "1") as terminal:
+        terminal.answer("Allow?", "later\n")
+        terminal.answer("Allow?", "y\n")
+        Path("go").touch()
+        assert terminal.finish() == 3
+    assert terminal.screen.count("Allow?") == 2
+    assert len(ledger("a") + ledger("b")) == 1
+
+
+@on_sqlite
+async def test_run_with_workers_logs_in_place_of_progress(team, command):
+    _, err = command("run", APP, "Go", "--workers", "1", "--log", "json").communicate()
+    *entries, summary = err.splitlines()
+    assert {"run_started", "task_completed"} <= {json.loads(entry)["event"] for entry in entries}
+    assert "completed" in summary
 
 
 @on_sqlite

@@ -1,18 +1,20 @@
 """An ACP session: one run, of which every prompt after the first is a follow-up."""
 
 import asyncio
-import copy
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 from acp import Client, RequestError, schema
 
-from callboard import AgentTeam, Budget, Decision, McpServer, Policy, Request, RunResult
+from callboard import AgentEvent, AgentTeam, Budget, ConfigurationError, Decision, McpServer, Policy, Request, RunResult
 from callboard.cli.acp.updates import OPTIONS, Updates
 from callboard.cli.progress import user_name
+from callboard.cli.teams import with_servers
 from callboard.core import threads
+from callboard.core.tool import Tool, ToolSource
 
 INTERNAL_ERROR, INVALID_PARAMS = -32603, -32602
 MODES = {
@@ -34,7 +36,8 @@ class Session:
     ) -> None:
         self.id = id
         self._editor, self._folder, self._make, self._budget = editor, folder, make, budget
-        self._servers = [_mcp_server(server, folder) for server in servers]
+        self._troubles: list[str] = []
+        self._servers = [_Optional(_mcp_server(server, folder), self._troubles) for server in servers]
         self._updates = Updates(folder)
         self._begun = self._entered = False
         self._turn = asyncio.Lock()
@@ -91,16 +94,26 @@ class Session:
 
             canceller = asyncio.create_task(cancel_when_told())
             try:
-                async for event in run.events(after=run.resumed_at):
-                    for update in self._updates.of(event):
-                        await self._send(update)
-                    if event.type == "request_opened":
-                        self._announced[event.request.id].set()
+                seen = await self._relay(run.events(after=run.resumed_at))
                 if self._cancelled.is_set():
-                    await canceller
+                    await canceller  # The run may have stopped to wait just before its cancel.
+                    await self._relay(self.team.events(self.id, seen or run.resumed_at))
             finally:
                 canceller.cancel()
             return await run.result()
+
+    async def _relay(self, events: AsyncIterator[AgentEvent]) -> int:
+        """Returns the last `seq`."""
+        seen = 0
+        async for event in events:
+            seen = event.seq
+            while self._troubles:
+                await self._send(self._updates.say(f"{self._troubles.pop(0)} Its tools are left out.\n\n"))
+            for update in self._updates.of(event):
+                await self._send(update)
+            if event.type == "request_opened":
+                self._announced[event.request.id].set()
+        return seen
 
     async def _stop(self, result: RunResult) -> schema.PromptResponse:
         if result.status == "cancelled" or self._cancelled.is_set():
@@ -118,15 +131,13 @@ class Session:
 
     def _equip(self, team: AgentTeam) -> AgentTeam:
         """The lead gets the editor's MCP servers. What the team's own approver leaves open goes to the editor."""
-        own, lead = team.options["approver"], copy.copy(team.agents[0])
-        taken = {item.name for item in lead.tools if isinstance(item, McpServer)}
-        lead.tools = [*lead.tools, *(server for server in self._servers if server.name not in taken)]
+        own = team.options["approver"]
 
         async def approver(request: Request) -> Any:
             answer = await threads.call(own, request) if own else None
             return await self._ask(request) if answer is None else answer
 
-        return team.replace(agents=[lead, *team.agents[1:]], approver=approver)
+        return with_servers(team, self._servers).replace(approver=approver)
 
     async def _ask(self, request: Request) -> Decision | None:
         await self._announced[request.id].wait()  # The editor hears of a call before it is asked about it.
@@ -141,6 +152,23 @@ class Session:
 
     async def _send(self, update: Any) -> None:
         await self._editor.session_update(session_id=self.id, update=update)
+
+
+class _Optional(ToolSource):
+    """An editor brings all its MCP servers to every session, so a broken one must not stop the team."""
+
+    def __init__(self, server: McpServer, troubles: list[str]) -> None:
+        self.name, self.secrets, self._server, self._troubles = server.name, server.secrets, server, troubles
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Sequence[Tool]]:
+        async with AsyncExitStack() as stack:
+            tools: Sequence[Tool] = ()
+            try:
+                tools = await stack.enter_async_context(self._server.connect())
+            except ConfigurationError as error:
+                self._troubles.append(str(error))
+            yield tools
 
 
 def _mcp_server(given: Any, folder: Path) -> McpServer:

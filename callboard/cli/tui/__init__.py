@@ -24,10 +24,12 @@ async def watch(pool: "AgentPool", run: "str | Run | None" = None) -> None:
 
 async def drive(team: "AgentTeam", goal: str | None, **options: Any) -> "RunResult":
     """Drive a run under the view, going on after each decision. Quitting suspends it."""
+    from callboard.cli.driving import until_interrupted
+
     app = _app()
     async with team:
         run = await team.start(goal, **options)
-        await app(team, run, drives=True).run_async()
+        await until_interrupted(app(team, run, drives=True).run_async())
     return await team.get(run.id)
 
 
