@@ -46,6 +46,8 @@ class Service:
 
     roles: tuple[str, ...]
     slots: int
+    run: str | None = None
+    """The only run to take, for a pool that ends with it."""
 
 
 class Runtime:

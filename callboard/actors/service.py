@@ -98,6 +98,7 @@ class Intake:
         runtime, began = self._runtime, time.thread_time()
         found = await runtime.journal.runs(runtime.cast.name, ACTIVE, pooled=True)
         self._cost = min(time.thread_time() - began, 0.0005 + 0.00002 * len(found))
+        found = [run for run in found if self._service.run in (None, run.id)]
         new = [run for run in reversed(found) if run.id not in runtime.coordinators and run.id not in self._unreadable]
         if new:
             await runtime.gone(())

@@ -1,6 +1,7 @@
 """Pools of workers from a command: serving, one run on a pool of its own, and the view of the workers."""
 
 import asyncio
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -48,11 +49,13 @@ async def drive(
 ) -> int:
     """Submit a run and serve it until it stops."""
     pool, run_id = launch_with(WorkerPool("", workers, journal=journal, grace=0), team._launch), None
+    # Other queued runs of the team may have been given another model or policy.
+    options["id"] = pool._settings["service"]["run"] = options.get("id") or secrets.token_hex(6)
     quiet, after = logs.configure() or quiet, 0
     with driving.interruptible():
         async with team, pool:
             with suppress(RunNotFound):
-                after = (await team.get(options["id"])).seq if options.get("id") else 0
+                after = (await team.get(options["id"])).seq
             run_id = await logs.logged(team).submit(goal, **options)
             if not quiet:
                 say(f"Run {run_id}", "bold")

@@ -92,7 +92,7 @@ async def _serve(team: "AgentTeam", service: dict[str, Any], orders: TextIO, rep
         await go.wait()
 
     async with team._session() as runtime:
-        offer = Service(tuple(sorted(set(service["roles"]))), service["slots"])
+        offer = Service(tuple(sorted(set(service["roles"]))), service["slots"], service.get("run"))
         await serve(runtime, offer, stop, service["grace"], roll_call)
 
 

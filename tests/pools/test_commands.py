@@ -83,6 +83,14 @@ async def test_run_with_workers_logs_in_place_of_progress(team, command):
 
 
 @on_sqlite
+async def test_run_with_workers_leaves_other_runs_alone(team, command):
+    await team.submit(tasks=[task("a", ("charge", {"item": "a"}))], id="other")
+    run = command("run", APP, "Go", "--workers", "1")
+    run.communicate()
+    assert (run.returncode, (await team.get("other")).status, ledger("a")) == (0, "queued", [])
+
+
+@on_sqlite
 async def test_a_worker_for_an_unknown_team_is_misuse(command):
     pool = command("worker", "tests.pools.app:tema", "--processes", "2")
     _, err = pool.communicate()
