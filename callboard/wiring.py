@@ -1,6 +1,7 @@
 """From what a user writes to what the runtime takes: stores, clients, roles and secrets."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -31,6 +32,9 @@ def open_store(journal: Journal) -> AgentPoolStore:
         raise ConfigurationError(f"A journal is a path, a postgresql:// URL or a store; got {type(journal).__name__}.")
     scheme, found, _ = os.fspath(journal).partition("://")
     if not found:
+        # A mistyped address would pass for a file's name, and errors would show its password.
+        if re.search(r"^postgres(ql)?:|\bpassword\s*=|:[^/\\]+@", scheme, re.IGNORECASE):
+            raise ConfigurationError("Write a server's address as postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
         from callboard.adapters.journals.sqlite import SqliteAgentPoolStore
 
         return SqliteAgentPoolStore(journal)

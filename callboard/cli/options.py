@@ -1,7 +1,6 @@
 """Arguments and options that several commands share."""
 
 import os
-import re
 from enum import StrEnum
 from typing import Annotated
 
@@ -34,19 +33,11 @@ def _export_log(style: LogStyle | None) -> LogStyle | None:
     return style
 
 
-def _check_journal(journal: str | None) -> str | None:
-    """A mistyped address would pass for a file's name, and errors would show its password."""
-    if journal and "://" not in journal and re.search(r"^postgres(ql)?:|\bpassword\s*=|:[^/\\]+@", journal, re.I):
-        raise typer.BadParameter("Write a server's address as postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
-    return journal
-
-
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `callboard runs` lists it.")]
 Journal = Annotated[
     str | None,
     typer.Option(
         envvar="CALLBOARD_JOURNAL",
-        callback=_check_journal,
         help=f"A file or a postgresql:// URL. By default {DEFAULT_JOURNAL}.",
     ),
 ]
@@ -61,6 +52,7 @@ Model = Annotated[
     str | None,
     typer.Option("--model", "-m", help="provider:name, for agents that name none. By default CALLBOARD_MODEL."),
 ]
+Temperature = Annotated[float | None, typer.Option(min=0, help="For --model. Small models do best at 0.")]
 BaseUrl = Annotated[str | None, typer.Option(help="The address of the model's server.")]
 PolicyMode = Annotated[Mode | None, typer.Option("--mode", help="What may run without asking. By default assisted.")]
 PolicyNetwork = Annotated[Network | None, typer.Option("--network", help="Whether tools may use the network.")]

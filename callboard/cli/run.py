@@ -19,6 +19,7 @@ def run(
     mcp: options.Mcp = None,
     scripts: options.Scripts = None,
     solo: options.Solo = False,
+    temperature: options.Temperature = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Spread the tasks over this many processes.")] = None,
     journal: options.Journal = None,
     tui: options.Tui = False,
@@ -34,7 +35,9 @@ def run(
     *named, goal = words
     if len(named) > 1 or (not named and teams.SPEC.fullmatch(goal)):
         raise typer.BadParameter('Give one goal, in quotes: callboard run [app:team] "GOAL"')
-    launch = teams.Launch(named[0] if named else None, model, base_url, mode, network, allow, mcp, scripts, solo)
+    launch = teams.Launch(
+        named[0] if named else None, model, base_url, mode, network, allow, mcp, scripts, solo, temperature
+    )
     order = {"id": id, "budget": teams.budget_of(budget)}
     if workers and tui:
         raise typer.BadParameter(

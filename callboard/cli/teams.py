@@ -44,6 +44,7 @@ class Launch:
     mcp: str | None = None
     scripts: list[str] | None = None
     solo: bool = False
+    temperature: float | None = None
     folder: str = field(default_factory=os.getcwd)
 
     def team(self, journal: str | None, **options: Any) -> AgentTeam:
@@ -57,16 +58,17 @@ class Launch:
         if journal or isinstance(team.store, InMemoryAgentPoolStore):
             options["journal"] = journal or default_journal()
         if self.model or (launch.model and team.options["model"] is None):
-            options["model"] = (
-                create_client(launch.model or "", base_url=self.base_url) if self.base_url else launch.model
-            )
+            settings = {
+                name: value for name in ("base_url", "temperature") if (value := getattr(self, name)) is not None
+            }
+            options["model"] = create_client(launch.model or "", **settings) if settings else launch.model
         policy: Policy = team.options["policy"] or Policy()
         changed: dict[str, Any] = {"mode": self.mode, "network": self.network or policy.network} if self.mode else {}
         if self.network or (self.mode and team.options["policy"] is None):
             changed["network"] = self.network
         rules = [*policy.allow, *(Rule(tool="bash", command=command) for command in self.allow or ())]
         team = team.replace(policy=replace(policy, allow=rules, **changed), **options)
-        team._launch = {name: value for name, value in asdict(launch).items() if value}
+        team._launch = {name: value for name, value in asdict(launch).items() if value is not None}
         return team
 
     def _ready_made(self) -> AgentTeam:
@@ -154,9 +156,10 @@ def default_journal() -> str:
 def existing_pool(journal: str | None) -> AgentPool:
     """For commands that only read or decide, which must not leave an empty journal behind a typing error."""
     journal = journal or DEFAULT_JOURNAL
-    if "://" not in journal and not Path(journal).expanduser().exists():
+    pool = AgentPool(journal)
+    if pool.store.paths and not pool.store.paths[0].exists():
         raise ConfigurationError(f"There is no journal at {journal}. Start a run here, or give --journal.")
-    return AgentPool(journal)
+    return pool
 
 
 async def launch_of(run_id: str, journal: str | None) -> Launch:

@@ -91,6 +91,7 @@ def chat(
     mcp: options.Mcp = None,
     scripts: options.Scripts = None,
     solo: options.Solo = False,
+    temperature: options.Temperature = None,
     journal: options.Journal = None,
 ) -> None:
     """Talk with a team. Ctrl-C interrupts a turn, and /help lists the commands."""
@@ -100,10 +101,10 @@ def chat(
     from callboard.cli import chatting, teams
     from callboard.errors import ConfigurationError, RunNotFound
 
-    launch = teams.Launch(team, model, base_url, mode, network, allow, mcp, scripts, solo)
+    launch = teams.Launch(team, model, base_url, mode, network, allow, mcp, scripts, solo, temperature)
     if id and not team:
         with suppress(ConfigurationError, RunNotFound):
-            given = {name: value for name, value in vars(launch).items() if value}
+            given = {name: value for name, value in vars(launch).items() if value is not None and value is not False}
             launch = teams.Launch(**vars(asyncio.run(teams.launch_of(id, journal))) | given)
     chatting.Chat(launch.team(journal), id, teams.budget_of(budget)).converse()
 
@@ -119,6 +120,7 @@ def acp(
     mcp: options.Mcp = None,
     scripts: options.Scripts = None,
     solo: options.Solo = False,
+    temperature: options.Temperature = None,
     journal: options.Journal = None,
     log: options.Log = None,
 ) -> None:
@@ -133,7 +135,7 @@ def acp(
         raise MissingExtra("callboard acp", "acp")
     from callboard.cli.acp.server import serve
 
-    launch = teams.Launch(team, model, base_url, mode, network, allow, mcp, scripts, solo)
+    launch = teams.Launch(team, model, base_url, mode, network, allow, mcp, scripts, solo, temperature)
     asyncio.run(serve(launch, journal, teams.budget_of(budget)))
 
 

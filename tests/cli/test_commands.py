@@ -53,12 +53,20 @@ def test_the_ready_made_team_reads_a_file_through_a_real_sdk(provider, tmp_path)
     (tmp_path / "notes.txt").write_text("The code is 4711.")
     with StandIn([Reply(calls=[call("read", path="notes.txt")]), "It is 4711.", "4711"]) as server:
         done = callboard(
-            tmp_path, "run", "The code?", "--id", "r", env=server.env | {"CALLBOARD_MODEL": f"{provider}:m"}
+            tmp_path,
+            "run",
+            "The code?",
+            "--id",
+            "r",
+            "--temperature",
+            0,
+            env=server.env | {"CALLBOARD_MODEL": f"{provider}:m"},
         )
         assert (done.returncode, done.stdout) == (0, "It is 4711.\n")
         assert 'read(path="notes.txt")' in done.stderr
         assert callboard(tmp_path, "resume", "r", "Shorter", env=server.env).stdout == "4711\n"
     assert "The code is 4711." in str(server.requests[1])
+    assert server.requests[2].body["temperature"] == 0
     assert (tmp_path / ".callboard/.gitignore").read_text() == "*\n"
 
 

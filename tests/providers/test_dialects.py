@@ -240,6 +240,13 @@ async def test_ollama_learns_its_limits_and_sends_nothing_that_would_be_cut():
     assert [request.messages[0].images for request in server.requests] == [()]
 
 
+@pytest.mark.parametrize(("settings", "temperature"), [({}, 0.8), ({"temperature": 0}, 0)])
+async def test_ollama_samples_by_the_models_own_settings_unless_told(settings, temperature):
+    with StandIn(["Hi"]) as server:
+        await server.client("ollama", **settings).ask("", "Hello")
+    assert (server.requests[0].body["temperature"], server.requests[0].body["top_p"]) == (temperature, 0.5)
+
+
 CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 ASKS = {"role": "assistant", "content": None, "tool_calls": [CALL]}
 RESULT = {"role": "tool", "tool_call_id": "a", "content": "ok"}

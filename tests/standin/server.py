@@ -106,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/api/generate":
             stand_in.loaded.append(body["model"])
         if self.path in ("/api/show", "/api/generate"):
-            return self.whole(200, json.dumps({"capabilities": stand_in.capabilities}))
+            return self.whole(200, json.dumps({"capabilities": stand_in.capabilities, "parameters": "top_p    0.5"}))
         if self.path not in _WIRES:
             return self.whole(404, "404 page not found", "text/plain")
         wire = _WIRES[self.path]

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -16,10 +16,13 @@ from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 
 _BYTES_PER_TOKEN = 4
+_NATIVE_SAMPLING = {"temperature": 0.8, "top_p": 0.9}
 
 
 class OllamaClient(ChatClient):
     _asked = False
+    _sampling: Mapping[str, float] = {}
+    """Unless told, Ollama's Chat Completions route samples at 1.0 for both, whatever the model's own settings."""
 
     def cost(self, usage: Usage) -> float | None:
         return super().cost(usage) if self.price else 0.0
@@ -52,7 +55,7 @@ class OllamaClient(ChatClient):
             if isinstance(turn, Said):
                 texts += [to_json(call.arguments) + call.result.text for call in turn.calls]
         self._check(len("".join(texts).encode(errors="replace")) // _BYTES_PER_TOKEN)
-        return super().body(history, tools, limit)
+        return super().body(history, tools, limit) | dict(self._sampling)
 
     def _check(self, tokens: int) -> None:
         if self.context_window and tokens >= self.context_window:
@@ -66,6 +69,11 @@ class OllamaClient(ChatClient):
         shown = await self._ask("show", {"model": self.model})
         if self.config.vision is None and "capabilities" in shown:
             self.vision = "vision" in shown["capabilities"]
+        own = re.findall(r"^(temperature|top_p)\s+(\d+\.?\d*)\s*$", shown.get("parameters", ""), re.MULTILINE)
+        sampling = _NATIVE_SAMPLING | {name: float(value) for name, value in own}
+        if self.config.temperature is not None:
+            del sampling["temperature"]
+        self._sampling = sampling
         size = await self._loaded_size()
         if shown and not size:
             await self._ask("generate", {"model": self.model, "stream": False}, self.config.timeout)
