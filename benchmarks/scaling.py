@@ -46,13 +46,15 @@ async def timed(journal, processes, plans, name=TEAM):
 
 
 async def speedup(fresh):
-    """One run of 64 tasks that each compute for about a tenth of a second: two workers against one. Goal: 1.8.
+    """One run of 64 tasks that each compute for about a tenth of a second: two workers against one, median of five.
 
     `cpu_ratio` sets one worker's processor time against the busier of two. It leaves out waiting, so it is a ceiling.
     """
     for tool in ("burn", "block"):
-        (one, [alone]), (two, used) = [await timed(fresh(), n, [[Task(title=tool)] * 64]) for n in (1, 2)]
-        yield {"tool": tool, "one_s": one, "two_s": two, "ratio": one / two, "cpu_ratio": alone / max(used)}
+        pairs = [[await timed(fresh(), n, [[Task(title=tool)] * 64]) for n in (1, 2)] for _ in range(5)]
+        ratios = sorted(one / two for (one, _), (two, _) in pairs)
+        ceiling = statistics.median(alone / max(used) for (_, [alone]), (_, used) in pairs)
+        yield {"tool": tool, "ratio": statistics.median(ratios), "ratios": ratios, "cpu_ratio": ceiling}
 
 
 async def growth(fresh, plans):
