@@ -14,6 +14,7 @@ from pathlib import Path
 SAMPLES = 5
 OURS, AGNO, LANGGRAPH, AUTOGEN = "peer_callboard", "rivals.with_agno", "rivals.with_langgraph", "rivals.with_autogen"
 QUIET = {"AGNO_TELEMETRY": "false", "LANGSMITH_TRACING": "false", "AUTOGEN_DISABLE_RUNTIME_TRACING": "true"}
+QUIET["PYTHONDONTWRITEBYTECODE"] = ""  # Imports are timed with their bytecode cached.
 
 
 def python(*words):
