@@ -4,7 +4,7 @@ import secrets as random
 import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import anyio
 
@@ -31,7 +31,7 @@ from callboard.messages.tasks import Decision, RunStatus, Task
 if TYPE_CHECKING:
     from callboard.undo import UndoReport
 
-STATUSES = ("queued", "running", "waiting", "completed", "failed", "cancelled")
+STATUSES = get_args(RunStatus)
 
 
 class AgentPool:

@@ -220,11 +220,10 @@ class CallGate:
             if isinstance(prepared, ToolResult) and self._is_next(cleared.call):
                 return prepared  # No one is asked about a call that cannot work.
             preview = prepared.preview if isinstance(prepared, Preparation) else ""
-        attendant = lease.worker if lease.cast.attends else None
         reason = lease.cast.redactor.text(reason)
 
         def ask(board: Board) -> Events:
-            yield requests.ask(board, lease.task, cleared.call, kind, reason, preview, attendant)
+            yield requests.ask(board, lease.task, cleared.call, kind, reason, preview, lease.attendant)
 
         [opened] = await lease.commit(ask)
         assert isinstance(opened, ev.RequestOpened)
@@ -273,9 +272,8 @@ class CallGate:
                 prepared=prepared,
             )
             if isinstance(tool, BoardTool):
-                attendant = lease.worker if lease.cast.attends else None
                 by_lead = lease.part.role.plan_approval == "lead"
-                desk = Desk(board, task, call, attendant, by_lead, lease.cast.pool_mail, bool(lease.cast.hooks))
+                desk = Desk(board, task, call, lease.attendant, by_lead, lease.cast.pool_mail, bool(lease.cast.hooks))
                 yield from tool.decide(desk, cleared.arguments)
 
         mutating = not tool.definition.effects.read_only

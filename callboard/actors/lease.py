@@ -72,6 +72,11 @@ class Lease:
     def task(self) -> TaskState:
         return self.run.board.tasks[self.task_id]
 
+    @property
+    def attendant(self) -> str | None:
+        """This worker, if the task's requests get an answer here."""
+        return self.worker if self.cast.attends else None
+
     def note(self, *events: ev.StoredEvent) -> None:
         """Record without waiting. It shares a commit with all that follows before the task next waits."""
         for event in events:

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections.abc import Iterable
 
 LINE_CHARS = 8000
 """A longer line is cut where it is shown, and its anchor covers this much of it."""
@@ -12,10 +11,6 @@ PREFIX = re.compile(r"^\d+:[0-9a-f]{3}\|", re.M)
 def anchor(number: int, line: str) -> str:
     text = line.rstrip("\r\n")[:LINE_CHARS]
     return f"{number}:{zlib.crc32(printable(text).encode()) & 0xFFF:03x}"
-
-
-def anchored(lines: Iterable[str], first: int) -> str:
-    return "\n".join(f"{anchor(n, line)}|" + line.rstrip("\r\n") for n, line in enumerate(lines, first))
 
 
 def line_end(text: str) -> str:
