@@ -1,4 +1,6 @@
-"""Every exception that Callboard raises on purpose. This module imports nothing, so any layer may use it."""
+"""Every exception that Callboard raises on purpose. Any layer may import this module."""
+
+import sys
 
 
 class CallboardError(Exception):
@@ -13,7 +15,13 @@ class MissingExtra(ConfigurationError, ImportError):
     """A feature needs packages that are not installed."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f"{feature} needs the '{extra}' extra. In Callboard's folder, run: pip install \".[{extra}]\"")
+        from importlib.util import find_spec
+
+        # For this Python, where Callboard is installed already, so that only the extra's own packages are fetched.
+        python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+        install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
+        super().__init__(f"{feature} needs the '{extra}' extra. Install it with: {install} \"callboard[{extra}]\"")
+        self.feature = feature
 
 
 class Refusal(CallboardError):

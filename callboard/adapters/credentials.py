@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from callboard.core.redaction import Redactor
+
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth|cookie|credential|_pat$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 
@@ -15,6 +17,4 @@ def secret_values(named: Mapping[str, str]) -> list[str]:
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, "[redacted]")
-    return text
+    return Redactor(secrets).text(text)

@@ -14,6 +14,8 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
+NOT_FOUND = -32002
+"""In MCP and ACP, for a resource or a session."""
 
 
 class JsonRpcError(CallboardError):
@@ -27,6 +29,10 @@ class JsonRpcError(CallboardError):
 
 class FrameError(JsonRpcError, ValueError):
     """A frame is not one valid JSON-RPC message."""
+
+
+def not_served(method: str) -> JsonRpcError:
+    return JsonRpcError(METHOD_NOT_FOUND, f"Method '{method}' is not served here.")
 
 
 class JsonRpcLineCodec:

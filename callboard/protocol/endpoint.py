@@ -12,14 +12,7 @@ import anyio
 from anyio.abc import AnyByteReceiveStream, AnyByteSendStream
 
 from callboard.errors import CallboardError, describe
-from callboard.protocol.codec import (
-    INTERNAL_ERROR,
-    METHOD_NOT_FOUND,
-    FrameError,
-    JsonRpcError,
-    JsonRpcLineCodec,
-    Message,
-)
+from callboard.protocol.codec import INTERNAL_ERROR, FrameError, JsonRpcError, JsonRpcLineCodec, Message, not_served
 
 Handler = Callable[[str, Any], Any]
 MAX_HANDLERS = 256
@@ -146,7 +139,7 @@ class JsonRpcLineEndpoint:
     async def _handle(self, message: Message) -> None:
         try:
             if self._handler is None:
-                raise JsonRpcError(METHOD_NOT_FOUND, f"Method '{message['method']}' is not served here.")
+                raise not_served(message["method"])
             result = self._handler(message["method"], message.get("params", {}))
             outcome = {"result": await result if inspect.isawaitable(result) else result}
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Scripted models, protocol fakes, conformance suites and crash tests."""
+"""Scripted models, protocol fakes, crash tests and replay."""
 
 from callboard.testing.acp_agent import ScriptedAcpAgent
 from callboard.testing.acp_client import ScriptedAcpClient

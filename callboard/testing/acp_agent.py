@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from callboard.messages.chat import ToolCall
-from callboard.protocol.codec import INVALID_PARAMS, INVALID_REQUEST, JsonRpcError
-from callboard.testing.peer import Peer, not_served
+from callboard.protocol.codec import INVALID_PARAMS, INVALID_REQUEST, JsonRpcError, not_served
+from callboard.testing.peer import Peer
 
 _OPTIONS = [
     {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
@@ -29,7 +29,7 @@ class ScriptedAcpAgent(Peer):
         self._playing: dict[str, asyncio.Task[str]] = {}
         self._initialized = False
 
-    async def handle(self, method: str, params: Any) -> Any:
+    async def _handle(self, method: str, params: Any) -> Any:
         if method == "initialize":
             self._initialized = True
             return {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}, "authMethods": []}

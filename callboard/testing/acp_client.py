@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
-from callboard.protocol.codec import INVALID_PARAMS, JsonRpcError
-from callboard.testing.peer import Connectable, not_served
+from callboard.protocol.codec import INVALID_PARAMS, JsonRpcError, not_served
+from callboard.testing.peer import Connectable
 
 
 class ScriptedAcpClient:

@@ -6,8 +6,8 @@ from typing import Any
 
 from anyio.abc import AnyByteReceiveStream, AnyByteSendStream
 
-from callboard.protocol.codec import INVALID_PARAMS, METHOD_NOT_FOUND, JsonRpcError
-from callboard.testing.peer import Connectable, Peer, not_served
+from callboard.protocol.codec import INVALID_PARAMS, METHOD_NOT_FOUND, JsonRpcError, not_served
+from callboard.testing.peer import Connectable, Peer
 
 
 class McpHostProxy(Peer):
@@ -21,11 +21,11 @@ class McpHostProxy(Peer):
         self._allowed = {"tools": list(tools), "resources": list(resources)}
 
     @asynccontextmanager
-    async def serving(self, receive: AnyByteReceiveStream, send: AnyByteSendStream) -> AsyncIterator[None]:
-        async with self.server.connect(self._from_server) as self._upstream, super().serving(receive, send):
+    async def _serving(self, receive: AnyByteReceiveStream, send: AnyByteSendStream) -> AsyncIterator[None]:
+        async with self.server.connect(self._from_server) as self._upstream, super()._serving(receive, send):
             yield
 
-    async def handle(self, method: str, params: Any) -> Any:
+    async def _handle(self, method: str, params: Any) -> Any:
         kind = method.partition("/")[0]
         key = "name" if kind == "tools" else "uri"
         match method:

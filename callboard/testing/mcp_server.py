@@ -10,11 +10,10 @@ from typing import Any
 from anyio.abc import AnyByteReceiveStream, AnyByteSendStream
 
 from callboard.errors import describe
-from callboard.protocol.codec import INVALID_PARAMS, INVALID_REQUEST, JsonRpcError
-from callboard.testing.peer import Peer, not_served
+from callboard.protocol.codec import INVALID_PARAMS, INVALID_REQUEST, NOT_FOUND, JsonRpcError, not_served
+from callboard.testing.peer import Peer
 
 VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-RESOURCE_NOT_FOUND = -32002
 
 
 class ScriptedMcpServer(Peer):
@@ -44,12 +43,12 @@ class ScriptedMcpServer(Peer):
         self._greeted = self._ready = False
 
     @asynccontextmanager
-    async def serving(self, receive: AnyByteReceiveStream, send: AnyByteSendStream) -> AsyncIterator[None]:
+    async def _serving(self, receive: AnyByteReceiveStream, send: AnyByteSendStream) -> AsyncIterator[None]:
         self._greeted = self._ready = False
-        async with super().serving(receive, send):
+        async with super()._serving(receive, send):
             yield
 
-    async def handle(self, method: str, params: Any) -> Any:
+    async def _handle(self, method: str, params: Any) -> Any:
         match method:
             case "ping":
                 return {}
@@ -98,7 +97,7 @@ class ScriptedMcpServer(Peer):
 
     def _read(self, uri: str) -> dict[str, str]:
         if (content := self.resources.get(uri)) is None:
-            raise JsonRpcError(RESOURCE_NOT_FOUND, f"Unknown resource '{uri}'.")
+            raise JsonRpcError(NOT_FOUND, f"Unknown resource '{uri}'.")
         if isinstance(content, str):
             return {"uri": uri, "text": content}
         return {"uri": uri, "blob": base64.b64encode(content).decode()}

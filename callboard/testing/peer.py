@@ -12,9 +12,7 @@ import anyio
 from anyio.abc import AnyByteReceiveStream, AnyByteSendStream, ByteStream
 
 from callboard.core import threads
-from callboard.protocol import JsonRpcError, JsonRpcLineEndpoint
-from callboard.protocol.codec import METHOD_NOT_FOUND
-from callboard.protocol.endpoint import Handler
+from callboard.protocol.endpoint import Handler, JsonRpcLineEndpoint
 
 
 class Connectable(Protocol):
@@ -34,10 +32,10 @@ class Peer(ABC):
         """Each request and notification, as (method, params)."""
 
     @abstractmethod
-    async def handle(self, method: str, params: Any) -> Any: ...
+    async def _handle(self, method: str, params: Any) -> Any: ...
 
     @asynccontextmanager
-    async def serving(self, receive: AnyByteReceiveStream, send: AnyByteSendStream) -> AsyncIterator[None]:
+    async def _serving(self, receive: AnyByteReceiveStream, send: AnyByteSendStream) -> AsyncIterator[None]:
         """Answer a client on these streams for as long as the block lasts."""
         async with JsonRpcLineEndpoint(receive, send, self._record) as self.endpoint:
             yield
@@ -49,7 +47,7 @@ class Peer(ABC):
         to_client, client_input = anyio.create_memory_object_stream[bytes](64)
         with to_fake, fake_input, to_client, client_input:
             async with (
-                self.serving(fake_input, to_client),
+                self._serving(fake_input, to_client),
                 JsonRpcLineEndpoint(client_input, to_fake, handler) as client,
             ):
                 yield client
@@ -58,18 +56,14 @@ class Peer(ABC):
         """Serve on stdin and stdout until stdin ends: the last line of a script that a client starts."""
 
         async def serve() -> None:
-            async with self.serving(_Stdio(), _Stdio()):
+            async with self._serving(_Stdio(), _Stdio()):
                 await self.endpoint.wait_closed()
 
         asyncio.run(serve())
 
     async def _record(self, method: str, params: Any) -> Any:
         self.received.append((method, params))
-        return await self.handle(method, params)
-
-
-def not_served(method: str) -> JsonRpcError:
-    return JsonRpcError(METHOD_NOT_FOUND, f"Method '{method}' is not served here.")
+        return await self._handle(method, params)
 
 
 class _Stdio(ByteStream):

@@ -38,11 +38,7 @@ def create_unified_diff(old_text: str | None, new_text: str | None, path: str = 
 
 
 def diff_files(
-    old_path: str | os.PathLike[str],
-    new_path: str | os.PathLike[str],
-    path: str | None = None,
-    *,
-    context: int = 3,
+    old_path: str | os.PathLike[str], new_path: str | os.PathLike[str], path: str | None = None, *, context: int = 3
 ) -> str:
     """The patch that gives the first file the content of the second. It names the first, or `path`.
 

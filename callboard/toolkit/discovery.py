@@ -33,9 +33,8 @@ class ToolDiscoveryExecutor(BuiltInTool):
             name, about = found.name.casefold(), found.description.casefold()
             return sum(3 * (word in name) + bool(re.search(rf"\b{word}", about)) for word in words)
 
-        return sorted((found for found in self._catalogue if score(found) or not words), key=score, reverse=True)[
-            :limit
-        ]
+        matches = (found for found in self._catalogue if score(found) or not words)
+        return sorted(matches, key=score, reverse=True)[:limit]
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         found = self.search(arguments["query"])

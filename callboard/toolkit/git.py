@@ -71,13 +71,7 @@ class GitAdapter:
         env, where = await self._environment(), self._pathspec(path)
         if not ref and (await self._git(env, "rev-parse", "-q", "--verify", "HEAD", check=False)).exit_code == 1:
             return ""
-        options = [
-            "--no-show-signature",
-            "--no-color",
-            "--no-patch",
-            "--format=%h %as %an: %s",
-            "--encoding=UTF-8",
-        ]
+        options = ["--no-show-signature", "--no-color", "--no-patch", "--format=%h %as %an: %s", "--encoding=UTF-8"]
         whole = self._bounds.resolve(path) == self._top()
         commits = await self._commits(env, ref)
         child = await self._git(env, "log", *options, f"-n{max(int(limit), 1)}", *commits, "--", *[where] * (not whole))
@@ -112,11 +106,7 @@ class GitAdapter:
 
     async def _environment(self) -> dict[str, str]:
         top = self._top()
-        env = system.plain_environment() | {
-            "GIT_DIR": str(top / ".git"),
-            "GIT_WORK_TREE": str(top),
-            "LC_ALL": "C",
-        }
+        env = system.plain_environment() | {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top), "LC_ALL": "C"}
         # With no protocol allowed, a partial clone cannot start a transport to fetch what it lacks.
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
         keys = await self._git(env, "config", "-z", "--name-only", "--get-regexp", r"^filter\.", check=False)
@@ -172,10 +162,7 @@ class GitDiffExecutor(WorkspaceTool):
 
 class GitLogExecutor(WorkspaceTool):
     definition = ToolDefinition(
-        name="git_log",
-        description="List commits.",
-        parameters=schema(path=HERE, ref=TEXT, limit=NUMBER),
-        effects=READS,
+        name="git_log", description="List commits.", parameters=schema(path=HERE, ref=TEXT, limit=NUMBER), effects=READS
     )
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:

@@ -1,11 +1,10 @@
 """Named sets of tools, and the fingerprint that says whether two sets are the same."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from callboard.core.canonical import digest
 from callboard.core.tool import Tool, ToolRegistry
 
 
@@ -14,14 +13,13 @@ class ToolSnapshot:
     tools: tuple[dict[str, Any], ...]
     """The definitions as JSON, by name."""
     fingerprint: str
-    """The SHA-256 of their canonical JSON: sorted keys, no spaces, UTF-8."""
+    """The SHA-256 of their canonical JSON: sorted keys, no spaces, ASCII."""
 
 
 def tool_snapshot(tools: Iterable[Tool]) -> ToolSnapshot:
     """The same for the same definitions, in any order, process or folder."""
     found = sorted((tool.definition.model_dump(mode="json") for tool in tools), key=lambda each: each["name"])
-    canonical = json.dumps(found, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    return ToolSnapshot(tuple(found), hashlib.sha256(canonical.encode()).hexdigest())
+    return ToolSnapshot(tuple(found), digest(found))
 
 
 class ToolkitPackBundle:

@@ -13,16 +13,7 @@ from callboard.toolkit import system
 from callboard.toolkit.bounds import JOURNAL_FOLDER, Bounds
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
-SYSTEM_SECRETS = (
-    "shadow",
-    "shadow-",
-    "gshadow",
-    "gshadow-",
-    "ssh",
-    "ssl/private",
-    "sudoers.d",
-    "environment",
-)
+SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "sudoers.d", "environment")
 HOME_SECRETS = (".config", ".docker", ".local/share/keyrings", ".mozilla", ".bash_history", ".zsh_history")
 TOOLCHAIN = ("bin", "lib", "lib64", "libexec", "include", "shims", "versions", "pyvenv.cfg")
 """The parts of an installation that hold programs. Its other parts, where tools keep tokens, stay unseen."""
@@ -68,10 +59,7 @@ def arguments(
         if writable in path.parents and path.name.endswith("-journal") and os.path.isfile(str(path)[:-8]):
             with contextlib.suppress(FileExistsError), system.open_folder(root, path.parent) as parent:
                 os.close(os.open(path.name, system.CREATE, 0o600, dir_fd=parent.fd))
-    outside = [
-        *(Path("/etc", name) for name in SYSTEM_SECRETS),
-        *(Path.home() / name for name in HOME_SECRETS),
-    ]
+    outside = [*(Path("/etc", name) for name in SYSTEM_SECRETS), *(Path.home() / name for name in HOME_SECRETS)]
     hidden += [path.resolve() for path in (*outside, *bounds.off_limits) if os.path.exists(path)]
     visible = {path for path in hidden if any(path.is_relative_to(above) for above in (root, *shown))}
     covered = sorted(path for path in visible - {*root.parents, root} if visible.isdisjoint(path.parents))
@@ -122,12 +110,9 @@ def _survey(bounds: Bounds) -> tuple[list[Path], list[Path]]:
             name = entry.name.lower()
             secret = bounds.is_secret(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
             denied = bounds.may_be_denied(entry.path) and bounds.hides(Path(entry.path), ())
-            if secret or denied or name == JOURNAL_FOLDER:
+            if (hide := secret or denied or name == JOURNAL_FOLDER) or name == ".git":
                 if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
-                    hidden.append(place)
-            elif name == ".git":
-                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
-                    frozen.append(place)
+                    (hidden if hide else frozen).append(place)
             elif entry.is_dir(follow_symlinks=False):
                 waiting.append(entry.path)
     return hidden, frozen

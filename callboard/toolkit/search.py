@@ -58,13 +58,7 @@ class Hit(NamedTuple):
 
 
 async def grep(
-    bounds: Bounds,
-    pattern: str,
-    path: str,
-    globs: Sequence[str],
-    flags: Sequence[str],
-    context: int,
-    limit: int,
+    bounds: Bounds, pattern: str, path: str, globs: Sequence[str], flags: Sequence[str], context: int, limit: int
 ) -> SearchResult:
     hits: list[Hit] = []
     count = 0
@@ -228,10 +222,7 @@ async def _open_folders(globs: list[str], run: Run) -> list[str]:
 def _lines(bounds: Bounds, hits: list[Hit]) -> Iterator[tuple[Hit, SearchMatch]]:
     """Each line is read again through the bounds, so a link swapped in under ripgrep shows nothing."""
     for name, group in groupby(hits, lambda hit: hit.path):
-        with (
-            contextlib.suppress(OSError, Refusal),
-            system.open_file(bounds.root, bounds.root / Path(name)) as file,
-        ):
+        with contextlib.suppress(OSError, Refusal), system.open_file(bounds.root, bounds.root / Path(name)) as file:
             for hit, line, middle in _texts(file, list(group)):
                 text = line.rstrip("\r\n")
                 if len(text) > SHOWN_CHARS:

@@ -92,6 +92,8 @@ if sys.platform == "win32":
 
     def odd_name(name: str) -> bool:
         """Whether Windows would take this name for another file, a hidden stream or a device."""
+        if sys.version_info >= (3, 13):
+            return ":" in name or os.path.isreserved(name)
         return ":" in name or name != name.rstrip(". ") or Path(name).is_reserved()
 
     @contextlib.contextmanager
@@ -186,11 +188,7 @@ else:
     def limit_self(memory: int, seconds: float) -> None:
         """Cap this process's memory, and its CPU time from now on, which also ends it if it is orphaned."""
         cpu = int(sum(os.times()[:2]) + 4 * seconds) + 1
-        for kind, limit in (
-            (resource.RLIMIT_AS, memory),
-            (resource.RLIMIT_CPU, cpu),
-            (resource.RLIMIT_CORE, 0),
-        ):
+        for kind, limit in ((resource.RLIMIT_AS, memory), (resource.RLIMIT_CPU, cpu), (resource.RLIMIT_CORE, 0)):
             with contextlib.suppress(ValueError):
                 resource.setrlimit(kind, (limit, resource.getrlimit(kind)[1]))
 

@@ -53,15 +53,18 @@ class WebFetchExecutor(BuiltInTool):
         self._allow_private, self._timeout = allow_private, timeout
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
-        return result_of(await self.fetch(**arguments, access=context.access), anchors=False)
+        return result_of(await self._fetch(arguments["url"], arguments.get("start"), context.access), anchors=False)
 
-    async def fetch(self, url: str, *, start: int | str | None = None, access: Access | None = None) -> ReadPage:
+    async def fetch(self, url: str, *, start: int | str | None = None) -> ReadPage:
+        return await self._fetch(url, start, Access())
+
+    async def _fetch(self, url: str, start: int | str | None, access: Access) -> ReadPage:
         import httpx2
 
         request = reader.request_for(start, None, None, None)
         try:
             with anyio.fail_after(self._timeout):
-                final, response, body = await self._download(url, access or Access())
+                final, response, body = await self._download(url, access)
         except TimeoutError:
             raise Refusal(f"{url} did not answer in {self._timeout:g} s. Try later, or another page.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
@@ -93,11 +96,7 @@ class WebFetchExecutor(BuiltInTool):
                 led = f"{approved} leads to {url[:300]}, which" if url != approved else url
                 raise Refusal(f"{led} the network policy has not cleared. Fetch that URL itself to ask for it.")
             addresses = await self._addresses(host, self._allow_private or access.names_host(url))
-            headers = {
-                "Host": target.netloc.decode(),
-                "User-Agent": "callboard",
-                "Accept-Encoding": "identity",
-            }
+            headers = {"Host": target.netloc.decode(), "User-Agent": "callboard", "Accept-Encoding": "identity"}
             for address in addresses:
                 # The connection goes to the address that was checked: a second lookup could give another.
                 pinned, extensions = target.copy_with(host=address), {"sni_hostname": host}

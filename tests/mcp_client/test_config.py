@@ -19,8 +19,8 @@ def test_files_are_read_as_apps_write_them(tmp_path, monkeypatch, encoding, shap
     (tmp_path / "mcp.json").write_text(shape % SERVERS, encoding, newline="\r\n")
     files, spaced, web = load_mcp_servers(tmp_path / "mcp.json")
     assert (files.command, files.secrets) == (["npx", "-y", "/a b//c,]", "8080"], ["open-sesame"])
-    assert (spaced.command, spaced.timeout, spaced.declared("any")) == (["/opt/My Tools/serve"], 60, None)
-    assert (web.url, web.declared("any").read_only) == ("http://127.0.0.1:9/mcp", True)
+    assert (spaced.command, spaced.timeout, spaced.effects) == (["/opt/My Tools/serve"], 60, {})
+    assert (web.url, web.effects["*"].read_only) == ("http://127.0.0.1:9/mcp", True)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from callboard.core.context import ToolContext
 from callboard.errors import OutcomeUnknown, Refusal, StalePreparation
 from callboard.testing.stores import InMemoryToolkitContentStore
-from callboard.toolkit import Edit
-from callboard.toolkit.editing import Document
+from callboard.toolkit.editing import Document, Edit
 from callboard.toolkit.undo import undo_changes
 
 

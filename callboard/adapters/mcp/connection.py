@@ -61,12 +61,7 @@ class Session:
     def clues(self) -> str:
         """What the server last showed of its trouble."""
         if self.http_status >= 400:
-            advice = {
-                401: " Check headers=.",
-                403: " Check headers=.",
-                404: " Check url=.",
-                405: " Check url=.",
-            }
+            advice = {401: " Check headers=.", 403: " Check headers=.", 404: " Check url=.", 405: " Check url=."}
             return f" It answered HTTP {self.http_status}.{advice.get(self.http_status, '')}"
         if self._stderr and not self._stderr.closed:
             self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 4000))
@@ -113,13 +108,8 @@ class Session:
                 timeout=httpx2.Timeout(None, connect=server.connect_timeout),
                 event_hooks={"response": [self._note_status]},
             )
-            async with (
-                http,
-                streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True) as (
-                    receive,
-                    send,
-                ),
-            ):
+            streams = streamable_http_client(server.url, http_client=http, keep_open_on_network_error=True)
+            async with http, streams as (receive, send):
                 yield _Watched(receive, self.ended), send
 
     async def _note_status(self, response: httpx2.Response) -> None:

@@ -7,7 +7,6 @@ import shlex
 import shutil
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -71,30 +70,17 @@ class McpServer(ToolSource):
         self.env = {key: str(value) for key, value in (env or {}).items()}
         self.headers = {key: str(value).strip() for key, value in (headers or {}).items()}
         self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}" if url else self.command[0]
-        named = (
-            self.env,
-            self.headers,
-            dict(parse_qsl(parts.query)),
-            {"": " ".join([url or "", *self.command])},
-        )
+        named = (self.env, self.headers, dict(parse_qsl(parts.query)), {"": " ".join([url or "", *self.command])})
         self.secrets = [secret for values in named for secret in secret_values(values)]
-        self._include, self._exclude = ([g] if isinstance(g, str) else list(g) for g in (include, exclude))
+        self.include, self.exclude = ([g] if isinstance(g, str) else list(g) for g in (include, exclude))
         by_name = effects if isinstance(effects, Mapping) else {} if effects is None else {"*": effects}
-        self._effects = {
+        self.effects = {
             glob: given if isinstance(given, ToolEffectDeclaration) else ToolEffectDeclaration(given)
             for glob, given in by_name.items()
         }
 
     def __repr__(self) -> str:
         return f"<McpServer {self.name!r} at {self.address}>"
-
-    def offers(self, tool: str) -> bool:
-        return any(fnmatchcase(tool, g) for g in self._include) and not any(fnmatchcase(tool, g) for g in self._exclude)
-
-    def declared(self, tool: str) -> ToolEffectDeclaration | None:
-        """The effects that the user gave for this name, or else for the first glob that matches it."""
-        matching = (effects for glob, effects in self._effects.items() if fnmatchcase(tool, glob))
-        return self._effects.get(tool) or next(matching, None)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Sequence[Tool]]:

@@ -1,11 +1,11 @@
 """A server's tools and resources as Callboard tools."""
 
 import base64
-import hashlib
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from mcp.shared.exceptions import MCPError
 
 from callboard.adapters.mcp.connection import Connection
 from callboard.adapters.mcp.server import McpServer
+from callboard.core.canonical import digest
 from callboard.core.context import ToolContext
 from callboard.core.tool import Tool
 from callboard.errors import CallboardError, ConfigurationError, OutcomeUnknown, Refusal
@@ -30,12 +31,15 @@ class McpTool(Tool):
         server = connection.server
         hints = (server.trusted and listed.annotations) or types.ToolAnnotations()
         hinted = (["read", "network"] if hints.open_world_hint else "read") if hints.read_only_hint else "external"
+        # What the user gave for this name, or else for the first glob that matches it.
+        matching = (effects for glob, effects in server.effects.items() if fnmatchcase(listed.name, glob))
+        declared = server.effects.get(listed.name) or next(matching, None)
         self.definition = ToolDefinition(
             name=name,
             description=listed.description or listed.title or listed.name,
             parameters=_usable(listed.input_schema),
-            effects=server.declared(listed.name) or ToolEffectDeclaration(hinted),
-            idempotent=bool(hints.idempotent_hint or hints.read_only_hint) and not server.declared(listed.name),
+            effects=declared or ToolEffectDeclaration(hinted),
+            idempotent=bool(hints.idempotent_hint or hints.read_only_hint) and not declared,
             timeout=server.timeout,
         )
         self._connection, self._action = connection, action
@@ -72,11 +76,15 @@ async def connected(server: McpServer) -> AsyncIterator[list[Tool]]:
         for listed, action in found:
             name = tool_name(server.name, listed.name)
             name = tool_name(server.name, f"{listed.name} ") if name in tools else name
-            if server.offers(listed.name):
+            if _matches(listed.name, server.include) and not _matches(listed.name, server.exclude):
                 tools[name] = McpTool(connection, name, listed, action)
         yield list(tools.values())
     finally:
         await connection.close()
+
+
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
 
 
 def tool_name(server: str, tool: str) -> str:
@@ -84,8 +92,7 @@ def tool_name(server: str, tool: str) -> str:
     name = f"{server}__{tool}"
     if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) and name.index("__") == len(server):
         return name
-    digest = hashlib.sha256(json.dumps([server, tool]).encode()).hexdigest()[:8]
-    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{server[:20]}__{tool}")[:55] + f"_{digest}"
+    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{server[:20]}__{tool}")[:55] + f"_{digest([server, tool])[:8]}"
 
 
 async def _catalogue(client: Client) -> list[tuple[types.Tool, Action]]:
@@ -175,8 +182,5 @@ def _usable(schema: dict[str, Any]) -> dict[str, Any]:
     except SchemaError:
         named = schema.get("properties")
         described = named.items() if isinstance(named, dict) else ()
-        return {
-            "type": "object",
-            "properties": {name: {"description": json.dumps(was)} for name, was in described},
-        }
+        return {"type": "object", "properties": {name: {"description": json.dumps(was)} for name, was in described}}
     return schema

@@ -168,11 +168,7 @@ class ProviderClient(LlmClient):
     def _offer(self, tool: ToolDefinition) -> Json:
         known = self._tools.get(tool.name)
         if known is None or known[0] is not tool:
-            offer = {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": portable(tool.parameters),
-            }
+            offer = {"name": tool.name, "description": tool.description, "parameters": portable(tool.parameters)}
             known = self._tools[tool.name] = tool, offer
         return known[1]
 
@@ -219,18 +215,13 @@ class ProviderClient(LlmClient):
         # The deadline is ours because theirs is put off by keep-alive bytes, for ever.
         with anyio.fail_after(self.config.timeout) as silence:
             events = await self.api.post(
-                self.path,
-                cast_to=object,
-                content=content,
-                stream=True,
-                stream_cls=self.sdk.AsyncStream[object],
+                self.path, cast_to=object, content=content, stream=True, stream_cls=self.sdk.AsyncStream[object]
             )
             try:
                 kind = events.response.headers.get("content-type", "")
                 if kind.startswith("text/html"):
                     raise ModelError(
-                        f"Model '{self.name}' at {self.server.address} sent a web page. Check base_url.",
-                        retryable=True,
+                        f"Model '{self.name}' at {self.server.address} sent a web page. Check base_url.", retryable=True
                     )
                 if kind.startswith("application/json"):
                     reader.feed_whole(await self._whole(events.response))

@@ -9,11 +9,7 @@ from callboard.adapters.providers.history import Content, History, Json, Said, d
 from callboard.adapters.providers.reply import Draft, Ending, Reader, StreamError, joined, openai_usage
 from callboard.core.llm import OnDelta
 
-_ENDINGS: dict[str, Ending] = {
-    "length": "truncated",
-    "model_length": "truncated",
-    "content_filter": "refused",
-}
+_ENDINGS: dict[str, Ending] = {"length": "truncated", "model_length": "truncated", "content_filter": "refused"}
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _UNKNOWN = re.compile(
@@ -158,11 +154,7 @@ def _said(turn: Said) -> Json:
     message: Json = {"role": "assistant", "content": turn.text or None}
     if turn.calls:
         message["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": to_json(call.arguments)},
-            }
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": to_json(call.arguments)}}
             for call in turn.calls
         ]
     if turn.native:

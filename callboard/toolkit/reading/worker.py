@@ -54,7 +54,7 @@ def main() -> None:
         try:
             answer = parser.answer(Request(**message["request"]), data)
         except MissingExtra as error:
-            answer = {"missing": str(error).partition(" needs the ")[0]}
+            answer = {"missing": error.feature}
         except (CallboardError, OSError, ImportError, AttributeError) as error:
             answer = {"refusal": str(error)}
         answers.write(json.dumps(answer, default=lambda raw: base64.b64encode(raw).decode()).encode() + b"\n")

@@ -20,22 +20,18 @@ def read(source: ReadSource) -> Iterator[Piece]:
         source.warn("legacy_office", f"An old Office format. The text comes from {source.name}.txt.")
         yield from text.splitlines()
         return
-    if kind_by_name(source) is WorkspaceFileKind.LEGACY_OFFICE:
+    if (named := kind_by_name(source)) is WorkspaceFileKind.LEGACY_OFFICE:
         source.warn("legacy_office", f"{NOTICE} Save it in a newer format, or its text as {source.name}.txt.")
-    if (named := kind_by_name(source)) and named in (
-        WorkspaceFileKind.DOCX,
-        WorkspaceFileKind.PPTX,
-        WorkspaceFileKind.XLSX,
-    ):
+    elif named and named in (WorkspaceFileKind.DOCX, WorkspaceFileKind.PPTX, WorkspaceFileKind.XLSX):
         source.kind = named
     container = optional("olefile", FEATURE).OleFileIO(source.file)
     locked = Unreadable("encrypted", "The document needs a password. Ask for a copy without one.")
     if container.exists("EncryptedPackage"):
-        source.kind, source.format = kind_by_name(source) or WorkspaceFileKind.BINARY, "encrypted Office"
+        source.kind, source.format = named or WorkspaceFileKind.BINARY, "encrypted Office"
         raise locked
     format = next((format for stream, format in STREAMS.items() if container.exists(stream)), None)
     if format is None:
-        if kind_by_name(source) is WorkspaceFileKind.LEGACY_OFFICE:
+        if named is WorkspaceFileKind.LEGACY_OFFICE:
             raise Unreadable("corrupt", "The file holds no Word, Excel or PowerPoint data. Get another copy.")
         source.kind = WorkspaceFileKind.BINARY
         yield from binary.read(source)
