@@ -18,7 +18,7 @@ def main() -> None:
     except CallboardError as error:
         from callboard.cli.terminal import say
 
-        say(f"Error: {error}")
+        say(f"Error: {error}", "red")
         sys.exit(1 if isinstance(error, JournalError) and not error.misuse else 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

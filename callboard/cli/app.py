@@ -1,5 +1,7 @@
 """Every command, in the order that `--help` lists them."""
 
+from typing import Annotated
+
 import typer
 
 from callboard.cli import decide, manage, read, run, views, worker
@@ -14,10 +16,26 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"callboard {version('callboard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 for command, example in [
     (run.demo, "callboard demo --dir invoices"),
     (run.run, 'callboard run "Summarise report.pdf" --model anthropic:claude-sonnet-4-5'),
-    (views.chat, "callboard chat --model ollama:qwen3"),
+    (run.chat, "callboard chat --model ollama:qwen3"),
     (run.resume, 'callboard resume 3f2a9c "Now shorten it"'),
     (manage.runs, "callboard runs --status waiting"),
     (views.watch, "callboard watch 3f2a9c"),
@@ -33,7 +51,7 @@ for command, example in [
     (views.replay, "callboard replay app:team 3f2a9c"),
     (manage.delete, "callboard delete --older-than 30"),
     (read.read, "callboard read report.pdf --start 3"),
-    (views.acp, "callboard acp --model anthropic:claude-sonnet-4-5"),
+    (run.acp, "callboard acp --model anthropic:claude-sonnet-4-5"),
     (views.doctor, "callboard doctor --model openai:gpt-5"),
 ]:
     summary = (command.__doc__ or "").partition(". ")[0].rstrip(".")

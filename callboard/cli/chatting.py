@@ -7,12 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from callboard import AgentEvent, AgentTeam, Budget, CallboardError, RunNotFound, RunResult
-from callboard.cli import driving, listing, showing, terminal
+from callboard.cli import driving, journals, listing, showing, signals, terminal
 from callboard.cli.lines import usage_text
-from callboard.cli.logs import logged
 from callboard.cli.progress import Progress
 from callboard.cli.terminal import one_line, safe, say, stderr
 from callboard.core.board import GOAL
@@ -65,7 +62,7 @@ class Streaming(Progress):
 class Chat:
     def __init__(self, team: AgentTeam, run_id: str | None, budget: Budget | None) -> None:
         self._progress = Streaming()
-        self._team = logged(team.replace(approver=team.options["approver"] or self._progress.ask))
+        self._team = team.replace(approver=team.options["approver"] or self._progress.ask)
         self._id, self._budget = run_id or f"chat-{secrets.token_hex(3)}", budget
         self._turns: list[int] = []
         """The `seq` before each turn."""
@@ -84,9 +81,9 @@ class Chat:
             runner.run(self._team.__aenter__())
             try:
                 runner.run(self._greet())
-                while (line := self._read(runner)) not in (None, "/exit", "/quit"):
+                while (line := self._read(runner)) is not None and line.lower() not in ("/exit", "/quit"):
                     try:
-                        runner.run(self._take(line or ""))
+                        runner.run(self._take(line))
                     except CallboardError as error:
                         say(f"Error: {error}", "red")
                     except KeyboardInterrupt:
@@ -95,7 +92,7 @@ class Chat:
                 runner.run(self._team.__aexit__())
         if self._turns:
             spec = filter(None, [self._team._launch.get("spec")])
-            say(f"\nTo go on: {driving.command(self._team, 'chat', *spec, '--id', self._id)}", "dim")
+            say(f"\nTo go on: {journals.command(self._team, 'chat', *spec, '--id', self._id)}", "dim")
 
     def _read(self, runner: asyncio.Runner) -> str | None:
         """A line that ends in a backslash goes on in the next."""
@@ -141,7 +138,7 @@ class Chat:
                 self._turns.append(run.resumed_at)
                 self._undone, self._note = 0, ""
             following = asyncio.ensure_future(self._progress.follow(run.events(after=run.resumed_at)))
-            with driving.interruptible() as scope:
+            with signals.interruptible() as scope:
                 await asyncio.wait([following])
             if scope.cancel_called:
                 await run.cancel()
@@ -151,7 +148,7 @@ class Chat:
 
     def _report(self, result: RunResult) -> None:
         if result.status == "completed":
-            output = self._team._cast.redactor.text(as_text(to_jsonable_python(result.output)))
+            output = driving.output_text(self._team, result)
             if output != self._progress.streamed:
                 print(safe(output), flush=True)
         elif result.status == "cancelled":

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from importlib import metadata
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rich.text import Text
@@ -66,13 +65,14 @@ def _model(model: str | None, base_url: str | None) -> Check:
 
 
 async def _journal(journal: str) -> Check:
-    if "://" not in journal and not (path := Path(journal).expanduser().absolute()).exists():
-        folder = next(parent for parent in path.parents if parent.exists())
-        if folder.is_dir() and os.access(folder, os.W_OK):
-            return Check("journal", "ok", f"The first run will make {path}.")
-        return Check("journal", "broken", f"{path} cannot be made in {folder}. Give --journal.")
     try:
-        async with AgentPool(journal) as pool:
+        pool = AgentPool(journal)
+        if pool.store.paths and not os.path.exists(path := pool.store.paths[0]):
+            folder = next(filter(os.path.exists, path.parents))
+            if folder.is_dir() and os.access(folder, os.W_OK):
+                return Check("journal", "ok", f"The first run will make {path}.")
+            return Check("journal", "broken", f"{path} cannot be made in {folder}. Give --journal.")
+        async with pool:
             runs, workers = await pool.summaries(), await pool.workers()
     except CallboardError as error:
         return Check("journal", "broken", str(error))

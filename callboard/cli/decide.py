@@ -40,7 +40,7 @@ def deny(
 def settle(
     run: options.RunId,
     request: RequestId,
-    result: Annotated[str, typer.Argument(help="What the call came to.")] = "It was done.",
+    result: Annotated[str, typer.Argument(help="What the call came to.")] = options.SETTLED,
     by: By = None,
     journal: options.Journal = None,
     as_json: options.AsJson = False,
@@ -69,10 +69,10 @@ def _record(
 ) -> None:
     import asyncio
 
-    from callboard.cli import driving, progress, teams, terminal
+    from callboard.cli import journals, progress, terminal
 
     async def record() -> None:
-        async with teams.existing_pool(journal) as pool, pool._open(run_id) as (_, run):
+        async with journals.existing_pool(journal) as pool, pool._open(run_id) as (_, run):
             await decide(pool, by or progress.user_name())
             result, board = await pool.get(run_id), run.board
             if as_json:
@@ -83,6 +83,6 @@ def _record(
             terminal.say(f"Recorded. Run {run_id} is {result.status}.{waiting}")
             if result.status == "queued" and not board.pooled and not board.driver:
                 team = [] if board.start.launch else ["app:team"]
-                terminal.say(f"To go on: {driving.command(pool, 'resume', *team, run_id)}")
+                terminal.say(f"To go on: {journals.command(pool, 'resume', *team, run_id)}")
 
     asyncio.run(record())

@@ -73,7 +73,8 @@ def request_text(request: Request) -> Text:
         Text(safe(f"{request.id}: {request.agent} {titles[request.kind]} {request.tool}: {request.reason}"), "bold")
     ]
     diff = request.preview if request.tool in ("edit", "write") else ""
-    whole = bool(diff) and "left out ...]" not in diff
+    # A preview that was cut short, or that is no diff, has a line that says so.
+    whole = bool(diff) and all(line[:1] in " +-@\\" for line in diff.split("\n"))
     for name, value in request.arguments.items():
         if not whole or name not in ("old", "new", "content", "edits"):
             parts.append(Text.assemble((f"  {one_line(name)}: ", "dim"), safe(as_text(value)).replace("\n", "\n    ")))

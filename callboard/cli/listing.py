@@ -1,17 +1,20 @@
-"""Runs and undo reports as text."""
+"""Runs, workers and undo reports as text."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from callboard.cli.lines import age, call_text
-from callboard.cli.terminal import diff_text, one_line, safe, show, stdout
-from callboard.messages.results import RunResult
+from callboard import AgentPool, RunResult
+from callboard.cli.lines import age, call_text, count
+from callboard.cli.terminal import diff_text, one_line, safe, say, show, show_json, stdout
 from callboard.undo import UndoReport
 
+Row = tuple[Sequence[str], Iterable[str]]
+"""Its cells, and the notes that go under it."""
 COLOURS = {"completed": "green", "failed": "red", "waiting": "magenta", "running": "cyan", "cancelled": "yellow"}
 
 
@@ -29,26 +32,53 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Text]:
     return lines
 
 
+def show_table(header: Sequence[str], rows: Sequence[Row]) -> None:
+    lines = table(header, [cells for cells, _ in rows])
+    for line, (_, notes) in zip(lines, [(header, ()), *rows], strict=True):
+        stdout.print(line)
+        for note in notes:
+            stdout.print(Text(f"  {one_line(note, 300)}", "dim"))
+
+
 def show_runs(runs: Sequence[RunResult]) -> None:
-    now, rows = time.time(), []
+    now, rows = time.time(), list[Row]()
     for run in runs:
         tasks = list(run.tasks.values())
         counts = Counter(task.status for task in tasks)
-        progress = f"{counts['completed']}/{len(tasks)}" + (
-            f", {counts['pending']} queued" if counts["pending"] else ""
-        )
+        progress = f"{counts['completed']}/{len(tasks)}" + f", {counts['pending']} queued" * bool(counts["pending"])
         cost = f"${run.usage.usd:.2f}" if run.usage.usd else "-"
         changed = age(now - max(task.since for task in tasks))
-        rows.append([run.id, run.team, run.status, changed, progress, cost, one_line(tasks[0].title, 50)])
-    header, *lines = table(["RUN", "TEAM", "STATUS", "SINCE", "TASKS", "COST", "GOAL"], rows)
-    stdout.print(header)
-    for run, line in zip(runs, lines, strict=True):
-        stdout.print(line)
-        held = [task for task in run.tasks.values() if task.worker and run.status == "running"]
+        held = [task for task in tasks if task.worker and run.status == "running"]
         notes = [f"{task.id} ({task.agent}) held by {task.worker} for {age(now - task.since)}" for task in held]
         notes += [f"{r.id} ({r.kind}) {r.agent}: {call_text(r.tool, r.arguments)}" for r in run.waiting]
-        for note in [*notes[:20], *([f"and {len(notes) - 20} more"] if len(notes) > 20 else [])]:
-            stdout.print(Text(f"  {one_line(note, 200)}", "dim"))
+        if len(notes) > 20:
+            notes[20:] = [f"and {len(notes) - 20} more"]
+        rows.append(([run.id, run.team, run.status, changed, progress, cost, one_line(tasks[0].title, 50)], notes))
+    show_table(["RUN", "TEAM", "STATUS", "SINCE", "TASKS", "COST", "GOAL"], rows)
+
+
+async def show_workers(pool: AgentPool, as_json: bool) -> None:
+    held: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    async with pool:
+        workers = sorted(await pool.workers(), key=lambda worker: (worker.team, worker.started))
+        active = await pool.summaries("queued")
+        for summary in active:
+            for task in (await pool.get(summary.id)).tasks.values() if summary.status == "running" else ():
+                if task.worker:
+                    holding = {"run_id": summary.id, "task_id": task.id, "agent": task.agent, "since": task.since}
+                    held[task.worker].append(holding)
+    if as_json:
+        return show_json([worker.model_dump() | {"tasks": held[worker.id]} for worker in workers])
+    now, rows = time.time(), list[Row]()
+    for worker in workers:
+        tasks, serves = held[worker.id], (", ".join(worker.roles) or "all") if worker.serving else "-"
+        cells = [worker.id, worker.team, worker.host, str(worker.pid), worker.state, age(now - worker.started)]
+        notes = [f"{t['task_id']} ({t['agent']}) of run {t['run_id']}, for {age(now - t['since'])}" for t in tasks]
+        rows.append(([*cells, serves, str(len(tasks))], notes))
+    if rows:
+        show_table(["WORKER", "TEAM", "HOST", "PID", "STATE", "UP", "SERVES", "TASKS"], rows)
+    queued = sum(summary.status == "queued" and summary.pooled for summary in active)
+    return say(f"{count(len(workers), 'worker')}; {count(queued, 'run')} queued.")
 
 
 def show_undo(report: UndoReport, preview: bool, diffs: bool) -> None:

@@ -1,34 +1,56 @@
 """`--log`: the one place where logging is configured."""
 
-import logging
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from callboard import AgentTeam, EventLogger
+if TYPE_CHECKING:
+    from callboard import AgentTeam
+
+style: str | None = None
+"""`console` or `json`, once this process logs."""
 
 
-def logged(team: AgentTeam) -> AgentTeam:
-    """The team with its events logged to stderr, if CALLBOARD_LOG says so. Workers inherit that."""
-    return team.replace(observers=[*team.options["observers"], EventLogger()]) if configure() else team
+def configure(chosen: str | None) -> str | None:
+    global style
+    if not chosen:
+        return None
+    import logging
 
-
-def configure() -> bool:
-    """Whether CALLBOARD_LOG asks for logs."""
-    if not (style := os.environ.get("CALLBOARD_LOG")):
-        return False
     import structlog
 
+    style = os.environ["CALLBOARD_LOG"] = chosen  # A pool's workers inherit it.
     renderer: Any = structlog.processors.JSONRenderer()
     if style != "json":
         # With `repr`, an escape sequence in a value stays text.
         renderer = structlog.dev.ConsoleRenderer(pad_event_to=19, colors=sys.stderr.isatty(), repr_native_str=True)
+    steps: list[Any] = [structlog.processors.add_log_level, _drop_time, structlog.processors.TimeStamper("iso")]
     structlog.configure(
-        processors=[structlog.processors.add_log_level, _drop_time, structlog.processors.TimeStamper("iso"), renderer],
+        processors=[*steps, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
-    return True
+    if style == "json":  # Warnings, ours and other libraries', must not break up the lines.
+        handler = logging.StreamHandler()
+        handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=steps))
+        logging.basicConfig(handlers=[handler])
+        logging.captureWarnings(True)
+    return style
+
+
+def logged(team: "AgentTeam") -> "AgentTeam":
+    """The team with its events logged to stderr, if this process logs."""
+    from callboard import EventLogger
+
+    return team.replace(observers=[*team.options["observers"], EventLogger()]) if style else team
+
+
+def note(text: str, error: bool) -> None:
+    """What a command would have said to a person, as an entry."""
+    import structlog
+
+    logger = structlog.get_logger("callboard")
+    (logger.error if error else logger.info)("note", text=text.strip())
 
 
 def _drop_time(logger: object, method: str, entry: Any) -> Any:

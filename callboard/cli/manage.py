@@ -1,6 +1,6 @@
 """The commands that list runs and clear up after them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,7 +9,8 @@ from callboard.cli import options
 
 def runs(
     status: Annotated[
-        str | None, typer.Option(help="queued, running, waiting, completed, failed or cancelled.")
+        Literal["queued", "running", "waiting", "completed", "failed", "cancelled"] | None,
+        typer.Option(help="Only runs with this status."),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many at most.")] = 50,
     journal: options.Journal = None,
@@ -19,10 +20,10 @@ def runs(
     import asyncio
     from pathlib import Path
 
-    from callboard.cli import listing, teams, terminal
+    from callboard.cli import journals, listing, terminal
 
     empty = journal is None and not Path(options.DEFAULT_JOURNAL).exists()
-    found = [] if empty else asyncio.run(teams.existing_pool(journal).runs(status, limit=limit))  # type: ignore[arg-type]
+    found = [] if empty else asyncio.run(journals.existing_pool(journal).runs(status, limit=limit))
     if as_json:
         terminal.show_json(found)
     elif found:
@@ -41,9 +42,9 @@ def undo(
     """Revert a run's edits and writes. A file that has changed since is kept."""
     import asyncio
 
-    from callboard.cli import listing, teams, terminal
+    from callboard.cli import journals, listing, terminal
 
-    pool = teams.existing_pool(journal)
+    pool = journals.existing_pool(journal)
     confirm = terminal.is_interactive() and not (yes or preview)
     if confirm:
         report = asyncio.run(pool.undo(run, preview=True))
@@ -69,13 +70,13 @@ def delete(
     """Delete runs from the journal, with what `undo` would need."""
     import asyncio
 
-    from callboard.cli import lines, teams, terminal
+    from callboard.cli import journals, lines, terminal
 
     if bool(run) == (older_than is not None):
         raise typer.BadParameter("Name runs, or give --older-than.")
 
     async def remove() -> list[str]:
-        async with teams.existing_pool(journal) as pool:
+        async with journals.existing_pool(journal) as pool:
             for run_id in run or ():
                 await pool.delete(run_id)
             return run or await pool.prune(older_than or 0)

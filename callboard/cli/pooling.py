@@ -1,22 +1,19 @@
-"""Pools of workers from a command: serving, one run on a pool of its own, and the view of the workers."""
+"""Pools of workers from a command: serving, and one run on a pool of its own."""
 
 import asyncio
 import secrets
-import time
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from rich.text import Text
-
-from callboard import AgentEvent, AgentPool, AgentTeam, CallboardError, Request, RunConflict, RunNotFound, RunResult
-from callboard.cli import driving, listing, logs, terminal
-from callboard.cli.lines import age, count
+from callboard import AgentEvent, Budget, Request, RunResult, WorkerPool
+from callboard.cli import logs
+from callboard.cli.driving import Driver
+from callboard.cli.lines import count
 from callboard.cli.progress import Progress
+from callboard.cli.signals import interruptible
 from callboard.cli.terminal import say
-from callboard.errors import ConfigurationError
-from callboard.workers import WorkerPool
+from callboard.errors import CallboardError, ConfigurationError, RunConflict, RunNotFound
 
 
 def launch_with(pool: WorkerPool, launch: dict[str, Any]) -> WorkerPool:
@@ -26,9 +23,8 @@ def launch_with(pool: WorkerPool, launch: dict[str, Any]) -> WorkerPool:
 
 
 async def serve(pool: WorkerPool, name: str) -> int:
-    logs.configure()
     try:
-        with driving.interruptible():
+        with interruptible():
             async with pool:
                 say(f"Serving {name} with {count(len(pool.pids), 'worker')}. Ctrl-C or SIGTERM drains them.")
                 try:
@@ -39,27 +35,25 @@ async def serve(pool: WorkerPool, name: str) -> int:
     except CallboardError as error:
         if isinstance(error, ConfigurationError):
             raise
-        say(f"Error: {error}")
+        say(f"Error: {error}", "red")
         return 1
     return 0
 
 
 async def drive(
-    team: AgentTeam, journal: str | None, workers: int, goal: str, as_json: bool, quiet: bool, **options: Any
+    driver: Driver, journal: str | None, workers: int, goal: str, id: str | None, budget: Budget | None
 ) -> int:
     """Submit a run and serve it until it stops."""
-    pool, run_id = launch_with(WorkerPool("", workers, journal=journal, grace=0), team._launch), None
+    team, run_id, after = driver.team, None, 0
+    pool = launch_with(WorkerPool("", workers, journal=journal, grace=0), team._launch)
     # Other queued runs of the team may have been given another model or policy.
-    options["id"] = pool._settings["service"]["run"] = options.get("id") or secrets.token_hex(6)
-    quiet, after = logs.configure() or quiet, 0
-    with driving.interruptible():
+    id = pool._settings["service"]["run"] = id or secrets.token_hex(6)
+    with interruptible():
         async with team, pool:
             with suppress(RunNotFound):
-                after = (await team.get(options["id"])).seq
-            run_id = await logs.logged(team).submit(goal, **options)
-            if not quiet:
-                say(f"Run {run_id}", "bold")
-            following = asyncio.create_task(_Follower(team, run_id, after, quiet).result())
+                after = (await team.get(id)).seq
+            run_id = await logs.logged(team).submit(goal, id=id, budget=budget)
+            following = asyncio.create_task(_Follower(driver, run_id, after).result())
             serving = asyncio.create_task(pool.wait())
             try:
                 done, _ = await asyncio.wait([following, serving], return_when=asyncio.FIRST_COMPLETED)
@@ -68,21 +62,21 @@ async def drive(
                 serving.cancel()
             if serving in done:
                 serving.result()
-            return driving.report(team, following.result(), as_json)
-    driving.say_how_to_resume(team, run_id)
-    return driving.INTERRUPTED
+            return driver.stopped(following.result())
+    return driver.suspended(run_id)
 
 
 class _Follower:
     """Shows a submitted run. Workers have no terminal, so the person is asked here."""
 
-    def __init__(self, team: AgentTeam, run_id: str, after: int, quiet: bool) -> None:
-        self._team, self._id, self._after, self._progress = team, run_id, after, Progress(quiet)
-        self._asks = terminal.is_interactive() and team.options["approver"] is None
+    def __init__(self, driver: Driver, run_id: str, after: int) -> None:
+        self._team, self._asks, self._progress = driver.team, driver.asks, Progress(driver.quiet)
+        self._id, self._after = run_id, after
         self._questions: dict[str, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()
 
     async def result(self) -> RunResult:
+        self._progress.begin(self._id)
         try:
             while True:
                 unanswered = [question for question in self._questions.values() if not question.done()]
@@ -120,36 +114,3 @@ class _Follower:
         if decision:
             with suppress(RunConflict):  # Someone else was quicker.
                 await self._team._decide(self._id, request.id, self._team._cast.redactor.model(decision))
-
-
-async def show_workers(pool: AgentPool, as_json: bool) -> None:
-    held: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    async with pool:
-        workers = sorted(await pool.workers(), key=lambda worker: (worker.team, worker.started))
-        active = await pool.summaries("queued")
-        for summary in active:
-            for task in (await pool.get(summary.id)).tasks.values() if summary.status == "running" else ():
-                if task.worker:
-                    holding = {"run_id": summary.id, "task_id": task.id, "agent": task.agent, "since": task.since}
-                    held[task.worker].append(holding)
-    if as_json:
-        return terminal.show_json([worker.model_dump() | {"tasks": held[worker.id]} for worker in workers])
-    now = time.time()
-    rows = [
-        [
-            *(worker.id, worker.team, worker.host, str(worker.pid), worker.state, age(now - worker.started)),
-            (", ".join(worker.roles) or "all") if worker.serving else "-",
-            str(len(held[worker.id])),
-        ]
-        for worker in workers
-    ]
-    header, *lines = listing.table(["WORKER", "TEAM", "HOST", "PID", "STATE", "UP", "SERVES", "TASKS"], rows)
-    if workers:
-        terminal.stdout.print(header)
-    for worker, line in zip(workers, lines, strict=True):
-        terminal.stdout.print(line)
-        for each in held[worker.id]:
-            note = f"{each['task_id']} ({each['agent']}) of run {each['run_id']}, for {age(now - each['since'])}"
-            terminal.stdout.print(Text(f"  {terminal.one_line(note, 200)}", "dim"))
-    queued = sum(summary.status == "queued" and summary.pooled for summary in active)
-    return say(f"{count(len(workers), 'worker')}; {count(queued, 'run')} queued.")

@@ -12,8 +12,10 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from callboard.cli import logs
 from callboard.cli.lines import line_for, request_text
-from callboard.cli.terminal import one_line, stderr
+from callboard.cli.options import SETTLED
+from callboard.cli.terminal import one_line, say, stderr
 from callboard.core import threads
 from callboard.messages.events import AgentEvent
 from callboard.messages.tasks import Decision, Request
@@ -27,7 +29,7 @@ CHOICES = {
 
 class Progress:
     def __init__(self, quiet: bool = False) -> None:
-        self._quiet = quiet
+        self._quiet = quiet or bool(logs.style)
         self._doing: dict[str, tuple[str, str]] = {}
         self._spinner = Spinner("dots")
         self._live = Live(console=stderr, transient=True, refresh_per_second=8, get_renderable=self._status)
@@ -35,7 +37,11 @@ class Progress:
         self._typed: asyncio.Future[bytes] | None = None
         self._unread = b""
         self._following = self.asking = False
-        self._animate = stderr.is_terminal and not quiet
+        self._animate = stderr.is_terminal and not self._quiet
+
+    def begin(self, run_id: str) -> None:
+        if not self._quiet:
+            say(f"Run {run_id}", "bold")
 
     async def follow(self, events: AsyncIterable[AgentEvent]) -> None:
         try:
@@ -84,7 +90,7 @@ class Progress:
                 if letter == "l":
                     return None
                 if verdict := (verdicts | {"n": "deny"}).get(letter):
-                    return Decision.model_validate({"verdict": verdict, "text": rest.strip(), "by": user_name()})
+                    return decision(verdict, rest.strip())
         finally:
             self.asking = False
             self.release()
@@ -131,6 +137,12 @@ class Progress:
         said = " ".join(doing[-1][1].split())[-max(10, stderr.width - len(agents) - 8) :] if doing else ""
         self._spinner.update(text=Text(one_line(f"{agents}  {said}", max(10, stderr.width - 4)), "dim"))
         return self._spinner
+
+
+def decision(verdict: str, text: str = "") -> Decision:
+    """One that the person at this machine made."""
+    text = text or SETTLED * (verdict == "settle")
+    return Decision.model_validate({"verdict": verdict, "text": text, "by": user_name()})
 
 
 def user_name() -> str | None:

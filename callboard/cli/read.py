@@ -22,33 +22,26 @@ def read(
     import os
     from pathlib import Path
 
-    from callboard.cli.terminal import safe
-    from callboard.errors import CallboardError
+    from callboard.cli.terminal import safe, say
     from callboard.toolkit import BoundedWorkspace, TesseractOcr
     from callboard.toolkit.bounds import URI
 
-    def show(text: str, *, err: bool = False) -> None:
-        typer.echo(safe(text).encode(), err=err)
-
-    try:
-        root, name = Path(), file
-        if not URI.match(file) and not file.lower().startswith("data:"):
-            place = Path(os.path.realpath(file))
-            root = next(folder for folder in (*place.parents, place) if os.path.isdir(folder))
-            name = str(place)
-        workspace = BoundedWorkspace(root, ocr=TesseractOcr() if ocr else None)
-        page = asyncio.run(workspace.read(name, start=start, limit=limit, member=member, encoding=encoding))
-    except CallboardError as error:
-        show(f"Error: {error}", err=True)
-        raise typer.Exit(2) from None
+    root, name = Path(), file
+    if not URI.match(file) and not file.lower().startswith("data:"):
+        place = Path(os.path.realpath(file))
+        root = next(folder for folder in (*place.parents, place) if os.path.isdir(folder))
+        name = str(place)
+    workspace = BoundedWorkspace(root, ocr=TesseractOcr() if ocr else None)
+    page = asyncio.run(workspace.read(name, start=start, limit=limit, member=member, encoding=encoding))
     if as_json:
         fields = dataclasses.asdict(page)
         del fields["picture"]
         typer.echo(json.dumps(fields, indent=2))
         return
     text = dataclasses.replace(page, warnings=(), next=None).render() if anchors else page.text
-    show((text if "\n" in text else text.replace("\r", "\n")).rstrip("\r\n"))
+    # As bytes, so that a redirected file is UTF-8 whatever the locale.
+    typer.echo(safe((text if "\n" in text else text.replace("\r", "\n")).rstrip("\r\n")).encode())
     for warning in page.warnings:
-        show(f"{warning.code}: {warning.message}", err=True)
+        say(f"{warning.code}: {warning.message}")
     if page.next is not None:
-        show(f"There is more. Read on with --start {page.next}", err=True)
+        say(f"There is more. Read on with --start {page.next}")

@@ -10,10 +10,10 @@ from pydantic_core import to_jsonable_python
 from rich.text import Text
 
 from callboard import AgentEvent, AgentPool, RunNotFound, RunResult, Usage
-from callboard.cli import driving, terminal
+from callboard.cli import signals, terminal
 from callboard.cli.audit import Audit
 from callboard.cli.lines import budget_text, call_text, line_for, request_text, usage_text
-from callboard.cli.listing import COLOURS, table
+from callboard.cli.listing import COLOURS, Row, show_table
 from callboard.cli.terminal import one_line, safe, stdout
 from callboard.core.canonical import as_text
 from callboard.messages.events import Event, StoredEvent
@@ -58,18 +58,14 @@ async def show_run(pool: AgentPool, run_id: str, as_json: bool) -> None:
     _heading("Cost by agent")
     show_costs(audit.usage_by_agent())
     _heading("Audit trail")
-    rows = [
-        [_clock(each.time), each.agent, each.verdict, each.by or "-", each.status] for each in audit.effects.values()
-    ]
-    header, *lines = table(["TIME", "AGENT", "VERDICT", "BY", "OUTCOME"], rows)
-    stdout.print(header if rows else "Nothing was changed, asked about or refused.")
-    for effect, line in zip(audit.effects.values(), lines, strict=True):
-        notes = [f"earlier: {d['verdict']} by {d['by'] or 'a person'}" for d in effect.decisions[:-1]]
-        stdout.print(line)
-        stdout.print(f"  {call_text(effect.tool, effect.arguments, 300)}")
-        for note in filter(None, [*notes, effect.reason]):
-            stdout.print(Text(f"  {one_line(note, 200)}", "dim"))
-    return None
+    rows: list[Row] = []
+    for each in audit.effects.values():
+        earlier = [f"earlier: {d['verdict']} by {d['by'] or 'a person'}" for d in each.decisions[:-1]]
+        notes = filter(None, [call_text(each.tool, each.arguments, 300), *earlier, each.reason])
+        rows.append(([_clock(each.time), each.agent, each.verdict, each.by or "-", each.status], notes))
+    if not rows:
+        return terminal.show("Nothing was changed, asked about or refused.")
+    return show_table(["TIME", "AGENT", "VERDICT", "BY", "OUTCOME"], rows)
 
 
 def show_status(result: RunResult, audit: Audit) -> None:
@@ -87,26 +83,22 @@ def show_status(result: RunResult, audit: Audit) -> None:
 
 
 def show_tasks(result: RunResult) -> None:
-    tasks = result.tasks.values()
-    rows = [[task.id, task.agent or "-", task.status, *_spent(task.usage), one_line(task.title, 60)] for task in tasks]
-    header, *lines = table(["TASK", "AGENT", "STATUS", "TOKENS", "COST", "TITLE"], rows)
-    stdout.print(header)
-    for task, line in zip(tasks, lines, strict=True):
-        stdout.print(line)
-        if task.error:
-            stdout.print(Text(f"  {one_line(task.error.message, 300)}", "dim"))
+    rows: list[Row] = []
+    for task in result.tasks.values():
+        cells = [task.id, task.agent or "-", task.status, *_spent(task.usage), one_line(task.title, 60)]
+        rows.append((cells, [task.error.message] if task.error else []))
+    show_table(["TASK", "AGENT", "STATUS", "TOKENS", "COST", "TITLE"], rows)
 
 
 def show_costs(agents: Mapping[str, Usage]) -> None:
-    rows = [[name, str(usage.turns), str(usage.tool_calls), *_spent(usage)] for name, usage in agents.items()]
-    for line in table(["AGENT", "TURNS", "CALLS", "TOKENS", "COST"], rows):
-        stdout.print(line)
+    rows = [([name, str(usage.turns), str(usage.tool_calls), *_spent(usage)], ()) for name, usage in agents.items()]
+    show_table(["AGENT", "TURNS", "CALLS", "TOKENS", "COST"], rows)
 
 
 async def show_events(
     pool: AgentPool, run_id: str | None, after: int, follow: bool, as_json: bool, brief: bool = False
 ) -> int:
-    with driving.interruptible():
+    with signals.interruptible():
         async with pool, closing(pool.events(await choose_run(pool, run_id), after, follow)) as events:
             async for event in events:
                 if as_json:
@@ -116,7 +108,7 @@ async def show_events(
                 elif line := line_for(event):
                     stdout.print(line)
         return 0
-    return driving.INTERRUPTED
+    return signals.INTERRUPTED
 
 
 def _event_line(event: AgentEvent) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from callboard.cli import logs
+
 UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]"
 )
@@ -40,9 +42,12 @@ def diff_text(diff: str) -> Text:
     )
 
 
-def say(text: str, style: str = "") -> None:
-    """Progress and advice, on stderr."""
-    stderr.print(Text(safe(text), style))
+def say(text: str | Text, style: str = "") -> None:
+    """Progress and advice, on stderr. Red is for errors."""
+    if logs.style == "json":
+        logs.note(str(text), error=style == "red")
+    else:
+        stderr.print(text if isinstance(text, Text) else Text(safe(text), style))
 
 
 def show(text: str) -> None:

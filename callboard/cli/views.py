@@ -1,12 +1,11 @@
-"""The commands that show a run, talk to a team or check the set-up."""
+"""The commands that show or check a run, or the set-up."""
 
 from typing import Annotated
 
 import typer
 
 from callboard.cli import options
-
-Team = Annotated[str | None, typer.Argument(metavar="[app:team]", help="By default a ready-made team.")]
+from callboard.cli.launch import Launch, takes
 
 
 def watch(
@@ -17,11 +16,11 @@ def watch(
     """See a run live, and steer it. Closing the view leaves the run alone."""
     import asyncio
 
-    from callboard.cli import driving, showing, teams, terminal, tui
+    from callboard.cli import journals, showing, signals, terminal, tui
 
-    pool = teams.existing_pool(journal)
+    pool = journals.existing_pool(journal)
     if terminal.has_screen() and not as_json:
-        raise typer.Exit(driving.INTERRUPTED if asyncio.run(driving.until_interrupted(tui.watch(pool, run))) else 0)
+        raise typer.Exit(signals.INTERRUPTED if asyncio.run(signals.until_interrupted(tui.watch(pool, run))) else 0)
     raise typer.Exit(asyncio.run(showing.show_events(pool, run, 0, follow=True, as_json=as_json, brief=True)))
 
 
@@ -29,9 +28,9 @@ def show(run: options.RunId, journal: options.Journal = None, as_json: options.A
     """Show a run's outcome, tasks, cost by agent and audit trail."""
     import asyncio
 
-    from callboard.cli import showing, teams
+    from callboard.cli import journals, showing
 
-    asyncio.run(showing.show_run(teams.existing_pool(journal), run, as_json))
+    asyncio.run(showing.show_run(journals.existing_pool(journal), run, as_json))
 
 
 def events(
@@ -44,16 +43,17 @@ def events(
     """Print a run's events."""
     import asyncio
 
-    from callboard.cli import showing, teams
+    from callboard.cli import journals, showing
 
-    raise typer.Exit(asyncio.run(showing.show_events(teams.existing_pool(journal), run, after, follow, as_json)))
+    raise typer.Exit(asyncio.run(showing.show_events(journals.existing_pool(journal), run, after, follow, as_json)))
 
 
+@takes("mode")
 def replay(
     words: Annotated[
         list[str], typer.Argument(metavar="[app:team] RUN", help="Name the team if the run was started from code.")
     ],
-    mode: options.PolicyMode = None,
+    launch: Launch,
     journal: options.Journal = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -61,17 +61,19 @@ def replay(
     import asyncio
     from dataclasses import asdict, replace
 
+    from callboard import testing
     from callboard.cli import teams, terminal
-    from callboard.testing import replay as replay_run
 
-    if len(words) > 2:
-        raise typer.BadParameter("Give one run: callboard replay [app:team] RUN")
-    spec, run = words[0] if len(words) == 2 else None, words[-1]
-    launch = teams.Launch(spec) if spec else asyncio.run(teams.launch_of(run, journal))
-    launch = replace(launch, mode=mode or launch.mode, base_url=None)
-    if journal:
-        teams.existing_pool(journal)
-    report = asyncio.run(replay_run(launch.team(journal or (None if spec else options.DEFAULT_JOURNAL)), run))
+    if len(words) > 2 or (len(words) == 1 and words[0].endswith(".jsonl")):
+        raise typer.BadParameter("Give one run, or a team and a recording: callboard replay app:team FILE.jsonl")
+    launch, run = replace(launch, spec=words[0] if len(words) == 2 else None), words[-1]
+    if run.endswith(".jsonl"):
+        journal = ":memory:"
+    else:
+        launch, journal = teams.recall(launch, run, journal)
+    # A model's settings would make its client, which needs a key.
+    team = teams.make(replace(launch, base_url=None, temperature=None), journal)
+    report = asyncio.run(testing.replay(team, run))
     if as_json:
         terminal.show_json({"ok": report.ok} | asdict(report))
     else:
@@ -79,75 +81,11 @@ def replay(
     raise typer.Exit(0 if report else 1)
 
 
-def chat(
-    team: Team = None,
-    id: Annotated[str | None, typer.Option(help="A name for the conversation. One that exists is continued.")] = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    budget: options.Limits = None,
-    mode: options.PolicyMode = None,
-    network: options.PolicyNetwork = None,
-    allow: options.Allow = None,
-    mcp: options.Mcp = None,
-    scripts: options.Scripts = None,
-    solo: options.Solo = False,
-    temperature: options.Temperature = None,
-    journal: options.Journal = None,
-) -> None:
-    """Talk with a team. Ctrl-C interrupts a turn, and /help lists the commands."""
-    import asyncio
-    from contextlib import suppress
-
-    from callboard.cli import chatting, teams
-    from callboard.errors import ConfigurationError, RunNotFound
-
-    launch = teams.Launch(team, model, base_url, mode, network, allow, mcp, scripts, solo, temperature)
-    if id and not team:
-        with suppress(ConfigurationError, RunNotFound):
-            given = {name: value for name, value in vars(launch).items() if value is not None and value is not False}
-            launch = teams.Launch(**vars(asyncio.run(teams.launch_of(id, journal))) | given)
-    chatting.Chat(launch.team(journal), id, teams.budget_of(budget)).converse()
-
-
-def acp(
-    team: Team = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    budget: options.Limits = None,
-    mode: options.PolicyMode = None,
-    network: options.PolicyNetwork = None,
-    allow: options.Allow = None,
-    mcp: options.Mcp = None,
-    scripts: options.Scripts = None,
-    solo: options.Solo = False,
-    temperature: options.Temperature = None,
-    journal: options.Journal = None,
-    log: options.Log = None,
-) -> None:
-    """Serve a team to an editor, over the Agent Client Protocol."""
-    import asyncio
-    from importlib.util import find_spec
-
-    from callboard.cli import teams
-    from callboard.errors import MissingExtra
-
-    if find_spec("acp") is None:
-        raise MissingExtra("callboard acp", "acp")
-    from callboard.cli.acp.server import serve
-
-    launch = teams.Launch(team, model, base_url, mode, network, allow, mcp, scripts, solo, temperature)
-    asyncio.run(serve(launch, journal, teams.budget_of(budget)))
-
-
-def doctor(
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    journal: options.Journal = None,
-    as_json: options.AsJson = False,
-) -> None:
+@takes("model", "base_url")
+def doctor(launch: Launch, journal: options.Journal = None, as_json: options.AsJson = False) -> None:
     """Check the model's settings, the sandbox, the extras and the journal. No model is called."""
     import asyncio
 
     from callboard.cli import checkup
 
-    raise typer.Exit(asyncio.run(checkup.show(model, base_url, journal, as_json)))
+    raise typer.Exit(asyncio.run(checkup.show(launch.model, launch.base_url, journal, as_json)))

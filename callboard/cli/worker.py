@@ -5,10 +5,13 @@ from typing import Annotated
 import typer
 
 from callboard.cli import options
+from callboard.cli.launch import MODEL, Launch, takes
 
 
+@takes(*MODEL)
 def worker(
     team: Annotated[str, typer.Argument(metavar="app:team", help="A team in a module here or on the Python path.")],
+    launch: Launch,
     processes: Annotated[int, typer.Option("--processes", "-p", min=1, help="How many workers.")] = 1,
     role: Annotated[
         list[str] | None,
@@ -20,8 +23,6 @@ def worker(
     ] = None,
     grace: Annotated[float, typer.Option(min=0, help="Seconds for tasks to finish after SIGTERM or Ctrl-C.")] = 20,
     restarts: Annotated[int, typer.Option(min=0, help="Deaths a minute for each worker before the pool stops.")] = 60,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
     journal: options.Journal = None,
     log: options.Log = None,
 ) -> None:
@@ -35,7 +36,7 @@ def worker(
     pool = WorkerPool(
         team, processes, journal=journal, roles=roles, slots=slots, lease=lease, grace=grace, restarts=restarts
     )
-    pooling.launch_with(pool, {"spec": team, "model": model, "base_url": base_url})
+    pooling.launch_with(pool, launch.given() | {"spec": team})
     raise typer.Exit(asyncio.run(pooling.serve(pool, team)))
 
 
@@ -43,6 +44,6 @@ def workers(journal: options.Journal = None, as_json: options.AsJson = False) ->
     """List workers, with the tasks that each holds and since when."""
     import asyncio
 
-    from callboard.cli import pooling, teams
+    from callboard.cli import journals, listing
 
-    asyncio.run(pooling.show_workers(teams.existing_pool(journal), as_json))
+    asyncio.run(listing.show_workers(journals.existing_pool(journal), as_json))

@@ -50,16 +50,17 @@ def main() -> None:
 
 
 def _team(settings: dict[str, Any]) -> "AgentTeam":
-    from callboard.adapters.journals.memory import InMemoryAgentPoolStore
     from callboard.cli import logs, teams
+    from callboard.cli.launch import Launch
     from callboard.errors import ConfigurationError
 
-    launch, journal = teams.Launch(**settings["launch"]), settings["journal"]
+    logs.configure(os.environ.get("CALLBOARD_LOG"))
+    launch, journal = Launch(**settings["launch"]), settings["journal"]
     if not journal and not settings["default_journal"]:
         team = teams.load(launch.spec or "").replace(**settings["options"])
     else:
-        team = launch.team(journal, **settings["options"])
-    if isinstance(team.store, InMemoryAgentPoolStore):
+        team = teams.make(launch, journal, **settings["options"])
+    if not teams.has_journal(team):
         raise ConfigurationError(
             f"Team '{team.name}' keeps its journal in memory, where no worker can see it. Give it a path or a URL."
         )

@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 
 import openpyxl
 import pytest
@@ -31,7 +32,8 @@ def folder(tmp_path):
 
 
 def test_the_demo_is_killed_resumes_and_decides_from_the_files(tmp_path):
-    first = callboard(tmp_path, "demo", "--dir", "books")
+    first = callboard(tmp_path, "demo", "--dir", "books", env={"CALLBOARD_JOURNAL": str(tmp_path / "mine.db")})
+    assert not (tmp_path / "mine.db").exists()
     assert first.returncode == 0 and "not an LLM" in first.stderr
     assert re.search(r"Killed the team's process.*goes on from the journal", first.stderr, re.DOTALL)
     assert "INV-1002: the invoice says 489.90, the ledger 498.90" in first.stdout and "INV-1001" not in first.stdout
@@ -67,6 +69,7 @@ def test_the_ready_made_team_reads_a_file_through_a_real_sdk(provider, tmp_path)
         assert callboard(tmp_path, "resume", "r", "Shorter", env=server.env).stdout == "4711\n"
     assert "The code is 4711." in str(server.requests[1])
     assert server.requests[2].body["temperature"] == 0
+    assert callboard(tmp_path, "replay", "r").returncode == 0  # With no key.
     assert (tmp_path / ".callboard/.gitignore").read_text() == "*\n"
 
 
@@ -117,6 +120,7 @@ def test_on_a_terminal_it_asks_in_line_and_shows_the_diff(tmp_path):
         (["run", "app:teem", "Go"], "In that module: team"),
         (["run", "app:team"], "one goal"),
         (["run", "app:team", "Go", "--budget", "dollars=1"], "dollars"),
+        (["run", "app:team", "Go", "--temperature", "0"], "--model"),
         (["approve", "r", "r1"], "no journal"),
     ],
 )
@@ -146,7 +150,7 @@ def test_an_unreachable_server_is_named(tmp_path):
 
 
 def test_every_command_has_help_with_an_example():
-
+    assert CliRunner().invoke(app, ["--version"]).output == f"callboard {version('callboard')}\n"
     for command in app.registered_commands:
         name = command.name or command.callback.__name__
         assert f"Example: callboard {name}" in CliRunner().invoke(app, [name, "--help"]).output

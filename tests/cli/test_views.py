@@ -70,9 +70,9 @@ def test_a_chat_is_shown_audited_listed_as_events_and_replayed(folder):
 def test_a_chat_undoes_turn_by_turn_compacts_and_goes_on_later(folder):
     finish(start(folder, "chat", "app:team", "--id", "talk"), "a.txt\nb.txt\nhello\n/undo\n")
     assert [path.name for path in folder.glob("*.txt")] == ["a.txt"]
-    later = finish(start(folder, "chat", "--id", "talk"), "/undo\n/compact\nbye\n")
+    later = finish(start(folder, "chat", "--id", "talk"), "/undo\n/compact\nbye\n/EXIT\nunheard\n")
     assert not list(folder.glob("*.txt")) and "> b.txt" in later.stderr
-    assert "Summary." in later.stdout and "I have undone your changes" in later.stdout
+    assert "Summary." in later.stdout and "I have undone your changes" in later.stdout and "unheard" not in later.stdout
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
@@ -87,7 +87,8 @@ def test_ctrl_c_interrupts_a_turn_and_not_the_chat(folder):
 
 def test_logs_go_to_stderr_and_a_closed_pipe_is_quiet(folder):
     done = callboard(folder, "run", "app:team", "a.txt", "--id", "r", "--log", "json")
-    entries = [json.loads(line) for line in done.stderr.splitlines()[:-1]]
+    entries = [json.loads(line) for line in done.stderr.splitlines()]
+    assert entries[-1]["text"].startswith("Run r completed")
     assert {"run": "r", "task": "goal", "agent": "clerk", "call": "call_1_1"}.items() <= entries[4].items()
     assert "task_completed" in callboard(folder, "resume", "r", "hello", "--log", "console").stderr
     for command in ("events", "show"):
@@ -95,6 +96,15 @@ def test_logs_go_to_stderr_and_a_closed_pipe_is_quiet(folder):
         os.close(reading)
         assert finish(start(folder, command, "r", stdout=writing)).stderr == ""
         os.close(writing)
+
+
+def test_a_json_log_has_requests_warnings_and_errors_as_entries(folder):
+    (folder / "app.py").write_text(f"{APP}\nimport warnings\nwarnings.warn('Mind the gap')")
+    waiting = callboard(folder, "run", "app:team", "charge", "--log", "json")
+    entries = [json.loads(line) for line in waiting.stderr.splitlines()]
+    assert "Mind the gap" in entries[0]["event"] and "callboard resume" in entries[-1]["text"]
+    error = json.loads(callboard(folder, "run", "nope:team", "Go", "--log", "json").stderr)
+    assert error["level"] == "error" and "no module 'nope'" in error["text"]
 
 
 def test_workers_log_what_they_commit(folder):
@@ -133,3 +143,5 @@ def test_the_lead_of_a_named_team_gets_the_servers_of_an_mcp_file(folder):
 def test_a_mistyped_server_address_is_refused_without_its_password(folder, journal):
     done = callboard(folder, "runs", env={"CALLBOARD_JOURNAL": journal})
     assert done.returncode == 2 and "postgresql://USER" in done.stderr and "hush" not in done.stderr
+    doctor = callboard(folder, "doctor", env={"CALLBOARD_JOURNAL": journal})
+    assert doctor.returncode == 1 and "postgresql://USER" in doctor.stdout and "hush" not in doctor.stdout

@@ -17,14 +17,13 @@ from acp import RequestError, schema
 from acp.core import DEFAULT_STDIO_BUFFER_LIMIT_BYTES
 
 from callboard import AgentPool, AgentTeam, Budget, CallboardError, ConfigurationError, RunNotFound
-from callboard.cli import driving
-from callboard.cli.acp.session import INTERNAL_ERROR, INVALID_PARAMS, MODES, Session
+from callboard.cli import signals, teams
+from callboard.cli.acp.session import MODES, Session
 from callboard.cli.acp.updates import prompt_text
+from callboard.cli.launch import Launch, Mode
 from callboard.cli.logs import logged
 from callboard.cli.options import DEFAULT_JOURNAL
-from callboard.cli.teams import Launch
-
-NOT_FOUND = -32002
+from callboard.protocol.codec import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND
 
 
 async def serve(launch: Launch, journal: str | None, budget: Budget | None) -> None:
@@ -37,7 +36,7 @@ async def serve(launch: Launch, journal: str | None, budget: Budget | None) -> N
         sys.stdout = sys.stderr  # What a tool or its child prints must not land among the frames.
     server = Server(launch, journal, budget)
     try:
-        with driving.interruptible():
+        with signals.interruptible():
             await acp.run_agent(cast(acp.Agent, server), writer, reader)
     finally:
         for session in server.sessions.values():
@@ -48,13 +47,13 @@ class Server:
     _editor: acp.Client
 
     def __init__(self, launch: Launch, journal: str | None, budget: Budget | None) -> None:
-        scripts = [os.path.abspath(path) for path in launch.scripts or ()]
+        scripts = launch.scripts and [os.path.abspath(path) for path in launch.scripts]
         self._launch = replace(launch, mcp=launch.mcp and os.path.abspath(launch.mcp), scripts=scripts)
         self._journal = journal if not journal or "://" in journal else os.path.abspath(os.path.expanduser(journal))
         self._budget = budget
         self.sessions: dict[str, Session] = {}
         if launch.spec:
-            launch.team(journal)  # A team that cannot be loaded is reported at once.
+            teams.make(launch, journal)  # A team that cannot be loaded is reported at once.
 
     def on_connect(self, conn: acp.Client) -> None:
         self._editor = conn
@@ -100,7 +99,7 @@ class Server:
         with _explained():
             journal = self._journal or str(Path(cwd or ".", DEFAULT_JOURNAL))
             if self._launch.spec:
-                runs = await self._launch.team(self._journal).summaries()
+                runs = await teams.make(self._launch, self._journal).summaries()
             else:
                 runs = await AgentPool(journal).summaries() if "://" in journal or os.path.exists(journal) else []
         sessions = [
@@ -129,10 +128,7 @@ class Server:
             session.cancel()
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        session = self._session(session_id)
-        session.cancel()
-        async with session._turn:
-            await session.close()
+        await self._session(session_id).end()
         self.sessions.pop(session_id, None)
 
     def _session(self, session_id: str) -> Session:
@@ -145,13 +141,13 @@ class Server:
             raise ConfigurationError(f"A session's cwd is the absolute path of a folder; got '{cwd}'.")
         return Session(session_id, self._editor, folder, partial(self._team, folder), servers or (), self._budget)
 
-    def _team(self, folder: Path, mode: str | None) -> AgentTeam:
+    def _team(self, folder: Path, mode: Mode | None) -> AgentTeam:
         """The ready-made team works in the session's folder, and keeps its journal there."""
         launch = replace(self._launch, mode=mode or self._launch.mode)
         if launch.spec:
-            return logged(launch.team(self._journal))
+            return logged(teams.make(launch, self._journal))
         with chdir(folder):
-            return logged(replace(launch, folder=os.getcwd()).team(self._journal))
+            return logged(teams.make(replace(launch, folder=os.getcwd()), self._journal))
 
 
 @contextmanager

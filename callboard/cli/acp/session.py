@@ -11,12 +11,13 @@ from acp import Client, RequestError, schema
 
 from callboard import AgentEvent, AgentTeam, Budget, ConfigurationError, Decision, McpServer, Policy, Request, RunResult
 from callboard.cli.acp.updates import OPTIONS, Updates
-from callboard.cli.progress import user_name
+from callboard.cli.launch import Mode
+from callboard.cli.progress import decision
 from callboard.cli.teams import with_servers
 from callboard.core import threads
 from callboard.core.tool import Tool, ToolSource
+from callboard.protocol.codec import INTERNAL_ERROR, INVALID_PARAMS
 
-INTERNAL_ERROR, INVALID_PARAMS = -32603, -32602
 MODES = {
     "ask": "Ask before every change",
     "assisted": "Edit the workspace; ask before commands and other effects",
@@ -30,7 +31,7 @@ class Session:
         id: str,
         editor: Client,
         folder: Path,
-        make: Callable[[str | None], AgentTeam],
+        make: Callable[[Mode | None], AgentTeam],
         servers: Sequence[Any],
         budget: Budget | None,
     ) -> None:
@@ -72,6 +73,11 @@ class Session:
 
     def cancel(self) -> None:
         self._cancelled.set()
+
+    async def end(self) -> None:
+        self.cancel()
+        async with self._turn:
+            await self.close()
 
     async def close(self) -> None:
         """A turn in progress is suspended, and can be loaded and continued."""
@@ -146,9 +152,7 @@ class Session:
             self.cancel()
             return None
         offered = {verdict for verdict, *_ in OPTIONS[request.kind]}
-        verdict = outcome.option_id if outcome.option_id in offered else "deny"
-        text = "It was done." if verdict == "settle" else ""
-        return Decision.model_validate({"verdict": verdict, "text": text, "by": user_name()})
+        return decision(outcome.option_id if outcome.option_id in offered else "deny")
 
     async def _send(self, update: Any) -> None:
         await self._editor.session_update(session_id=self.id, update=update)

@@ -9,11 +9,13 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from callboard import AgentEvent, AgentTeam, ConfigurationError
-from callboard.cli import driving
+from callboard.cli import signals, teams
 from callboard.cli.demo import files
 from callboard.cli.demo.team import GOAL
+from callboard.cli.driving import Driver
+from callboard.cli.launch import Launch
+from callboard.cli.options import DEFAULT_JOURNAL
 from callboard.cli.progress import Progress
-from callboard.cli.teams import Launch
 from callboard.cli.terminal import say
 
 READS_BEFORE_THE_KILL = 3
@@ -28,18 +30,17 @@ async def show(folder: str | None, model: str | None, base_url: str | None, kill
         raise ConfigurationError(f"Cannot set the demo up in {folder}: {error.strerror}.") from None
     os.chdir(place)
     spec = f"callboard.cli.demo.team:{'with_model' if model else 'with_rules'}"
-    team = Launch(spec, model, base_url).team(None)
+    driver = Driver(teams.make(Launch(spec, model=model, base_url=base_url), None), as_json)
     say(f"A team checks the invoices in {place} against its ledger.", "bold")
     say(f"Model: {model or 'a few fixed rules, not an LLM. They decide from the tool results alone.'}\n")
     run_id = f"demo-{os.urandom(3).hex()}"
     if kill:
         flags = [*(["--model", model] if model else []), *(["--base-url", base_url] if base_url else [])]
-        with driving.interruptible() as scope:
-            await _start_and_kill(team, run_id, [spec, GOAL, "--id", run_id, *flags])
+        with signals.interruptible() as scope:
+            await _start_and_kill(driver.team, run_id, [spec, GOAL, "--id", run_id, *flags])
         if scope.cancel_called:
-            driving.say_how_to_resume(team, run_id)
-            return driving.INTERRUPTED
-    status = await driving.drive(team, GOAL, as_json, quiet=False, id=run_id)
+            return driver.suspended(run_id)
+    status = await driver.drive(GOAL, id=run_id)
     if status == 0:
         report = place / "report.md"
         say(f"\nThe report: {report}" if report.exists() else "\nThe team wrote no report.md.")
@@ -48,18 +49,17 @@ async def show(folder: str | None, model: str | None, base_url: str | None, kill
 
 
 async def _start_and_kill(team: AgentTeam, run_id: str, arguments: list[str]) -> None:
-    quiet, cursor = asyncio.subprocess.DEVNULL, (await team.snapshot()).cursor
-    command = [sys.executable, "-P", "-m", "callboard", "run", *arguments]
+    quiet = asyncio.subprocess.DEVNULL
+    command = [sys.executable, "-P", "-m", "callboard", "run", *arguments, "--journal", DEFAULT_JOURNAL]
     child = await asyncio.create_subprocess_exec(*command, stdin=quiet, stdout=quiet, stderr=quiet)
 
     async def until_midway() -> AsyncIterator[AgentEvent]:
         reads = 0
-        async for event in team.watch(cursor):
-            if event.run_id == run_id:
-                yield event
-                reads += event.type == "tool_call_finished" and event.tool == "read"
-                if reads == READS_BEFORE_THE_KILL:
-                    return
+        async for event in team.watch(only=[run_id]):
+            yield event
+            reads += event.type == "tool_call_finished" and event.tool == "read"
+            if reads == READS_BEFORE_THE_KILL:
+                return
 
     waits = [asyncio.ensure_future(Progress().follow(until_midway())), asyncio.ensure_future(child.wait())]
     try:

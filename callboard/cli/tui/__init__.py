@@ -24,7 +24,7 @@ async def watch(pool: "AgentPool", run: "str | Run | None" = None) -> None:
 
 async def drive(team: "AgentTeam", goal: str | None, **options: Any) -> "RunResult":
     """Drive a run under the view, going on after each decision. Quitting suspends it."""
-    from callboard.cli.driving import until_interrupted
+    from callboard.cli.signals import until_interrupted
 
     app = _app()
     async with team:

@@ -13,8 +13,9 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Footer, Static
 
 from callboard import AgentEvent, AgentPool, AgentTeam, CallboardError, Request, Run
-from callboard.cli import driving
+from callboard.cli import journals
 from callboard.cli.lines import request_text
+from callboard.cli.options import SETTLED
 from callboard.cli.progress import user_name
 from callboard.cli.showing import closing
 from callboard.cli.terminal import one_line, safe
@@ -173,7 +174,7 @@ class WatchApp(App[None]):
             return board.stop.error.message
         if board.seq and self.scene.status == "suspended" and not self._team:
             words = [board.run_id] if board.start.launch else ["app:team", board.run_id]
-            return f"No process is driving this run. To go on: {driving.command(self._pool, 'resume', *words)}"
+            return f"No process is driving this run. To go on: {journals.command(self._pool, 'resume', *words)}"
         return ""
 
     def _waiting(self) -> list[Request]:
@@ -218,7 +219,7 @@ class WatchApp(App[None]):
     def action_settle(self) -> None:
         request, settle = self._requests.chosen, self._pool.settle
         dialog = Dialog("Did it happen?", request_text(request), "it did", "What it came to")
-        self._ask(dialog, lambda result: settle(request.run_id, request.id, result or "It was done.", by=user_name()))
+        self._ask(dialog, lambda result: settle(request.run_id, request.id, result or SETTLED, by=user_name()))
 
     def action_message(self) -> None:
         board, task, node = self.scene.board, self._chosen(), self._agents.chosen

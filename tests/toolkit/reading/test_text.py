@@ -5,14 +5,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import typer
 from hypothesis import given
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
-from callboard.cli.read import read
 from callboard.errors import Refusal
 from callboard.toolkit import BoundedWorkspace, Reader
+from tests.commands import callboard
 
 WESTERN = "Name;Stadt;Betrag\r\nMüller;Zürich;1.234,50 €\r\nHélène;Besançon;007\r\n"
 
@@ -128,9 +126,8 @@ async def test_parser_that_stalls_dies_or_swells_costs_only_its_file(root, put, 
 
 
 def test_command_shows_escape_sequences_as_text(put):
-    (app := typer.Typer()).command()(read)
-    path = str(put("t.txt", "\x1b[31mred\r\n"))
-    assert CliRunner().invoke(app, [path]).output == "\\x1b[31mred\n"
-    assert json.loads(CliRunner().invoke(app, [path, "--json"]).output)["detection"]["encoding"] == "utf-8"
-    missing = CliRunner().invoke(app, [path + "x"])
-    assert (missing.exit_code, "t.txt" in missing.output) == (2, True)
+    folder = put("t.txt", "\x1b[31mred\r\n").parent
+    assert callboard(folder, "read", "t.txt").stdout == "\\x1b[31mred\n"
+    assert json.loads(callboard(folder, "read", "t.txt", "--json").stdout)["detection"]["encoding"] == "utf-8"
+    missing = callboard(folder, "read", "t.txtx")
+    assert missing.returncode == 2 and "nearest paths: t.txt" in missing.stderr

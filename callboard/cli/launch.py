@@ -1,0 +1,71 @@
+"""The options that say how a command makes its team."""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+Command = Callable[..., None]
+Mode = Literal["ask", "assisted", "full"]
+MODEL = ("model", "base_url", "temperature")
+POLICY = ("mode", "network", "allow")
+TOOLS = ("mcp", "scripts", "solo")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """It is journaled, so that `callboard resume RUN` can make the same team again: its fields are a stored format."""
+
+    spec: str | None = None
+    """`app:team`, or None for the ready-made team."""
+    model: Annotated[
+        str | None,
+        Option("--model", "-m", help="provider:name, for agents that name none. By default CALLBOARD_MODEL."),
+    ] = None
+    base_url: Annotated[str | None, Option(help="The address of the model's server.")] = None
+    temperature: Annotated[float | None, Option(min=0, help="For the model. Small ones do best at 0.")] = None
+    mode: Annotated[Mode | None, Option(help="What may run without asking. By default assisted.")] = None
+    network: Annotated[Literal["ask", "allow", "deny"] | None, Option(help="Whether tools may use the network.")] = None
+    allow: Annotated[
+        list[str] | None, Option(metavar="COMMAND", help="A command that bash may run without asking. Repeatable.")
+    ] = None
+    mcp: Annotated[str | None, Option(metavar="FILE", help="An mcpServers JSON file.")] = None
+    scripts: Annotated[
+        list[str] | None,
+        Option("--tools", metavar="PATH", help="A Python file or folder of tools, for the ready-made team."),
+    ] = None
+    solo: Annotated[bool, Option("--solo", help="One agent in place of the ready-made team.")] = False
+    folder: str = field(default_factory=os.getcwd)
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+
+    def over(self, earlier: "Launch") -> "Launch":
+        """The earlier choices, but for those made now. Another model is not sent to the earlier one's server."""
+        if self.model not in (None, earlier.model):
+            earlier = replace(earlier, base_url=None)
+        return replace(earlier, **self.given())
+
+
+def takes(*names: str) -> Callable[[Command], Command]:
+    """Give a command these fields as options. It gets them together, in its parameter `launch`."""
+    fields = inspect.signature(Launch).parameters
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**given: Any) -> None:
+            command(launch=Launch(**{name: given.pop(name) for name in names}), **given)
+
+        parameters = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for each in ([fields[name] for name in names] if own.name == "launch" else [own])
+        ]
+        vars(gather)["__signature__"] = inspect.Signature(parameters)
+        return gather
+
+    return decorate
