@@ -90,7 +90,7 @@ def main() -> None:
             subprocess.run(["git", "clone", "--quiet", "--bare", "--no-local", ROOT, folder / "clone.git"], check=True)
             for path in (folder / "clone.git", *(folder / "clone.git").rglob("*")) if given.user else ():
                 shutil.chown(path, given.user)
-            sources.append(f"git+{(folder / 'clone.git').as_uri()}")
+            sources.append(f"git+file://localhost{folder}/clone.git")  # Older pips want a host.
         ways = [f"callboard{extra} @ {url}" for url in sources for extra in ["", *["[all]"] * given.every_way]]
         for number, requirement in enumerate(ways):
             install_and_use(folder / f"home{number}", requirement, given.python, given.user)

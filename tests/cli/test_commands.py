@@ -149,6 +149,12 @@ def test_an_unreachable_server_is_named(tmp_path):
     assert done.returncode == 1 and address in done.stderr
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows reads stdin on a thread")
+def test_acp_refuses_to_talk_to_a_file(folder):
+    done = finish(start(folder, "acp", stdin=subprocess.DEVNULL), None)
+    assert done.returncode == 2 and "pipes" in done.stderr
+
+
 def test_every_command_has_help_with_an_example():
     assert CliRunner().invoke(app, ["--version"]).output == f"callboard {version('callboard')}\n"
     for command in app.registered_commands:

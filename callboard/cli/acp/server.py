@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -29,6 +30,9 @@ from callboard.protocol.codec import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND
 async def serve(launch: Launch, journal: str | None, budget: Budget | None) -> None:
     """Until the editor closes stdin."""
     if sys.platform != "win32":
+        pipes = (stat.S_IFIFO, stat.S_IFSOCK)
+        if not all(os.isatty(fd) or stat.S_IFMT(os.fstat(fd).st_mode) in pipes for fd in (0, 1)):
+            raise ConfigurationError("`callboard acp` talks over pipes, not files. Have your editor start it.")
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
     reader, writer = await acp.stdio_streams(limit=DEFAULT_STDIO_BUFFER_LIMIT_BYTES)

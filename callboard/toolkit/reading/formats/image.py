@@ -1,7 +1,9 @@
 """Pictures: a description, any recognized text, and the picture itself for a model that can see."""
 
 import contextlib
+import importlib
 import io
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -25,7 +27,7 @@ Image.MAX_IMAGE_PIXELS = None  # The limit below applies instead, once the size 
 
 def read(source: ReadSource) -> Iterator[str]:
     if source.format in ("heic", "heif"):
-        optional("pi_heif", "Reading HEIC pictures").register_heif_opener()
+        _heic_plugin().register_heif_opener()
     Image.init()
     picture = Image.open(source.file, formats=[name for name in FORMATS.split() if name in Image.OPEN])
     name, (width, height), mode = picture.format or source.format, picture.size, picture.mode
@@ -48,6 +50,16 @@ def read(source: ReadSource) -> Iterator[str]:
     if _is_cut_off(source, name):
         source.warn("corrupt", "The file ends early, so a part of the picture may be missing.")
     yield from _text(source, picture, frames if name == "TIFF" else 1)
+
+
+def _heic_plugin() -> Any:
+    """pi-heif has no wheels for Python 3.15. Those of pillow-heif are GPL, so that is left for the user to choose."""
+    if sys.version_info < (3, 15):
+        return optional("pi_heif", "Reading HEIC pictures")
+    try:
+        return importlib.import_module("pillow_heif")
+    except ImportError:
+        raise Unreadable("unsupported", "On this Python, HEIC pictures need: pip install pillow-heif") from None
 
 
 def _is_cut_off(source: ReadSource, format: str) -> bool:
