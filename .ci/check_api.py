@@ -171,9 +171,15 @@ def unpack(commit: str, folder: Path) -> None:
         subprocess.run(["git", "fetch", "--quiet", "--end-of-options", "origin", commit], check=False)
         done = archive()
     if done.returncode:
-        print(f"Commit {commit} is not in this clone, and origin did not give it. Fetch it first.", file=sys.stderr)
-        sys.exit(2)
+        give_up(f"Commit {commit} is not in this clone, and origin did not give it. Fetch it first.")
     zipfile.ZipFile(io.BytesIO(done.stdout)).extractall(folder)
+    if not (folder / "docs/api.md").exists():
+        give_up(f"Commit {commit} has no docs/api.md, so it promised nothing. Name a later one.")
+
+
+def give_up(reason: str) -> None:
+    print(reason, file=sys.stderr)
+    sys.exit(2)
 
 
 def breaks_since(commit: str, tree: Path) -> list[str]:

@@ -4,12 +4,11 @@ import contextlib
 import io
 import os
 import re
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import groupby
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from callboard.core import threads
@@ -18,13 +17,13 @@ from callboard.toolkit import system
 from callboard.toolkit.anchors import LINE_CHARS, anchor, printable
 from callboard.toolkit.bounds import Bounds
 from callboard.toolkit.encoding import MARKS, SAMPLE_BYTES, encoding_of
+from callboard.toolkit.globs import narrowing, selector
 from callboard.toolkit.process import Child, capture
 
 SECONDS = 60
 SHOWN_CHARS = 400
 HIT = re.compile(rb"([^\0]*)\0(\d+)(?::(\d+):|-)(\d+)[:-][^\n]*\n")
 NAME = re.compile(rb"([^\0]*)\0")
-Run = Callable[[list[str], Callable[[bytes], bool]], Awaitable[Child]]
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ async def _ripgrep(
         if not place.is_dir():
             system.open_file(bounds.root, place).close()
     start = bounds.relative(place)
-    wanted = partial(_selected, [(glob.startswith("!"), glob_pattern(glob.lstrip("!"))) for glob in globs], start)
+    wanted = selector(globs, start)
     pending, last, shown = b"", b"", ""
 
     def consume(data: bytes) -> bool:
@@ -146,77 +145,12 @@ async def _ripgrep(
         words = [*argv, "--color=never", *options, "--", "." if start == "." else f"./{start}"]
         return await capture(words, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
 
-    async with _narrowing(globs, run) as narrowing:
-        child = await run([*options, *narrowing], consume)
+    async with narrowing(globs, run) as narrower:
+        child = await run([*options, *narrower], consume)
     if child.exit_code == 2 and child.stderr:
         cause = child.stderr.decode(errors="replace").strip()[:600]
         raise Refusal(f"The pattern is no valid regular expression. Fix it, or set `literal`.\n{cause}")
     return child.satisfied or child.timed_out
-
-
-def glob_pattern(glob: str) -> re.Pattern[str]:
-    """A glob as `.gitignore` reads it, with `{a,b}`, in any letter case. It also covers a folder's files."""
-    glob = glob.removeprefix("./").rstrip("/")
-    tokens = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{": "(?:", "}": ")"}
-    parts, depth = ["" if "/" in glob else "(?:.*/)?"], 0
-    for token in re.findall(r"\*\*/|\*\*|\[[^]]+\]|.", re.sub(r"\*{3,}", "**", glob.lstrip("/")), re.S):
-        depth += (token == "{") - (token == "}")
-        if token.startswith("[") and len(token) > 1:
-            parts.append("[" + re.sub("^!", "^", token[1:-1]).replace("\\", "\\\\").replace("[", "\\[") + "]")
-        else:
-            parts.append("|" if token == "," and depth else tokens.get(token) or re.escape(token))
-    try:
-        if glob.count("*") > 8:
-            raise re.error("it has more than 8 stars")
-        return re.compile("".join(parts) + ("" if "*" in glob.rpartition("/")[2] else "(?:/.*)?"), re.I | re.S)
-    except re.error as error:
-        raise Refusal(f"'{glob}' is no valid glob: {error.msg}. Write it like *.py or src/**/*.ts.") from None
-
-
-def _selected(globs: list[tuple[bool, re.Pattern[str]]], start: str, name: str) -> bool:
-    spellings = {name, name.removeprefix(f"{start}/")}
-    matched = [excludes for excludes, glob in globs if any(map(glob.fullmatch, spellings))]
-    return not any(matched) and (bool(matched) or all(excludes for excludes, _ in globs))
-
-
-@contextlib.asynccontextmanager
-async def _narrowing(globs: Sequence[str], run: Run) -> AsyncIterator[list[str]]:
-    """Options that spare ripgrep most files outside the globs. Its `--glob` would override `.gitignore`."""
-    names = [glob.removeprefix("./").strip("/") for glob in globs if not glob.startswith("!")]
-    plain = r"(?a)(?:[\w.*?/ -]|\{[\w.*-]+(?:,[\w.*-]+)*\})+"
-    options = ["--glob=!.git", "--glob=!.callboard"]
-    if not names or not all(re.fullmatch(plain, n) and not re.search(r"[^/]\*\*|\*\*[^/]", n) for n in names):
-        yield options
-        return
-    names = [re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", n.lower().removeprefix("**/")) for n in names]
-    if all("*" in name and "/" not in name and "**" not in name for name in names):
-        # A file type is the quicker test, but it sees only a file's own name.
-        yield [*options, *(f"--type-add=chosen:{name}" for name in names), "--type=chosen"]
-        return
-    wide = [f"**/{name}{end}" for name in names for end in ("", "/**") if not (end and "*" in name.rpartition("/")[2])]
-    rules = ["*", *await _open_folders(wide, run), *(f"!{glob}" for glob in wide)]
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "ignore")).write_text("\n".join([*rules, ".git", ".callboard"]))
-        yield [f"--ignore-file={file}"]
-
-
-async def _open_folders(globs: list[str], run: Run) -> list[str]:
-    """Rules that open only the folders with a match. `--glob` finds those quickest, ignored ones among them."""
-    listed = bytearray()
-
-    def consume(data: bytes) -> bool:
-        listed.extend(data)
-        return len(listed) > 64 * 1024
-
-    child = await run(["--files", *(f"--glob={glob}" for glob in globs)], consume)
-    if child.satisfied or child.exit_code not in (0, 1):
-        return ["!*/"]
-    # A name's other characters may mean something in a rule, and a star opens at most a folder too many.
-    paths = re.sub(rb"[^\w./\0-]+", b"*", bytes(listed).replace(os.sep.encode(), b"/")).decode().split("\0")
-    folders = {
-        up for folder in {path.rpartition("/")[0] for path in paths} for up in PurePosixPath(folder, "x").parents
-    }
-    return [f"!/{folder}/" for folder in folders if folder.name]
 
 
 def _lines(bounds: Bounds, hits: list[Hit]) -> Iterator[tuple[Hit, SearchMatch]]:
