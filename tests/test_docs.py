@@ -46,6 +46,7 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
-        assert (target := page.parent / (name or page.name)).exists()
+        target = page.parent / (name or page.name)
+        assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8")) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -99,7 +99,7 @@ async def test_server_that_dies_in_a_call_leaves_it_in_doubt_and_is_started_agai
     async with awkward(env={"DB_TOKEN": "hunter2hunter2"}, effects={"hang": "read"}) as tools:
         before = (await tools.call("pid")).text
         reading = asyncio.create_task(tools.call("hang"))
-        with pytest.raises(OutcomeUnknown, match=r"'a' went away.*Lost the database with \[redacted\]"):
+        with pytest.raises(OutcomeUnknown, match=r"'a' went away.*Lost the database with \[REDACTED\]"):
             await tools.call("die")
         assert (await reading).status == "failed"
         after = await tools.call("pid")
