@@ -6,9 +6,8 @@ says which call to make next, or None to answer.
 
 import asyncio
 from contextlib import asynccontextmanager
+from contextvars import Context
 from functools import partial
-
-import anyio
 
 from callboard import Agent, AgentTeam, Budget, ChatMessage, LlmClient, Policy, Price, ToolCall, Usage, define_tool
 from callboard.actors.actor import Actor, Crew
@@ -62,9 +61,8 @@ async def messages(counter, reply):
             else:
                 actor.tell(n)
 
-    async with anyio.create_task_group() as group:
-        actor = Counting(Crew(group), print)
-        yield drive
+    actor = Counting(Crew(print, Context(), {}))
+    yield drive
 
 
 IN_MEMORY = {"callboard": agent}

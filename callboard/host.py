@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from callboard.actors.runtime import SUSPENSION_GRACE, Runtime
+from callboard.actors.runtime import Runtime
 
 
 class Host:
@@ -45,8 +45,7 @@ class Host:
         if not self._entries[loop]:
             del self._entries[loop]
             if runtime := self._runtimes.get(loop):
-                with anyio.CancelScope(shield=True):
-                    await runtime.suspend(runtime.coordinators.values(), SUSPENSION_GRACE)
+                await runtime.suspend(runtime.coordinators.values())
                 await self._close_if_unused(loop, runtime)
 
     async def _close_if_unused(self, loop: asyncio.AbstractEventLoop, runtime: Runtime) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 import anyio
 
-from callboard import wiring
+from callboard import inputs, wiring
 from callboard.actors.cast import Cast
 from callboard.actors.lease import RunContent
 from callboard.actors.open_run import OpenRun
@@ -17,7 +17,7 @@ from callboard.actors.stream import stream
 from callboard.actors.writer import PAGE
 from callboard.core import board_tools, mail, requests, runs, schedule
 from callboard.core.board import GOAL, Board, Decide, Events
-from callboard.core.canonical import as_text, clip, plain
+from callboard.core.canonical import as_text, clip
 from callboard.core.content import PAGE_BYTES
 from callboard.core.hints import nearest
 from callboard.core.redaction import Redactor
@@ -59,7 +59,7 @@ class AgentPool:
                 runtime.check()
                 await run.news()
             result, holders = runs.result(run.board), schedule.holders(run.board)
-            if result.status == "running" and len(await runtime.gone(holders)) == len(holders):
+            if result.status == "running" and len(await runtime.presence.gone(holders)) == len(holders):
                 result = result.model_copy(update={"status": "queued"})
             return self._present(result)
 
@@ -87,7 +87,7 @@ class AgentPool:
             raise ConfigurationError(f"A status is one of {', '.join(STATUSES)}; got {status!r}.")
         async with self._session() as runtime:
             found = await runtime.journal.runs(self._team, ACTIVE if status in ACTIVE else status and [status])
-        wanted = self._redact(dict(metadata or {}), "metadata").items()
+        wanted = inputs.take_json(dict(metadata or {}), "metadata", self._cast.redactor).items()
         return [run for run in found if all(key in run.metadata and run.metadata[key] == v for key, v in wanted)]
 
     async def events(self, run_id: str, after: int = 0, follow: bool = False) -> AsyncIterator[AgentEvent]:
@@ -96,7 +96,7 @@ class AgentPool:
             head = run.stored
 
             def last() -> int | None:
-                return head if not follow else run.stored if _has_stopped(run) else None
+                return head if not follow else run.stored if run.has_stopped else None
 
             async for event in stream(runtime, run, max(0, after), last):
                 yield event
@@ -105,7 +105,7 @@ class AgentPool:
         """The result at the run's next stop."""
         async with self._open(id) as (runtime, run):
             with anyio.move_on_after(timeout):
-                while not _has_stopped(run):
+                while not run.has_stopped:
                     runtime.check()
                     await run.news()
                 return self._present(runs.result(run.board))
@@ -193,12 +193,12 @@ class AgentPool:
 
     async def remember(self, run_id: str, key: str, value: Any) -> None:
         """Set a key of the team's shared memory; None deletes it. `RunResult.memory` has them all."""
-        value = self._redact(value, "The value")
+        value = inputs.take_json(value, "The value", self._cast.redactor)
         await self._write(run_id, lambda board: board_tools.remember(board, key, value))
 
     async def add_tasks(self, run_id: str, tasks: Sequence[Task]) -> list[str]:
         """Add to the board of a run that has not ended. Returns the tasks' ids."""
-        plan = self._take_plan(tasks)
+        plan = inputs.take_plan(tasks, self._cast.redactor)
         events = await self._write(run_id, lambda board: runs.add(board, plan))
         return [event.task_id for event in events if event.type == "task_created"]
 
@@ -244,7 +244,7 @@ class AgentPool:
 
     @asynccontextmanager
     async def _open(self, run_id: str) -> AsyncIterator[tuple[Runtime, OpenRun]]:
-        async with self._session() as runtime, runtime.open(check_id(run_id)) as run:
+        async with self._session() as runtime, runtime.open(inputs.check_id(run_id)) as run:
             if not run.board.seq:
                 raise await self._not_found(run_id)
             yield runtime, run
@@ -265,32 +265,9 @@ class AgentPool:
 
     def _present(self, result: RunResult) -> RunResult:
         """A result as its caller gets it."""
+        if not result.waiting:
+            return result
         return result.model_copy(update={"waiting": self._cast.redactor.value(result.waiting)})
 
     def _brief(self, value: Any) -> str:
-        return clip(as_text(self._redact(value, "The text")), PAGE_BYTES // 5)
-
-    def _redact(self, value: Any, what: str) -> Any:
-        """A user's input as the journal will hold it."""
-        try:
-            return (
-                self._cast.redactor.text(value) if isinstance(value, str) else self._cast.redactor.value(plain(value))
-            )
-        except ValueError as error:
-            raise ConfigurationError(f"{what} must be JSON: {error}.") from None
-
-    def _take_plan(self, tasks: Iterable[Task]) -> list[Task]:
-        plan = list(tasks)
-        if not all(isinstance(task, Task) for task in plan):
-            raise ConfigurationError('tasks is a list of tasks, like [Task(title="...")].')
-        return [Task(**self._redact(task.model_dump(exclude_defaults=True), "A task")) for task in plan]
-
-
-def check_id(run_id: str) -> str:
-    if not isinstance(run_id, str) or not 0 < len(run_id) <= 200 or not run_id.isprintable():
-        raise ConfigurationError(f"A run's id is 1 to 200 printable characters; got {run_id!r:.250}.")
-    return run_id
-
-
-def _has_stopped(run: OpenRun) -> bool:
-    return run.board.stop is not None and run.stored == run.board.seq
+        return clip(as_text(inputs.take_json(value, "The text", self._cast.redactor)), PAGE_BYTES // 5)

@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Seque
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
-from callboard.actors.coordinator import Coordinator
-from callboard.actors.open_run import OpenRun
+from callboard.actors.drive import Drive
 from callboard.actors.stream import stream
 from callboard.messages.events import AgentEvent
 from callboard.messages.results import Receipt, RunResult
@@ -18,41 +17,24 @@ if TYPE_CHECKING:
 class Run:
     """Made by `team.start`."""
 
-    def __init__(self, team: "AgentTeam", run: OpenRun, source: Coordinator | RunResult, after: int, first: int):
-        self.id = run.id
-        self.resumed_at = after
+    def __init__(self, team: "AgentTeam", drive: Drive) -> None:
+        self.id = drive.run.id
+        self.resumed_at = drive.resumed_at
         """The last event that the journal held before this handle took the run up."""
         self._team = team
-        self._run = run
-        self._source = source
-        self._first = first
-        self._live_from = run.live_count
+        self._drive = drive
 
     async def events(self, after: int | None = None) -> AsyncIterator[AgentEvent]:
         """The events of the goal or of the latest follow-up, text deltas included, until the run stops."""
-        source = self._source
-
-        def last() -> int | None:
-            if isinstance(source, RunResult):
-                return source.seq
-            return source.last_seq if source.done.is_set() else None
-
+        drive = self._drive
         async with self._team._session() as runtime:
-            start = self._first - 1 if after is None else after
-            async for event in stream(runtime, self._run, start, last, self._live_from):
+            start = drive.first_seq - 1 if after is None else after
+            async for event in stream(runtime, drive.run, start, drive.last_seq, drive.live_from):
                 yield event
 
     async def result(self) -> RunResult:
         """Wait for the run to stop. Raises `RunSuspended` if it was let go first."""
-        outcome: RunResult | BaseException | None
-        if isinstance(self._source, Coordinator):
-            await self._source.done.wait()
-            outcome = self._source.outcome
-        else:
-            outcome = self._source
-        if not isinstance(outcome, RunResult):
-            raise outcome or AssertionError("a finished coordinator has an outcome")
-        return self._team._present(outcome)
+        return self._team._present(await self._drive.result())
 
     async def send(self, text: str, to: str | None = None, *, key: str | None = None) -> Receipt:
         """Mail that an agent reads before its next model call. By default it goes to the lead."""

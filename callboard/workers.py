@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import anyio
 
+from callboard.actors.coordinator import SUSPENSION_GRACE
 from callboard.actors.log import warn
-from callboard.actors.runtime import SUSPENSION_GRACE
 from callboard.errors import CallboardError, ConfigurationError, JournalError
 
 FAILURES = 8

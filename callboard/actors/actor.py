@@ -1,4 +1,4 @@
-"""One `Actor`, one `Mailbox`, and the child tasks that do an actor's slow work.
+"""One `Actor` with its mailbox, and the crew of child tasks that does actors' slow work.
 
 An actor has no task of its own. Its handler cannot await, so it runs on the stack of whoever sends to an
 idle mailbox, and what is sent meanwhile waits its turn. An actor therefore always hears a cancel, and a
@@ -8,93 +8,172 @@ message costs a function call rather than a trip through the event loop.
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from contextvars import Context, copy_context
+from contextvars import Context
+from math import inf
 from typing import Any, Generic, TypeVar
-
-import anyio
-from anyio.abc import TaskGroup
 
 from callboard.errors import Refusal
 
 Message = TypeVar("Message")
-Job = tuple["Actor[Any]", Callable[..., Awaitable[Any]], tuple[Any, ...], tuple[float, Callable[[], Any]] | None]
+Work = Callable[..., Awaitable[Any]]
+Limit = tuple[float, Callable[[], Message]]
+"""The seconds after which work is cancelled, and what makes its outcome then."""
+Leaving = dict[asyncio.Task[Any], float]
+"""Tasks that were cancelled and have not ended, with the time until which each is waited for."""
+
+CLEAN_UP = 0.5
+"""Seconds that cancelled work is waited for. After that it is left to itself."""
+STRETCH = 32
+"""Jobs that one task does in a row. If none of them waits, this is what gives the event loop its turn."""
 
 
-class Mailbox(Generic[Message]):
-    """Hands messages to a handler one at a time, in order."""
+class Actor(ABC, Generic[Message]):
+    """It does not defend itself: an exception in a handler or a child task stops its crew, whose owner decides."""
 
-    def __init__(self, handle: Callable[[Message], None], capacity: int = 1024) -> None:
-        self._handle = handle
-        self._capacity = capacity
-        self._queue: list[Message] = []
-        self._busy = False
-        self.closed = False
+    capacity = 1024
 
-    def put(self, message: Message, reserved: bool = False) -> None:
-        """Outcomes and cancels are `reserved`: there is always room for them. A closed mailbox drops all."""
-        if self._busy:
-            if not reserved and len(self._queue) >= self._capacity:
-                raise Refusal(f"A mailbox is full ({self._capacity} messages).")
-            self._queue.append(message)
-        elif not self.closed:
-            self._busy = True
-            try:
-                self._handle(message)
-                while self._queue and not self.closed:
-                    self._handle(self._queue.pop(0))
-            finally:
-                self._busy = False
+    def __init__(self, crew: "Crew") -> None:
+        self.crew = crew
+        self._mailbox: list[Message] | None = None
+        """None while the actor is idle."""
+
+    @abstractmethod
+    def receive(self, message: Message) -> None: ...
+
+    def tell(self, message: Message, reserved: bool = False) -> None:
+        """Outcomes and cancels are `reserved`: there is always room for them. A stopped actor drops all."""
+        if self._mailbox is not None:
+            if not reserved and len(self._mailbox) >= self.capacity:
+                raise Refusal(f"A mailbox is full ({self.capacity} messages).")
+            self._mailbox.append(message)
+            return
+        mailbox: list[Message] = []
+        self._mailbox = mailbox
+        try:
+            while not self.crew.stopped:
+                self.receive(message)
+                if not mailbox:
+                    break
+                message = mailbox.pop(0)
+        except Exception as error:
+            self.crew.crash(error)
+        finally:
+            self._mailbox = None
 
 
 class Crew:
-    """The child tasks of actors that stop together."""
+    """The child tasks of actors that stop together.
 
-    def __init__(self, group: TaskGroup, context: Context | None = None) -> None:
-        self._group = group
-        self.context = context or copy_context()
-        self._hands: list[_Hand] = []
-        self._vacancy: _Hand | None = None
+    They are native tasks: each is cancelled once, so its clean-up can await, and none can hold its actor up.
+    """
+
+    def __init__(self, on_crash: Callable[[Exception], None], context: Context, leaving: Leaving) -> None:
+        self.context = context
         self.stopped = False
+        self._on_crash: Callable[[Exception], None] | None = on_crash
+        self._leaving = leaving
+        self._loop = asyncio.get_running_loop()
+        self._hands: dict[_Hand, asyncio.Task[None]] = {}
+        self._vacant: _Hand | None = None
+        # A timer for each job would be a tenth of a turn's cost, so all share one, set for the earliest.
+        self._timer: asyncio.TimerHandle | None = None
+        self._rings_at = inf
 
-    def spawn(self, job: Job) -> None:
-        if hand := self._vacancy:
-            hand.job, self._vacancy = job, None
+    def spawn(
+        self,
+        to: Actor[Message],
+        work: Callable[..., Awaitable[Message | None]],
+        *arguments: Any,
+        limit: Limit[Message] | None = None,
+    ) -> None:
+        """Do slow work in a child task, and tell `to` what it returns.
+
+        A task that has just posted an outcome stays on for the first job that follows from it.
+        """
+        if hand := self._vacant:
+            hand.job, self._vacant = (to, work, arguments, limit), None
         elif not self.stopped:
-            self.context.copy().run(self._group.start_soon, self._work, _Hand(job))
+            hand = _Hand((to, work, arguments, limit))
+            self._hands[hand] = self._loop.create_task(self._work(hand), context=self.context.copy())
 
     def stop(self) -> None:
-        self.stopped = True
-        for hand in self._hands:
-            hand.scope.cancel()
+        self.stopped, self._on_crash = True, None
+        while self._hands:
+            self._dismiss(next(iter(self._hands)))
+        if self._timer:
+            self._timer.cancel()
+
+    def crash(self, error: BaseException) -> None:
+        if on_crash := self._on_crash:
+            self.stop()
+            on_crash(error if isinstance(error, Exception) else RuntimeError(repr(error)))
 
     async def _work(self, hand: "_Hand") -> None:
-        """A task that has posted an outcome stays on for the first job that the outcome causes."""
-        self._hands.append(hand)
+        hands = self._hands
+        if (task := hands.get(hand)) is None:
+            return
+        hand.started, job, left = True, None, STRETCH
         try:
-            while hand.job and not self.stopped:
-                with anyio.CancelScope() as hand.scope:
-                    while hand.job and not self.stopped and not hand.scope.cancel_called:
-                        actor, work, arguments, limit = hand.job
-                        hand.job = None
-                        hand.watch(limit and limit[0])
-                        self._post(hand, actor, await work(*arguments))
-                if hand.scope.cancelled_caught and limit and not self.stopped:
-                    self._post(hand, actor, limit[1]())
+            while job is not hand.job and hand in hands:
+                to, work, arguments, limit = job = hand.job
+                if limit:
+                    hand.due = self._loop.time() + limit[0]
+                    if hand.due < self._rings_at:
+                        self._set_timer(hand.due)
+                outcome = await work(*arguments)
+                if outcome is not None and hand in hands:
+                    hand.due, left = inf, left - 1
+                    self._vacant = hand if left and not task.cancelling() else None
+                    to.tell(outcome, True)
+                    self._vacant = None
+        except GeneratorExit:
+            raise
         except BaseException as error:
-            if is_cancellation(error):
-                raise
-            actor.crash(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+            if hands.pop(hand, None):
+                self.crash(error)
         finally:
-            self._hands.remove(hand)
-            if hand.timer:
-                hand.timer.cancel()
+            if not hands.pop(hand, None):
+                self._leaving.pop(task, None)
 
-    def _post(self, hand: "_Hand", actor: "Actor[Any]", outcome: object) -> None:
-        hand.due = None
-        if outcome is not None:
-            self._vacancy = hand
-            actor.mailbox.put(outcome, True)
-            self._vacancy = None
+    def _dismiss(self, hand: "_Hand") -> asyncio.Task[None]:
+        task = self._hands.pop(hand)
+        if hand.started:
+            task.cancel()
+            self._leaving[task] = self._loop.time() + CLEAN_UP
+        return task
+
+    def _set_timer(self, when: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._rings_at = when
+        self._timer = self._loop.call_at(when, self._ring, context=self.context) if when < inf else None
+
+    def _ring(self) -> None:
+        now = max(self._rings_at, self._loop.time())
+        for hand in [hand for hand in self._hands if hand.due <= now]:
+            to, _, _, limit = hand.job
+            self.spawn(to, _overdue, self._dismiss(hand), limit)
+        self._set_timer(min((hand.due for hand in self._hands), default=inf))
+
+
+class _Hand:
+    __slots__ = ("due", "job", "started")
+
+    def __init__(self, job: tuple[Actor[Any], Work, tuple[Any, ...], Limit[Any] | None]) -> None:
+        self.job = job
+        self.started = False
+        self.due = inf
+
+
+async def _overdue(task: asyncio.Task[None], limit: Limit[Message]) -> Message:
+    await asyncio.wait([task], timeout=CLEAN_UP)
+    return limit[1]()
+
+
+async def see_off(leaving: Leaving) -> None:
+    """Give cancelled work what is left of its time to clean up."""
+    if leaving:
+        await asyncio.wait(list(leaving), timeout=max(leaving.values()) - asyncio.get_running_loop().time())
 
 
 def is_cancellation(error: BaseException) -> bool:
@@ -103,70 +182,3 @@ def is_cancellation(error: BaseException) -> bool:
         task = asyncio.current_task()
         return task is None or task.cancelling() > 0
     return isinstance(error, GeneratorExit)
-
-
-class _Hand:
-    """One child task. A timer for each job would be a tenth of a turn's cost, so its jobs share one."""
-
-    __slots__ = ("due", "job", "loop", "scope", "timer")
-    scope: anyio.CancelScope
-
-    def __init__(self, job: Job) -> None:
-        self.job: Job | None = job
-        self.loop = asyncio.get_running_loop()
-        self.due: float | None = None
-        self.timer: asyncio.TimerHandle | None = None
-
-    def watch(self, seconds: float | None) -> None:
-        if seconds is not None:
-            self.due = self.loop.time() + seconds
-            if self.timer is None or self.due < self.timer.when():
-                if self.timer:
-                    self.timer.cancel()
-                self.timer = self.loop.call_at(self.due, self._ring)
-
-    def _ring(self) -> None:
-        self.timer = None
-        if self.due is not None and self.due > self.loop.time():
-            self.timer = self.loop.call_at(self.due, self._ring)
-        elif self.due is not None:
-            self.scope.cancel()
-
-
-class Actor(ABC, Generic[Message]):
-    """It does not defend itself: an exception in a handler or a child task stops it, and `on_crash` decides."""
-
-    def __init__(self, crew: Crew, on_crash: Callable[[Exception], None]) -> None:
-        self.crew = crew
-        self.mailbox: Mailbox[Message] = Mailbox(self._handle)
-        self._on_crash = on_crash
-
-    @abstractmethod
-    def receive(self, message: Message) -> None: ...
-
-    def tell(self, message: Message) -> None:
-        self.mailbox.put(message)
-
-    def spawn(
-        self,
-        work: Callable[..., Awaitable[Message | None]],
-        *arguments: Any,
-        limit: tuple[float, Callable[[], Message]] | None = None,
-    ) -> None:
-        """Do slow work in a child task. What it returns comes back as a message.
-
-        `limit` is the seconds after which the work is cancelled, and what makes the message then.
-        """
-        self.crew.spawn((self, work, arguments, limit))
-
-    def crash(self, error: Exception) -> None:
-        if not self.mailbox.closed and not self.crew.stopped:
-            self.mailbox.closed = True
-            self._on_crash(error)
-
-    def _handle(self, message: Message) -> None:
-        if not self.crew.stopped:
-            try:
-                self.receive(message)
-            except Exception as error:
-                self.crash(error)

@@ -30,19 +30,18 @@ _replied, _usage = unchecked(ev.ModelReplied), unchecked(Usage)
 
 
 class AgentActor(Actor[AgentMessage]):
-    def __init__(
-        self, supervisor: Actor[SupervisorMessage], on_crash: Callable[[Exception], None], lease: Lease
-    ) -> None:
-        super().__init__(supervisor.crew, on_crash)
+    def __init__(self, supervisor: Actor[SupervisorMessage], lease: Lease) -> None:
+        super().__init__(supervisor.crew)
         self._supervisor = supervisor
         self._lease = lease
+        self._timeout = lease.cast.retry.timeout
 
     def receive(self, message: AgentMessage) -> None:
         match message:
             case Proceed():
                 self._proceed()
             case CallModel():
-                self.spawn(self._call_model, message, limit=(self._lease.cast.retry.timeout, self._timed_out))
+                self.crew.spawn(self, self._call_model, message, limit=(self._timeout, self._timed_out))
             case ModelAnswered():
                 self._record(message)
                 if self._lease.cast.rate_limit:
@@ -85,7 +84,7 @@ class AgentActor(Actor[AgentMessage]):
         return ModelAnswered(reply, usage, order.compaction)
 
     def _timed_out(self) -> ModelFailed:
-        text = f"The model gave no answer in {self._lease.cast.retry.timeout:g} s."
+        text = f"The model gave no answer in {self._timeout:g} s."
         return ModelFailed(ModelError(text, retryable=True, billed=True), by_provider=True)
 
     def _record(self, answered: ModelAnswered) -> None:
@@ -102,7 +101,7 @@ class AgentActor(Actor[AgentMessage]):
 
     def _publish(self, kind: Callable[..., ev.LiveEvent], **fields: str) -> None:
         lease, run = self._lease, self._lease.run
-        if run.listeners:
+        if run.streamed:
             parent = lease.task.parent
             place = {"task_id": lease.task_id, "agent": lease.agent, "parent": parent.id if parent else ""}
             run.publish_live(

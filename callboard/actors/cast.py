@@ -1,6 +1,5 @@
 """The team as the runtime sees it: its roles and settings, and the part that each task plays."""
 
-import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from callboard.core import board_tools, prompts
 from callboard.core.answers import OutputType
 from callboard.core.board import Board, TaskState
 from callboard.core.board_tools import AnswerTool, BoardTool
-from callboard.core.canonical import digest
+from callboard.core.canonical import digest, duplicate
 from callboard.core.hooks import Hook
 from callboard.core.llm import LlmClient
 from callboard.core.policy import Access, Verdict, judge
@@ -20,11 +19,14 @@ from callboard.core.prompts import PromptBuilder
 from callboard.core.redaction import Redactor
 from callboard.core.tool import Tool, ToolRegistry, ToolSource
 from callboard.errors import ConfigurationError, RunConflict
+from callboard.messages.base import unchecked
 from callboard.messages.chat import Usage
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.events import StoredEvent
 from callboard.messages.policy import Policy
 from callboard.messages.tasks import Assignment, Limits, RateLimit, Request, Retry
+
+_ONE_TOKEN = unchecked(Usage)(input_tokens=1, output_tokens=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,7 @@ class Toolset:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Part:
     """What one task is given."""
 
@@ -104,6 +106,10 @@ class Cast:
     @cached_property
     def every_role(self) -> list[Role]:
         return [role for top in self.roles.values() for role in top.walk()]
+
+    @cached_property
+    def limits(self) -> dict[str, Limits]:
+        return {role.name: role.limits for role in reversed(self.every_role)}
 
     @cached_property
     def clients(self) -> list[LlmClient]:
@@ -180,8 +186,8 @@ class Cast:
                     registry.register(board_tools.board_tool(function))
         given: dict[str, Any] = {
             "assignee": task.agent,
-            "metadata": copy.deepcopy(board.start.metadata | task.task.metadata),
-            "inputs": {name: copy.deepcopy(board.tasks[name].output) for name in task.task.depends_on},
+            "metadata": duplicate(board.start.metadata | task.task.metadata),
+            "inputs": {name: duplicate(board.tasks[name].output) for name in task.task.depends_on},
         }
         assignment = Assignment(**task.task.__dict__ | given, run_id=board.run_id, instructions=role.instructions)
         chosen = await settled(role.builder.customize_tools(assignment, registry))
@@ -234,7 +240,7 @@ class Cast:
 def require_prices(roles: Iterable[Role]) -> None:
     for role in roles:
         for client in with_fallbacks(role.client()):
-            if client.cost(Usage(input_tokens=1, output_tokens=1)) is None:
+            if client.cost(_ONE_TOKEN) is None:
                 raise ConfigurationError(
                     f"A money budget is set, but {client.name or type(client).__name__}, the model of '{role.name}', "
                     "has no known price. Give one in dollars for a million tokens, as in "

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from callboard.core.budget import Exceeded
+from callboard.core.canonical import digest
 from callboard.core.compaction import Compaction
 from callboard.core.context import ToolContext
 from callboard.core.llm import LlmClient
@@ -41,7 +44,17 @@ class ExecuteTool:
     call: ToolCall
     tool: Tool
     arguments: dict[str, Any]
+    """Validated."""
     context: ToolContext[Any]
+    mutating: bool
+    allowed_by: str = ""
+
+    @property
+    def digest(self) -> str:
+        """Of an unsafe call, by its validated arguments, so that 5 and "5" are one call."""
+        if not self.mutating or self.tool.definition.idempotent:
+            return ""
+        return digest([self.call.name, to_jsonable_python(self.arguments, fallback=repr, bytes_mode="base64")])
 
 
 # To the supervisor
@@ -91,8 +104,7 @@ class Drain:
 
 
 AgentMessage = Proceed | CallModel | ModelAnswered | ModelFailed
-ExecutorMessage = ExecuteTool | ToolReturned
 SupervisorMessage = (
-    RequestTurn | RequestCalls | ProposeAnswer | ModelFailed | ToolReturned | CallAdvanced | Drain
-    | UsageSeen | Proceed | CallModel | ExecuteTool
+    RequestTurn | RequestCalls | ProposeAnswer | ModelFailed | UsageSeen
+    | ExecuteTool | ToolReturned | CallAdvanced | Drain
 )  # fmt: skip

@@ -2,14 +2,15 @@
 
 import asyncio
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from callboard.actors.cast import Cast, Part, Toolset
 from callboard.actors.open_run import OpenRun
-from callboard.actors.writer import Commit, JournalWriter
+from callboard.actors.writer import PAGE, Commit, JournalWriter
 from callboard.core import tasks
-from callboard.core.board import Board, Decide, TaskState
+from callboard.core.board import Board, Decide, TaskState, no_events
 from callboard.core.canonical import plain
 from callboard.core.content import PAGE_BYTES, content_uri
 from callboard.core.context import ToolContext
@@ -63,6 +64,8 @@ class Lease:
         self._writer = writer
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._fence = start.task_id, start.epoch
+        self._notes: list[ev.StoredEvent] = []
+        self._flush_due = False
 
     @property
     def board(self) -> Board:
@@ -77,19 +80,34 @@ class Lease:
         """This worker, if the task's requests get an answer here."""
         return self.worker if self.cast.attends else None
 
+    async def recall(self, after: int) -> None:
+        """Fold what the journal holds of the conversation."""
+        while page := await self.journal.read(self.run.id, after, PAGE, self.task_id):
+            for event in page:
+                self.conversation.fold(event)
+            if len(page) < PAGE:
+                return
+            after = page[-1].seq
+            await asyncio.sleep(0)
+
     def note(self, *events: ev.StoredEvent) -> None:
         """Record without waiting. It shares a commit with all that follows before the task next waits."""
         for event in events:
             self.conversation.fold(event)
-        self.tell(lambda board: iter(events))
+        self._notes += events
+        if not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
 
     def tell(self, decide: Decide) -> None:
         """The same for a decision that does not change the conversation."""
-        self._writer.tell(Commit(self.run, decide, self._fence))
+        notes, self._notes = self._notes, []
+        self._writer.tell(Commit(self.run, decide, self._fence, notes))
 
-    async def commit(self, decide: Decide, durable: bool = False) -> list[ev.StoredEvent]:
+    async def commit(self, decide: Decide, durable: bool = False) -> Sequence[ev.StoredEvent]:
         """Decide on the newest board and wait for the commit. Raises `Fenced` if the lease is lost."""
-        events = await self._writer.ask(self.run, decide, self._fence, durable)
+        notes, self._notes = self._notes, []
+        events = await self._writer.ask(Commit(self.run, decide, self._fence, notes, durable))
         for event in events:
             if event.task_id == self.task_id:
                 self.conversation.fold(event)
@@ -109,11 +127,16 @@ class Lease:
             task_id=self.task_id,
             agent=self.agent,
             call_id=call_id,
-            idempotency_key=f"{self.board.start.nonce}-{call_id}",
+            idempotency_key=self.run.board.idempotency_key(call_id),
             content=self.content,
             access=self.cast.access(tool),
             emit=self._emit,
         )
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        if self._notes:
+            self.tell(no_events)
 
     def _emit(self, name: str, data: Any = None) -> None:
         redactor = self.cast.redactor

@@ -1,12 +1,23 @@
 """A run that this process follows: its cached board, and the feed that its streams wait on."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
-from callboard.core.board import Board, Decide
+from callboard.core.board import Board, Events
 from callboard.messages import events as ev
 
 RING = 4096
+
+
+class Follower(Protocol):
+    """Whoever acts on a run in this process."""
+
+    def schedule(self, board: Board) -> Events:
+        """Ends each transaction that stirred the board, so that a claim or a stop costs no commit of its own."""
+
+    def stirred(self, events: Sequence[ev.StoredEvent]) -> None:
+        """Hears of that transaction once it is stored, and of other processes' too."""
 
 
 class OpenRun:
@@ -18,13 +29,27 @@ class OpenRun:
         """The last event known to be committed. During a commit the board is ahead of it."""
         self.clock_offset = 0.0
         """The journal's clock less ours."""
-        self.schedule: Decide | None = None
-        """Ends each transaction that stirred the board, so that a claim or a stop costs no commit of its own."""
-        self.on_stirred: Callable[[Sequence[ev.StoredEvent]], None] | None = None
-        self.listeners = 0
+        self.follower: Follower | None = None
+        self.streamed = False
+        """A handle in this process may ask for its live events."""
         self._ring: list[ev.LiveEvent] = []
         self.live_count = 0
         self._news: asyncio.Event | None = None
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.board.stop is not None and self.stored == self.board.seq
+
+    def publish(self, events: Sequence[ev.StoredEvent]) -> None:
+        """These events, the last that the board has folded, are in the journal."""
+        board = self.board
+        self.stored = board.seq
+        if board.stirred:
+            board.stirred = False
+            if self.follower:
+                self.follower.stirred(events)
+        if self._news and events:
+            self.wake()
 
     def publish_live(self, event: ev.LiveEvent) -> None:
         if len(self._ring) == 2 * RING:

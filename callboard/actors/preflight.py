@@ -1,14 +1,43 @@
-"""Whether today's code can carry a run, checked before anything is written."""
+"""Whether today's code can carry out an order, checked before anything is written."""
+
+import secrets
 
 from callboard.actors.cast import Cast, Toolset, require_prices
+from callboard.actors.open_run import OpenRun
 from callboard.actors.runtime import Runtime
-from callboard.core import recovery, runs
-from callboard.core.board import ENDED, Board
+from callboard.core import recovery, runs, schedule, tasks
+from callboard.core.board import ENDED, Board, Decide, Events
 from callboard.core.runs import Order
 from callboard.errors import RunConflict
 
 
-def check_prices(cast: Cast, board: Board, order: Order) -> None:
+async def decision(runtime: Runtime, run: OpenRun, order: Order, driver: str | None) -> Decide:
+    """The decision that carries out an order: in this process if it is the `driver`, or else in a pool."""
+    replaced: dict[str, Toolset] = {}
+    gone: dict[str, bool] = {}
+    if run.board.seq:
+        runs.check_same(run.board, order)
+    elif order.plan:
+        tasks.check_plan(run.board, order.agents, order.plan)
+    if executes := driver or order.accept_changes:
+        _check_prices(runtime.cast, run.board, order)
+        await runtime.equip()
+    if run.board.seq:
+        replaced = await _check_code(runtime, run.board, order) if executes else {}
+        gone = await runtime.presence.gone(schedule.holders(run.board))
+
+    def decide(board: Board) -> Events:
+        if not board.seq:
+            yield from runs.begin(board, order, driver, secrets.token_hex(12))
+            return
+        yield from runs.carry_on(board, order, driver, gone)
+        for task_id, toolset in replaced.items():
+            yield from tasks.choose_tools(board, task_id, toolset.fingerprint, toolset.definitions)
+
+    return decide
+
+
+def _check_prices(cast: Cast, board: Board, order: Order) -> None:
     """A money budget needs a price for every model that could spend it."""
     limits = (board.meter.limits if board.seq else order.team_limits) | order.limits
     paying = [role for role in cast.every_role if limits.get("usd") is not None or role.limits.get("usd") is not None]
@@ -18,7 +47,7 @@ def check_prices(cast: Cast, board: Board, order: Order) -> None:
     require_prices(below for role in set(paying) for below in role.walk())
 
 
-async def check_code(runtime: Runtime, board: Board, order: Order) -> dict[str, Toolset]:
+async def _check_code(runtime: Runtime, board: Board, order: Order) -> dict[str, Toolset]:
     """Today's tools for each conversation whose own have changed, if the order accepts that."""
     cast = runtime.cast
     if gone := [name for name in board.start.agents if name not in cast.roles]:

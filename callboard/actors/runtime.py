@@ -2,52 +2,37 @@
 
 import asyncio
 import os
-import platform
 import secrets
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from contextvars import Context
-from dataclasses import dataclass
+from contextvars import copy_context
 from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from callboard.actors.actor import Crew
+from callboard.actors.actor import Crew, Leaving, see_off
 from callboard.actors.cast import Cast
-from callboard.actors.coordinator import Coordinator, Look, ReapWorkers, Suspend
+from callboard.actors.coordinator import Coordinator, Suspend
 from callboard.actors.log import warn
 from callboard.actors.open_run import OpenRun
+from callboard.actors.presence import Presence
+from callboard.actors.shift import Service as Service
+from callboard.actors.shift import Shift
 from callboard.actors.writer import PAGE, Commit, JournalWriter
-from callboard.core import mail, schedule
+from callboard.core import mail
 from callboard.core.board import Board, Decide, Events
 from callboard.core.schedule import Claimant
 from callboard.core.store import AgentPoolStore, JournalConnection
 from callboard.core.tool import Tool, ToolSource
 from callboard.errors import Refusal, RunConflict, RunSuspended, describe
 from callboard.messages import events as ev
-from callboard.messages.results import WorkerInfo
 
 ACTIVE = ("queued", "running")
 UNENDED = (*ACTIVE, "waiting")
-LOOK_FOR_DEAD = 1.0
 RECENT = 8
 """Long runs whose boards are kept after use, so that deciding request after request does not fold them anew."""
-BUSY = 0.5
-"""The part of a core above which a worker counts as busy."""
-SUSPENSION_GRACE = 2.0
-"""Seconds that a suspension gives effects in flight, which would otherwise be left in doubt."""
-
-
-@dataclass(frozen=True)
-class Service:
-    """What a pool's worker offers."""
-
-    roles: tuple[str, ...]
-    slots: int
-    run: str | None = None
-    """The only run to take, for a pool that ends with it."""
 
 
 class Runtime:
@@ -55,7 +40,7 @@ class Runtime:
 
     journal: JournalConnection
     writer: JournalWriter
-    group: TaskGroup
+    _group: TaskGroup
 
     def __init__(self, cast: Cast, store: AgentPoolStore) -> None:
         self.cast = cast
@@ -66,21 +51,14 @@ class Runtime:
         self.runs: dict[str, OpenRun] = {}
         self.coordinators: dict[str, Coordinator] = {}
         self.sourced: dict[ToolSource, Sequence[Tool]] = {}
-        self.service: Service | None = None
-        self.held = 0
-        """Tasks that this process holds, over all runs."""
-        self.wary: set[Coordinator] = set()
-        """Those that hold a task on its last attempt."""
-        self.rank, self.alike = 0, 1
-        """This worker's place among the live ones that serve the same roles, and their number."""
-        self.draining = False
+        self.shift: Shift | None = None
+        """Set while this process is a pool's worker."""
+        self.presence = Presence(self)
+        self.leaving: Leaving = {}
         self.news = asyncio.Event()
         """For the one task that serves a pool: the journal or our load has changed."""
         self._store = store
         self._recent: dict[str, OpenRun] = {}
-        self._started = time.time()
-        self._busy = False
-        self._deaf_until = 0.0
         self._ready = asyncio.Event()
         self._equipping = asyncio.Lock()
         self._equipped = False
@@ -107,11 +85,12 @@ class Runtime:
         for event in (self.closing, self._ready, self.news):
             event.set()
 
-    async def suspend(self, coordinators: Collection[Coordinator], grace: float) -> None:
+    async def suspend(self, coordinators: Collection[Coordinator]) -> None:
         for coordinator in (chosen := list(coordinators)):
-            coordinator.mailbox.put(Suspend(grace), reserved=True)
-        for coordinator in chosen:
-            await coordinator.done.wait()
+            coordinator.tell(Suspend(), reserved=True)
+        with anyio.CancelScope(shield=True):
+            for coordinator in chosen:
+                await coordinator.done.wait()
 
     async def close(self) -> None:
         self.closing.set()
@@ -126,83 +105,40 @@ class Runtime:
         run = self.runs.get(run_id) or self.runs.setdefault(run_id, kept or OpenRun(run_id))
         run.users += 1
         try:
-            await self.writer.ask(run, None)
+            await self.writer.ask(Commit(run, None))
             yield run
         finally:
             self._let_go(run)
 
     async def equip(self) -> None:
         """Open what only executing needs: the clients, the tool sources and this worker's lease."""
-        async with self._equipping:
-            self.check()
-            if not self._equipped:
-                if error := await self.group.start(self._hold_equipment):
+        self.check()
+        if not self._equipped:
+            async with self._equipping:
+                self.check()
+                if not self._equipped and (error := await self._group.start(self._hold_equipment)):
                     raise error
                 self._equipped = True
 
-    async def gone(self, workers: Collection[str]) -> dict[str, bool]:
-        """Those of these workers that are not alive, with True for the ones known to be dead."""
-        if not (others := set(workers) - {self.id}) and not self.service:
-            return {}
-        listed = await self.journal.workers()
-        if self.service:
-            offer = (True, "alive", self.cast.name, self.service.roles)
-            alike = sorted({self.id, *(w.id for w in listed if (w.serving, w.state, w.team, w.roles) == offer)})
-            self.rank, self.alike = alike.index(self.id), len(alike)
-        states = {worker.id: worker.state for worker in listed}
-        return {name: name not in states for name in others if states.get(name) != "alive"}
+    def coordinate(self, run: OpenRun) -> Coordinator:
+        """The run's coordinator in this process, which starts working at the next commit.
 
-    def coordinate(self, run: OpenRun, context: Context | None = None) -> Coordinator:
-        """The run's coordinator in this process, which starts working at the next commit."""
+        The run's tools, hooks and models get the context variables of the caller that made it.
+        """
         if run.id not in self.coordinators:
             cast = self.cast
-            roles = self.service.roles if self.service and self.service.roles else cast.roles
-            limits = {role.name: role.limits for role in reversed(cast.every_role)}
-            me = Claimant(self.id, roles, cast.concurrency, limits)
+            roles = self.shift.service.roles if self.shift and self.shift.service.roles else cast.roles
+            me = Claimant(self.id, roles, cast.concurrency, cast.limits)
             run.users += 1
-            self.coordinators[run.id] = Coordinator(self, Crew(self.group, context), run, me)
+            self.coordinators[run.id] = Coordinator(self, copy_context(), run, me)
         return self.coordinators[run.id]
 
     def forget(self, coordinator: Coordinator) -> None:
         del self.coordinators[coordinator.run.id]
-        self.held -= coordinator.held
-        self.wary.discard(coordinator)
+        if self.shift:
+            self.shift.forget(coordinator.run.id)
         self._let_go(coordinator.run)
-        self.room_made()
-
-    def free_slots(self) -> int:
-        assert self.service is not None
-        return self.service.slots - self.held
-
-    def fit(self, coordinator: Coordinator) -> None:
-        """Size a pool worker's claims on one run to its free slots and its share of the work."""
-        if self.service and not coordinator.done.is_set():
-            me = coordinator.me
-            mine = [task for task in coordinator.run.board.running.values() if task.worker == self.id]
-            self.held += len(mine) - coordinator.held
-            coordinator.held = len(mine)
-            self.wary.discard(coordinator)
-            me.wary = bool(self.wary)
-            if any(map(schedule.on_last_attempt, mine)):
-                self.wary.add(coordinator)
-            me.concurrency = min(self.cast.concurrency, len(mine) + self.free_slots())
-            me.peers, me.busy, me.elsewhere = self.alike, self._busy, self.held - len(mine)
-
-    def room_made(self) -> None:
         self.news.set()
-
-    async def beat(self) -> None:
-        roles = self.service.roles if self.service else ()
-        info = WorkerInfo(
-            id=self.id,
-            team=self.cast.name,
-            host=platform.node(),
-            pid=os.getpid(),
-            serving=self.service is not None and not self.draining,
-            roles=roles,
-            started=self._started,
-        )
-        await self.journal.heartbeat(info, self.cast.lease)
 
     async def broadcast(self, text: str, key: str, sender: str, skip: str = "") -> list[str]:
         """Mail every other run of the team that has not ended. Returns those that have it."""
@@ -221,34 +157,38 @@ class Runtime:
                 yield ev.MailRelayed(id=sent.id)
 
         await self.broadcast(sent.text, f"{run.board.start.nonce}-{sent.id}", f"{sent.sender} of run {run.id}", run.id)
-        await self.writer.ask(run, done)
+        await self.writer.ask(Commit(run, done))
 
-    async def write(self, run: OpenRun, decide: Decide) -> list[ev.StoredEvent]:
+    async def write(self, run: OpenRun, decide: Decide) -> Sequence[ev.StoredEvent]:
         """Commit for a caller outside the run. It is on disk before the caller hears so."""
-        events = await self.writer.ask(run, decide, durable=True)
+        events = await self.writer.ask(Commit(run, decide, durable=True))
         self.news.set()
         return events
 
     async def _live(self) -> None:
         try:
-            async with self._store.connect() as self.journal, anyio.create_task_group() as self.group:
+            async with self._store.connect() as self.journal, anyio.create_task_group() as self._group:
                 observe = self._observe if self.cast.observers else None
-                self.writer = JournalWriter(Crew(self.group), self.fail, self.journal, observe)
-                self.group.start_soon(self._watch)
+                crew = Crew(self.fail, copy_context(), self.leaving)
+                self.writer = JournalWriter(crew, self.journal, self._store.instant, observe)
+                # In the group, whose cancel waits for a commit under way, as a crew's would not.
+                self._group.start_soon(self.writer.serve)
+                self._group.start_soon(self._watch)
                 self._ready.set()
                 try:
                     await self.closing.wait()
                 finally:
-                    if not self.group.cancel_scope.cancel_called:
+                    if not self._group.cancel_scope.cancel_called:
                         self.fail(RunSuspended("The team was closed. Its unfinished runs can be resumed."))
                     self.closing.set()
-                    self.group.cancel_scope.cancel()
+                    self._group.cancel_scope.cancel()
         except Exception as error:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             self.fail(error)
         finally:
             self.fail(RunSuspended("The event loop is closing. The team's unfinished runs can be resumed."))
+            await see_off(self.leaving)
 
     async def _watch(self) -> None:
         """Catch up with what other processes write."""
@@ -271,43 +211,15 @@ class Runtime:
                         await stack.enter_async_context(client)
                     for source in dict.fromkeys(sources):
                         self.sourced[source] = await stack.enter_async_context(source.connect())
-                    await self.beat()
+                    await self.presence.beat()
                 except Exception as error:
                     await stack.aclose()
                     task_status.started(error)
                     return
                 scope.shield = True
-                self.group.start_soon(self._keep_alive)
+                self._group.start_soon(self.presence.keep_alive)
                 task_status.started(None)
                 await self.closing.wait()
-
-    async def _keep_alive(self) -> None:
-        """Renew our lease, and take back the tasks of workers that have not renewed theirs."""
-        pause = self.cast.lease / 3
-        beaten = anyio.current_time()
-        while True:
-            began, used = anyio.current_time(), time.process_time()
-            await anyio.sleep(min(pause, LOOK_FOR_DEAD))
-            self._busy = time.process_time() - used > (anyio.current_time() - began) * BUSY
-            if anyio.current_time() + LOOK_FOR_DEAD / 2 >= beaten + pause:
-                await self.beat()
-                if anyio.current_time() > beaten + 2 * pause:
-                    # Whatever held us up, such as a locked journal, may have held up the others' heartbeats too.
-                    self._deaf_until = anyio.current_time() + 2 * pause
-                beaten = anyio.current_time()
-            await self.reap()
-
-    async def reap(self) -> None:
-        held = {c: schedule.holders(c.run.board) for c in self.coordinators.values() if c.run.board.pooled}
-        gone = await self.gone({worker for workers in held.values() for worker in workers})
-        if anyio.current_time() < self._deaf_until:
-            gone = {worker: dead for worker, dead in gone.items() if dead}
-        for coordinator, workers in held.items():
-            if workers & gone.keys():
-                coordinator.tell(ReapWorkers(gone))
-        for coordinator in list(self.coordinators.values()):
-            if coordinator.run.board.ready or coordinator in self.wary:
-                coordinator.tell(Look())
 
     def _observe(self, events: Sequence[ev.StoredEvent]) -> None:
         for event in map(self.cast.redactor.model, events):

@@ -8,7 +8,9 @@ import anyio
 
 from callboard.actors.coordinator import Finished, Look
 from callboard.actors.log import warn
-from callboard.actors.runtime import ACTIVE, SUSPENSION_GRACE, Runtime, Service
+from callboard.actors.runtime import ACTIVE, Runtime
+from callboard.actors.shift import Service, Shift
+from callboard.core.board import no_events
 from callboard.core.schedule import PATIENCE
 from callboard.errors import ConfigurationError, JournalError
 from callboard.messages.results import RunSummary
@@ -32,38 +34,37 @@ async def serve(
         raise ConfigurationError(
             f"A worker needs at least one slot, and roles out of: {', '.join(runtime.cast.roles)}."
         )
-    runtime.service = service
+    shift = runtime.shift = Shift(service, runtime.cast.concurrency)
     try:
         await runtime.equip()
         if roll_call:
             await roll_call()
         async with anyio.create_task_group() as group:
-            group.start_soon(Intake(runtime, service).run)
+            group.start_soon(Intake(runtime, shift).run)
             group.start_soon(_wait_for_failure, runtime, group.cancel_scope)
             await stop.wait()
             group.cancel_scope.cancel()
         runtime.check()
-        runtime.draining = True
+        shift.draining = True
         for coordinator in runtime.coordinators.values():
             coordinator.me.claiming = False
         with anyio.move_on_after(grace):
-            await runtime.beat()
-            while runtime.held and not runtime.failure:
+            await runtime.presence.beat()
+            while shift.held and not runtime.failure:
                 runtime.news.clear()
                 await runtime.news.wait()
         runtime.check()
     finally:
-        with anyio.CancelScope(shield=True):
-            await runtime.suspend(runtime.coordinators.values(), SUSPENSION_GRACE)
-        runtime.service = None
+        await runtime.suspend(runtime.coordinators.values())
+        runtime.shift = None
 
 
 class Intake:
     """Fills a worker's free slots: from the runs that it has joined, and then by joining more."""
 
-    def __init__(self, runtime: Runtime, service: Service) -> None:
+    def __init__(self, runtime: Runtime, shift: Shift) -> None:
         self._runtime = runtime
-        self._service = service
+        self._shift = shift
         self._backlog: list[str] = []
         """Runs to join, the next one last."""
         self._active = 0
@@ -78,7 +79,7 @@ class Intake:
         try:
             while True:
                 runtime.news.clear()
-                if runtime.free_slots() > 0:
+                if self._shift.free_slots > 0:
                     for coordinator in list(runtime.coordinators.values()):
                         if coordinator.run.board.ready:
                             coordinator.tell(Look())
@@ -95,27 +96,26 @@ class Intake:
             runtime.fail(error)
 
     async def _list(self) -> None:
-        runtime, began = self._runtime, time.thread_time()
+        runtime, shift, began = self._runtime, self._shift, time.thread_time()
         found = await runtime.journal.runs(runtime.cast.name, ACTIVE, pooled=True)
         self._cost = min(time.thread_time() - began, 0.0005 + 0.00002 * len(found))
-        found = [run for run in found if self._service.run in (None, run.id)]
+        found = [run for run in found if shift.service.run in (None, run.id)]
         new = [run for run in reversed(found) if run.id not in runtime.coordinators and run.id not in self._unreadable]
         if new:
-            await runtime.gone(())
-        settled, window = time.time() - SETTLED, self._service.slots * runtime.alike
+            await runtime.presence.gone(())
+        settled, window = time.time() - SETTLED, shift.service.slots * shift.alike
 
         def order(item: tuple[int, RunSummary]) -> tuple[bool, int, bool, bool, int]:
             """Oldest first, but each worker starts on other runs than its peers do."""
             place, run = item
-            taken, theirs = run.status != "queued", zlib.crc32(run.id.encode()) % runtime.alike != runtime.rank
+            taken, theirs = run.status != "queued", zlib.crc32(run.id.encode()) % shift.alike != shift.rank
             return taken and run.changed > settled, place // window, taken, theirs, place
 
         self._backlog = [run.id for _, run in sorted(enumerate(new), key=order, reverse=True)]
         self._active, self._listed = len(found), time.monotonic()
 
     async def _join_some(self) -> None:
-        runtime = self._runtime
-        while self._backlog and (room := min(runtime.free_slots(), self._share())) > 0:
+        while self._backlog and (room := min(self._shift.free_slots, self._share())) > 0:
             chosen, self._backlog[-room:] = self._backlog[-room:], []
             async with anyio.create_task_group() as group:
                 for run_id in reversed(chosen):
@@ -125,8 +125,7 @@ class Intake:
 
     def _share(self) -> int:
         """How many more runs to work on. For a moment, those beyond a fair share are left to the other workers."""
-        working = sum(coordinator.held > 0 for coordinator in self._runtime.coordinators.values())
-        if (room := -(-self._active // self._runtime.alike) - working) > 0:
+        if (room := -(-self._active // self._shift.alike) - len(self._shift.working)) > 0:
             self._declined = None
             return room
         self._declined = self._declined or time.monotonic()
@@ -137,7 +136,7 @@ class Intake:
         try:
             async with runtime.open(run_id) as run:
                 if run.board.pooled and not run.board.stop and run.board.start.team == runtime.cast.name:
-                    await runtime.coordinate(run).begin(lambda board: iter(()))
+                    await runtime.coordinate(run).begin(no_events)
         except Finished:
             pass
         except JournalError as error:

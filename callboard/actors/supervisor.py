@@ -1,15 +1,15 @@
 """The supervisor of one task: all that its agent wants passes through here, and so does every crash."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import Context
 from typing import NoReturn, assert_never
 
 from callboard.actors import bookends
-from callboard.actors.actor import Actor, Crew
+from callboard.actors.actor import Actor, Crew, Leaving
 from callboard.actors.agent import AgentActor
 from callboard.actors.call_gate import CallGate
 from callboard.actors.commands import (
     CallAdvanced,
-    CallModel,
     Drain,
     ExecuteTool,
     ModelFailed,
@@ -41,42 +41,47 @@ LONGEST_OPENING = 600
 class Supervisor(Actor[SupervisorMessage]):
     _turns: TurnGate
 
-    def __init__(self, crew: Crew, lease: Lease, on_halt: Callable[[JournalError | None], None]) -> None:
-        super().__init__(crew, self._restart)
+    def __init__(
+        self, lease: Lease, on_halt: Callable[[JournalError | None], None], context: Context, leaving: Leaving
+    ) -> None:
+        super().__init__(Crew(self._restart, context, leaving))
         self.lease = lease
         self._on_halt = on_halt
-        self._agent = AgentActor(self, self._restart, lease)
-        self._executor = ToolExecutor(self, self._restart)
+        self._agent = AgentActor(self, lease)
+        self._executor = ToolExecutor(self)
         self._calls = CallGate(lease)
         self._busy: set[str] = set()
         self._blocked: dict[str, Wait | Exceeded] = {}
 
     def start(self, sourced: Mapping[ToolSource, Sequence[Tool]], read_from: int) -> None:
-        self.spawn(self._open, sourced, read_from, limit=(LONGEST_OPENING, _too_slow))
+        self.crew.spawn(self._agent, self._open, sourced, read_from, limit=(LONGEST_OPENING, _too_slow))
+
+    def close(self) -> None:
+        """Stop, and cut the cycles that would keep the whole run in memory until a full garbage collection."""
+        self.crew.stop()
+        del self._agent, self._executor
 
     def receive(self, message: SupervisorMessage) -> None:
         match message:
-            case CallModel() | Proceed():
-                self._agent.tell(message)
-            case ExecuteTool():
-                self._executor.tell(message)
             case RequestTurn():
-                self.spawn(self._turns.clear)
+                self.crew.spawn(self._agent, self._turns.clear)
             case RequestCalls():
                 self._advance_calls()
+            case ExecuteTool():
+                self._executor.tell(message)
             case ToolReturned():
-                self.spawn(self._calls.returned, message)
+                self.crew.spawn(self, self._calls.returned, message)
             case CallAdvanced():
                 self._busy.remove(message.call_id)
                 if message.blocker:
                     self._blocked[message.call_id] = message.blocker
                 self._advance_calls()
             case ProposeAnswer():
-                self.spawn(bookends.close_task, self.lease)
+                self.crew.spawn(self._agent, bookends.close_task, self.lease)
             case ModelFailed():
-                self.spawn(self._turns.failed, message)
-            case UsageSeen(usage=usage):
-                self.spawn(self._turns.count_usage, usage)
+                self.crew.spawn(self._agent, self._turns.failed, message)
+            case UsageSeen():
+                self.crew.spawn(self._agent, self._turns.count_usage, message.usage)
             case Drain():
                 self._calls.draining = True
                 self._advance_calls()
@@ -96,22 +101,28 @@ class Supervisor(Actor[SupervisorMessage]):
                 self.crew.stop()
                 self._on_halt(None)
             return
-        unsettled = [state for state in self.lease.conversation.calls.values() if not state.settled]
+        calls = self.lease.conversation.calls
+        unsettled = [state for state in calls.values() if not state.settled]
         if not unsettled:
             if not self._busy:
                 self._agent.tell(Proceed())
             return
+        for state in self._front(unsettled) if len(calls) > 1 else unsettled:
+            if (call_id := state.call.id) not in self._busy and call_id not in self._blocked:
+                self._busy.add(call_id)
+                self.crew.spawn(self, self._calls.advance, state)
+        if not self._busy:
+            self.crew.spawn(self, self._park, unsettled)
+
+    def _front(self, unsettled: list[CallState]) -> Iterator[CallState]:
+        """The first call and those that may go with it, for as long as there is room."""
         lane = self._lane(unsettled[0])
         for state in unsettled:
             if state is not unsettled[0] and (lane == "alone" or self._lane(state) != lane):
-                break
+                return
             if len(self._busy) >= (MOST_AT_ONCE if lane in ("read", "parallel") else 1):
-                break
-            if state.call.id not in self._busy and state.call.id not in self._blocked:
-                self._busy.add(state.call.id)
-                self.spawn(self._calls.advance, state)
-        if not self._busy:
-            self.spawn(self._park, unsettled)
+                return
+            yield state
 
     def _lane(self, state: CallState) -> str:
         tool = self.lease.part.tools.get(state.call.name)
@@ -137,7 +148,6 @@ class Supervisor(Actor[SupervisorMessage]):
     def _restart(self, error: Exception) -> None:
         """Hand the task back. Its next claim builds its actors anew from the journal, if it has restarts left."""
         lease = self.lease
-        self.crew.stop()
         if not isinstance(error, Fenced | JournalError):
             detail = lease.cast.redactor.text(describe(error))[:2000]
             lease.tell(lambda board: tasks.release(board, lease.task, "crashed", detail))

@@ -9,11 +9,10 @@ from callboard.actors.cast import with_fallbacks
 from callboard.actors.commands import CallModel, ModelFailed, Proceed
 from callboard.actors.lease import Lease
 from callboard.core import budget, compaction, mail, prompts, rate, tasks
-from callboard.core.board import Board, Events
+from callboard.core.board import Board, Events, TaskState
 from callboard.core.budget import Exceeded, Grant, Quote
-from callboard.core.compaction import BYTES_A_TOKEN, Compaction
+from callboard.core.compaction import Compaction, PromptSize
 from callboard.core.conversation import size_of
-from callboard.core.llm import LlmClient
 from callboard.core.recovery import retry_wait
 from callboard.errors import ContextOverflow
 from callboard.messages import events as ev
@@ -46,7 +45,7 @@ class TurnGate:
         if conversation.failures:
             limit = budget.conversation_limit("tool_failures", task.meters)
             # By default, a model whose parallel calls all failed gets to read why.
-            warned = conversation.failed_turns > 1 or any("tool_failures" in meter.limits for meter in task.meters)
+            warned = conversation.failed_turns > 1 or budget.is_set("tool_failures", task.meters)
             if limit is not None and conversation.failures >= limit and warned:
                 exceeded = Exceeded(task.meters[0], "tool_failures", limit)
                 await lease.fail("budget_exceeded", f"{exceeded} The last: {conversation.last_failure}")
@@ -62,14 +61,14 @@ class TurnGate:
                 lease.note(ev.Compacted(task_id=task.id, upto=plan.upto))
                 return Proceed()
         if lease.cast.rate_limit:
-            await self._throttle()
+            await self._throttle(plan)
 
         verdict: Grant | Exceeded | None = None
 
         def reserve(board: Board) -> Events:
             nonlocal verdict
             task = board.tasks[lease.task_id]
-            verdict = self._grant(client, plan)
+            verdict = self._grant(task, plan)
             if isinstance(verdict, Exceeded):
                 yield from tasks.run_out(board, task, verdict)
             elif verdict is not None:
@@ -79,7 +78,7 @@ class TurnGate:
                 yield _reservation(task_id=task.id, model=client.name, tokens=verdict.tokens, usd=verdict.usd)
 
         while not await lease.commit(reserve):
-            while self._grant(client, plan) is None:
+            while self._grant(lease.task, plan) is None:
                 await lease.run.news()
         return CallModel(client, verdict.max_tokens, plan) if isinstance(verdict, Grant) else None
 
@@ -119,40 +118,38 @@ class TurnGate:
         await lease.commit(lambda board: tasks.release(board, lease.task, "error", text))
         return None
 
-    def _grant(self, client: LlmClient, plan: Compaction | None) -> Grant | Exceeded | None:
-        task = self._lease.task
-        quote = self._quote(client, plan) if budget.is_metered(task.meters) else None
+    def _grant(self, task: TaskState, plan: Compaction | None) -> Grant | Exceeded | None:
+        quote = self._quote(task, plan) if budget.is_metered(task.meters) else None
         return budget.grant_turn(task.meters, task.turns, quote)
 
-    def _quote(self, client: LlmClient, plan: Compaction | None) -> Quote:
-        lease, conversation = self._lease, self._lease.conversation
+    def _prompt_size(self, task: TaskState, plan: Compaction | None) -> PromptSize:
         if plan and plan.request:
-            counted, size = 0, sum(map(size_of, plan.request))
-        else:
-            counted = conversation.counted_tokens
-            size = conversation.uncounted_size() + (0 if counted else lease.toolset.size)
-            for item in lease.task.inbox:
-                size += len(item.text.encode()) + 100
+            return PromptSize(0, sum(map(size_of, plan.request)))
+        size = compaction.prompt_size(self._lease.conversation, self._lease.toolset.size)
+        if task.inbox:
+            return PromptSize(size.counted, size.added + sum(len(item.text.encode()) + 100 for item in task.inbox))
+        return size
+
+    def _quote(self, task: TaskState, plan: Compaction | None) -> Quote:
+        lease, client, size = self._lease, self._clients[0], self._prompt_size(task, plan)
         if client.max_tokens:
             # A byte is never more than a token, so the prompt cannot cost more than is reserved for it.
-            tokens = counted + size + (0 if counted or not lease.toolset.size else FRAMING)
+            tokens = size.counted + size.added + (0 if size.counted or not lease.toolset.size else FRAMING)
             output, least, guess = client.max_tokens, budget.SMALLEST_REPLY, False
         else:
             # This client cannot be told to be brief, so a call has to fit at the size of its largest.
-            tokens, largest = counted + size // BYTES_A_TOKEN, lease.board.largest_call.get(client.name)
-            tokens = tokens if largest is None else min(tokens, max(largest, size // BYTES_A_TOKEN))
+            tokens, largest = size.likely, lease.board.largest_call.get(client.name)
+            tokens = tokens if largest is None else min(tokens, max(largest, tokens - size.counted))
             output = ASSUMED_OUTPUT if largest is None else max(1, largest - tokens)
             least, guess = 1 if largest is None else output, largest is None
         each_in, each_out = lease.cast.rates(client, tokens)
         return Quote(tokens, output, tokens * each_in, output * each_out, least, guess)
 
-    async def _throttle(self) -> None:
+    async def _throttle(self, plan: Compaction | None) -> None:
         """Wait for room in the team's window, counting an estimate of the prompt."""
-        lease, conversation = self._lease, self._lease.conversation
-        limit, wait = lease.cast.rate_limit, 0.0
+        lease = self._lease
+        limit, wait, tokens = lease.cast.rate_limit, 0.0, self._prompt_size(lease.task, plan).likely
         assert limit is not None
-        tokens = conversation.counted_tokens + conversation.uncounted_size() // BYTES_A_TOKEN
-        tokens += 0 if conversation.counted_tokens else lease.toolset.size // BYTES_A_TOKEN
 
         def admit(stored: str | None, now: float) -> str:
             nonlocal wait

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 
 from callboard.actors.actor import Actor, Crew
 from callboard.actors.open_run import OpenRun
@@ -16,6 +17,11 @@ from callboard.messages.events import StoredEvent
 
 PAGE = 2000
 LOST_COMMITS = 20
+MOST_OPENED = 32
+"""Runs that are opened in one turn of the event loop, so that a burst of new ones does not stall those under way."""
+
+Fence = tuple[str, int]
+"""A task's id and the epoch of its lease."""
 
 
 class Fenced(Exception):
@@ -24,170 +30,185 @@ class Fenced(Exception):
 
 @dataclass(slots=True)
 class Commit:
-    """Append what `decide` yields. Without a decision, only catch up with other writers."""
+    """Append `notes` and then what `decide` yields. Without a decision, only catch up with other writers."""
 
     run: OpenRun
     decide: Decide | None
-    lease: tuple[str, int] | None = None
+    fence: Fence | None = None
+    notes: Sequence[StoredEvent] = ()
     durable: bool = False
-    answer: asyncio.Future[list[StoredEvent]] | None = None
-    events: list[StoredEvent] = field(default_factory=list)
-    refusal: Exception | None = None
+    answer: asyncio.Future[None] | None = None
+    outcome: Sequence[StoredEvent] | BaseException = ()
 
 
 class JournalWriter(Actor[Commit]):
     def __init__(
         self,
         crew: Crew,
-        on_crash: Callable[[Exception], None],
         journal: JournalConnection,
+        instant: bool,
         observe: Callable[[Sequence[StoredEvent]], None] | None,
     ) -> None:
-        super().__init__(crew, on_crash)
+        super().__init__(crew)
         self._journal = journal
+        self._instant = instant
         self._observe = observe
         self._loop = asyncio.get_running_loop()
-        self._waiting: list[Commit] = []
-        self._batch: list[Commit] = []
+        self._waiting: dict[OpenRun, list[Commit]] = {}
+        self._behind: dict[OpenRun, list[Commit]] = {}
+        self._durable = False
+        self._batch: dict[OpenRun, list[Commit]] = {}
+        self._reading: dict[OpenRun, list[Commit]] = {}
+        self._news: list[tuple[OpenRun, Sequence[StoredEvent], list[StoredEvent]]] = []
+        """For each run of the transaction, others' events and ours."""
         self._idle: asyncio.Future[None] | None = None
         self._failure: BaseException | None = None
-        self.spawn(self._serve)
 
     def receive(self, message: Commit) -> None:
-        self._waiting.append(message)
-        if self._idle and not self._idle.done():
-            self._idle.set_result(None)
+        (self._waiting if message.decide else self._behind).setdefault(message.run, []).append(message)
+        self._durable |= message.durable
+        if idle := self._idle:
+            self._idle = None
+            if not idle.done():
+                idle.set_result(None)
 
-    def ask(
-        self, run: OpenRun, decide: Decide | None, lease: tuple[str, int] | None = None, durable: bool = False
-    ) -> asyncio.Future[list[StoredEvent]]:
-        """The events, once committed. If the asker is cancelled they are committed all the same."""
+    async def ask(self, commit: Commit) -> Sequence[StoredEvent]:
+        """The decision's events, once committed. If the asker is cancelled they are committed all the same."""
         if self._failure:
             raise self._failure
-        answer: asyncio.Future[list[StoredEvent]] = self._loop.create_future()
-        self.mailbox.put(Commit(run, decide, lease, durable, answer))
-        return answer
+        if self._instant and commit.fence and not commit.run.streamed and len(commit.run.board.running) == 1:
+            # Nothing can cut this commit short, and neither a teammate nor a stream is owed a turn of the event
+            # loop. So it is made on the asker's stack.
+            self._waiting.setdefault(commit.run, []).append(commit)
+            try:
+                await self._commit()
+            except BaseException as error:
+                self.crew.crash(error)
+                raise
+        else:
+            commit.answer = self._loop.create_future()
+            self.tell(commit)
+            await commit.answer
+        if isinstance(commit.outcome, BaseException):
+            raise commit.outcome
+        return commit.outcome
+
+    async def serve(self) -> None:
+        try:
+            while True:
+                if self._behind:
+                    await self._open_some()
+                if self._waiting:
+                    await self._commit()
+                if self._behind:
+                    await asyncio.sleep(0)
+                elif not self._waiting:
+                    self._idle = idle = self._loop.create_future()
+                    await idle
+        except Exception as error:
+            self.crew.crash(error)
 
     def stop(self, failure: BaseException) -> None:
         """Fail those who asked, and those who will."""
-        self._failure, self.mailbox.closed = failure, True
-        for commit in self._batch + self._waiting:
-            if commit.answer and not commit.answer.done():
-                commit.answer.set_exception(failure)
-                commit.answer.exception()  # An asker that is being cancelled will never look.
+        self._failure = failure
+        self.crew.stop()
+        for asked in (self._batch, self._reading, self._waiting, self._behind):
+            for commits in asked.values():
+                _answer(commits, failure)
+        self._waiting, self._behind = {}, {}
 
-    async def _serve(self) -> None:
-        while True:
-            if not self._waiting:
-                self._idle = self._loop.create_future()
-                await self._idle
-            self._batch, self._waiting = self._waiting, []
-            by_run: dict[OpenRun, list[Commit]] = {}
-            caught_up: set[OpenRun] = set()
-            for commit in self._batch:
-                if commit.decide:
-                    by_run.setdefault(commit.run, []).append(commit)
-                elif commit.run not in caught_up:
-                    await self._catch_up(commit)
-                    if not commit.refusal:
-                        caught_up.add(commit.run)
-            if by_run:
-                await self._commit(by_run)
-            for commit in self._batch:
-                if commit.answer and not commit.answer.done():
-                    if commit.refusal:
-                        commit.answer.set_exception(commit.refusal)
-                    else:
-                        commit.answer.set_result(commit.events)
+    async def board_at(self, run_id: str, seq: int) -> Board:
+        board = Board(run_id)
+        for after in range(0, seq, PAGE):
+            for event in await self._journal.read(run_id, after, min(PAGE, seq - after)):
+                fold(board, event)
+        return board
 
-    async def _catch_up(self, commit: Commit) -> None:
-        run = commit.run
+    async def _open_some(self) -> None:
+        self._reading = {run: self._behind.pop(run) for run in list(islice(self._behind, MOST_OPENED))}
+        for run, commits in self._reading.items():
+            await self._catch_up(run, commits)
+        self._reading = {}
+
+    async def _catch_up(self, run: OpenRun, commits: list[Commit]) -> None:
         while True:
             try:
                 events = await self._journal.read(run.id, run.board.seq, PAGE)
             except JournalError as error:
-                if run.on_stirred or not commit.answer:
+                if run.follower or not all(commit.answer for commit in commits):
                     raise
-                commit.refusal = error  # One damaged run does not stop the others.
-                return
+                return _answer(commits, error)  # One damaged run does not stop the others.
             for event in events:
                 fold(run.board, event)
-            self._publish(run, events)
+            run.publish(events)
             if len(events) < PAGE:
-                return
+                return _answer(commits)
             await asyncio.sleep(0)
 
-    async def _commit(self, by_run: Mapping[OpenRun, list[Commit]]) -> None:
-        news: dict[OpenRun, list[StoredEvent]] = {}
-        appends: list[Append] = []
-
-        def decide(missed: Mapping[str, Sequence[StoredEvent]], now: float) -> list[Append]:
-            for run, commits in by_run.items():
-                board, theirs = run.board, missed.get(run.id, ())
-                for event in theirs:
-                    fold(board, event)
-                board.now, run.clock_offset = max(board.now, now), now - time.time()
-                before = (board.status, board.pooled) if board.seq else None
-                ours = [event for commit in commits for event in _decide(board, commit)]
-                if board.stirred and run.schedule:
-                    _apply(board, run.schedule(board), ours)
-                news[run] = [*theirs, *ours]
-                if ours:
-                    moved = board.stirred and before != (board.status, board.pooled)
-                    appends.append(Append(run.id, ours, runs.summary(board) if moved else None))
-            return appends
-
-        durable = any(commit.durable for commit in self._batch)
-        for left in reversed(range(LOST_COMMITS)):
+    async def _commit(self) -> None:
+        batch = self._batch = self._waiting
+        self._waiting, self._news = {}, []
+        durable, self._durable, lost = self._durable, False, 0
+        while True:
             try:
-                await self._journal.append({run.id: run.board.seq for run in by_run}, decide, durable)
+                await self._journal.append({run.id: run.board.seq for run in batch}, self._decide, durable)
                 break
             except CommitLost:
-                if not left:
+                if (lost := lost + 1) == LOST_COMMITS:
                     raise
-                await self._rebuild(news)
-                news.clear()
-                appends.clear()
-        if self._observe:
-            for append in appends:
-                self._observe(append.events)
-        for run, events in news.items():
-            self._publish(run, events)
+                while self._news:  # These boards have folded events that were never stored.
+                    run = self._news.pop()[0]
+                    run.board = await self.board_at(run.id, run.stored)
+        for run, theirs, ours in self._news:
+            if ours and self._observe:
+                self._observe(ours)
+            run.publish([*theirs, *ours] if theirs else ours)
+            _answer(batch[run])
+        self._batch = {}
 
-    async def _rebuild(self, touched: Iterable[OpenRun]) -> None:
-        """These boards have folded events that were never stored."""
-        for run in touched:
-            board = Board(run.id)
-            for after in range(0, run.stored, PAGE):
-                for event in await self._journal.read(run.id, after, min(PAGE, run.stored - after)):
-                    fold(board, event)
-            run.board = board
+    def _decide(self, missed: Mapping[str, Sequence[StoredEvent]], now: float) -> list[Append]:
+        """Inside the transaction: fold in what others wrote, then make each decision on the result."""
+        appends = []
+        for run, commits in self._batch.items():
+            board, theirs = run.board, missed.get(run.id, ())
+            ours: list[StoredEvent] = []
+            self._news.append((run, theirs, ours))
+            for event in theirs:
+                fold(board, event)
+            if now > board.now:
+                board.now = now
+            listed = board.status if board.seq else None, board.pooled
+            for commit in commits:
+                _carry_out(board, commit, ours)
+            summary = None
+            if board.stirred:
+                run.clock_offset = now - time.time()
+                if run.follower:
+                    _apply(board, run.follower.schedule(board), ours)
+                if board.seq and (board.status, board.pooled) != listed:
+                    summary = runs.summary(board)
+            if ours:
+                appends.append(Append(run.id, ours, summary))
+        return appends
 
-    def _publish(self, run: OpenRun, events: Sequence[StoredEvent]) -> None:
-        run.stored = run.board.seq
-        if run.board.stirred:
-            run.board.stirred = False
-            if run.on_stirred:
-                run.on_stirred(events)
-        if events:
-            run.wake()
 
-
-def _decide(board: Board, commit: Commit) -> list[StoredEvent]:
+def _carry_out(board: Board, commit: Commit, into: list[StoredEvent]) -> None:
+    if fence := commit.fence:
+        task = board.running.get(fence[0])
+        if task is None or task.epoch != fence[1]:
+            commit.outcome = Fenced()
+            return
     assert commit.decide is not None
-    commit.events, commit.refusal = [], None
-    if commit.lease:
-        task = board.running.get(commit.lease[0])
-        if task is None or task.epoch != commit.lease[1]:
-            commit.refusal = Fenced()
-            return []
+    if commit.notes:
+        _apply(board, commit.notes, into)
+    before = len(into)
     try:
-        _apply(board, commit.decide(board), commit.events)
+        _apply(board, commit.decide(board), into)
+        commit.outcome = into[before:]
     except CallboardError as refusal:
-        if commit.events:
+        if len(into) > before:
             raise
-        commit.refusal = refusal
-    return commit.events
+        commit.outcome = refusal
 
 
 def _apply(board: Board, events: Iterable[StoredEvent], into: list[StoredEvent]) -> None:
@@ -195,9 +216,15 @@ def _apply(board: Board, events: Iterable[StoredEvent], into: list[StoredEvent])
         # No one else has seen the event yet, so this is the last step of making it.
         fields = event.__dict__
         fields["run_id"], fields["seq"], fields["time"] = board.run_id, board.seq + 1, board.now
-        fold(board, event)
-        if task := board.tasks.get(event.task_id):
+        if task := fold(board, event):
             fields["agent"] = task.agent or ""
-            if task.kind == "subagent" and task.creator:
-                fields["parent"] = task.creator.id
+            if task.parent:
+                fields["parent"] = task.parent.id
         into.append(event)
+
+
+def _answer(commits: Iterable[Commit], failure: BaseException | None = None) -> None:
+    for commit in commits:
+        if commit.answer and not commit.answer.done():
+            commit.outcome = failure or commit.outcome
+            commit.answer.set_result(None)

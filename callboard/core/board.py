@@ -1,13 +1,14 @@
 """The state that a run's workers share. `fold` builds it from events; decisions read it."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from callboard.core.budget import Meter
 from callboard.messages import events as ev
+from callboard.messages.base import unchecked
 from callboard.messages.chat import ToolCall
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import Decision, Failure, Limits, Request, RunStatus, Task, TaskKind, TaskStatus, Wait
@@ -19,6 +20,10 @@ ENDED = frozenset({"completed", "failed", "cancelled", "skipped"})
 Events = Iterator[ev.StoredEvent]
 Decide = Callable[["Board"], Events]
 """A decision. Each event that it yields is folded before it goes on, so it refuses before its first."""
+
+
+def no_events(board: "Board") -> Events:
+    return iter(())
 
 
 @dataclass(slots=True)
@@ -42,10 +47,13 @@ class OpenCall:
 
 @dataclass(slots=True)
 class TaskState:
+    id: str
     task: Task
     kind: TaskKind
     number: int
     creator: "TaskState | None"
+    parent: "TaskState | None"
+    """Of a subagent, its creator."""
     meters: list[Meter]
     """Its own, those of the tasks above a subagent, and last the run's."""
     agent: str | None
@@ -79,14 +87,6 @@ class TaskState:
     compaction_due: bool = False
 
     @property
-    def id(self) -> str:
-        return self.task.id
-
-    @property
-    def parent(self) -> "TaskState | None":
-        return self.creator if self.kind == "subagent" else None
-
-    @property
     def root(self) -> "TaskState":
         return self.parent.root if self.parent else self
 
@@ -110,12 +110,15 @@ class Round:
     last: int | None = None
 
 
+_UNSTARTED = unchecked(ev.RunStarted)(team="", agents=(), nonce="", metadata={}, limits={}, packs={}, launch={})
+
+
 class Board:
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
         self.seq = 0
         self.now = 0.0
-        self.start = ev.RunStarted(team="", agents=(), nonce="")
+        self.start = _UNSTARTED
         self.driver: str | None = None
         self.pooled = False
         self.stop: ev.RunStopped | None = None
@@ -137,7 +140,7 @@ class Board:
         self.waiting: dict[str, TaskState] = {}
         self.queues: dict[str | None, list[tuple[int, int, str]]] = defaultdict(list)
         """Heaps of ready tasks, by the role that must run them."""
-        self.load: Counter[str] = Counter()
+        self.load: dict[str, int] = defaultdict(int)
         self.conversations: dict[str, dict[str, TaskState]] = defaultdict(dict)
         """By agent, its tasks that have started and not ended."""
         self.watchers: dict[str, dict[str, TaskState]] = defaultdict(dict)
@@ -174,6 +177,9 @@ class Board:
         members = self.members
         members = members[1:] if self.start.goal is not None and len(members) > 1 else members
         return [member for member in members if member not in self.shut_down] or members
+
+    def idempotency_key(self, call_id: str) -> str:
+        return f"{self.start.nonce}-{call_id}"
 
     def role_of(self, agent: str) -> str:
         """The agent of the team's code that a member is, or was made from."""

@@ -34,43 +34,19 @@ class Meter:
     since: float = 0
     last_seen: float = 0
     # What is reported.
-    total_turns: int = 0
-    total_tool_calls: int = 0
+    earlier_turns: int = 0
+    earlier_tool_calls: int = 0
     total_usd: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
 
-    def reserve(self, tokens: int, usd: float) -> None:
-        self.turns += 1
-        self.total_turns += 1
-        self.holders += 1
-        self.held_tokens += tokens
-        self.held_usd += usd
-
-    def settle(self, tokens: int, usd: float, usage: Usage | None, billed: bool) -> None:
-        """Swap a reservation for the real usage. What is unknown stays spent as it was reserved."""
-        self.holders -= 1
-        self.held_tokens -= tokens
-        self.held_usd = self.held_usd - usd if self.holders else 0
-        if not billed:
-            self.turns -= 1
-            self.total_turns -= 1
-            return
-        if usage is not None:
-            if usage.input_tokens is not None and usage.output_tokens is not None:
-                tokens = usage.input_tokens + usage.output_tokens
-                self.input_tokens = (self.input_tokens or 0) + usage.input_tokens
-                self.output_tokens = (self.output_tokens or 0) + usage.output_tokens
-                self.cache_read_tokens += usage.cache_read_tokens
-                self.cache_write_tokens += usage.cache_write_tokens
-            if usage.usd is not None:
-                usd, self.total_usd = usage.usd, self.total_usd or 0
-        self.tokens += tokens
-        if usd:
-            self.usd += usd
-            self.total_usd = (self.total_usd or 0) + usd
+    def has_room(self, tokens: int, usd: float) -> bool:
+        most_tokens, most_usd = self.limits.get("tokens"), self.limits.get("usd")
+        return (most_tokens is None or tokens <= most_tokens - self.tokens - self.held_tokens) and (
+            most_usd is None or usd <= most_usd - self.usd - self.held_usd
+        )
 
     def start_clock(self, now: float) -> None:
         if not self.running:
@@ -91,6 +67,8 @@ class Meter:
         return None if limit is None else (self.since if self.running else now) + limit - self.seconds
 
     def restart(self) -> None:
+        self.earlier_turns += self.turns
+        self.earlier_tool_calls += self.tool_calls
         self.turns = self.tool_calls = self.tokens = 0
         self.usd = self.seconds = 0
 
@@ -101,9 +79,42 @@ class Meter:
             cache_read_tokens=self.cache_read_tokens,
             cache_write_tokens=self.cache_write_tokens,
             usd=self.total_usd,
-            turns=self.total_turns,
-            tool_calls=self.total_tool_calls,
+            turns=self.earlier_turns + self.turns,
+            tool_calls=self.earlier_tool_calls + self.tool_calls,
         )
+
+
+def reserve(meters: Sequence[Meter], tokens: int, usd: float, now: float) -> None:
+    for meter in meters:
+        meter.turns += 1
+        meter.holders += 1
+        meter.held_tokens += tokens
+        meter.held_usd += usd
+        meter.last_seen = now
+
+
+def settle(meters: Sequence[Meter], held_tokens: int, held_usd: float, usage: Usage | None, billed: bool) -> None:
+    """Swap a reservation for the real usage. What is unknown stays spent as it was reserved."""
+    read, written, usd = (usage.input_tokens, usage.output_tokens, usage.usd) if usage else (None, None, None)
+    usd = held_usd or None if usd is None else usd
+    for meter in meters:
+        meter.holders -= 1
+        meter.held_tokens -= held_tokens
+        meter.held_usd = meter.held_usd - held_usd if meter.holders else 0
+        if not billed:
+            meter.turns -= 1
+            continue
+        if usage and read is not None and written is not None:
+            meter.tokens += read + written
+            meter.input_tokens = (meter.input_tokens or 0) + read
+            meter.output_tokens = (meter.output_tokens or 0) + written
+            meter.cache_read_tokens += usage.cache_read_tokens
+            meter.cache_write_tokens += usage.cache_write_tokens
+        else:
+            meter.tokens += held_tokens
+        if usd is not None:
+            meter.usd += usd
+            meter.total_usd = (meter.total_usd or 0) + usd
 
 
 class Quote(NamedTuple):
@@ -137,7 +148,15 @@ class Exceeded(NamedTuple):
 
 
 def is_metered(meters: Sequence[Meter]) -> bool:
-    return any(m.limits.get("tokens") is not None or m.limits.get("usd") is not None for m in meters)
+    for meter in reversed(meters):
+        if meter.limits.get("tokens") is not None or meter.limits.get("usd") is not None:
+            return True
+    return False
+
+
+def is_set(name: str, meters: Sequence[Meter]) -> bool:
+    """Whether a budget sets or lifts this limit."""
+    return any(name in meter.limits for meter in reversed(meters))
 
 
 def conversation_limit(name: str, meters: Sequence[Meter]) -> float | None:
@@ -161,11 +180,18 @@ def grant_turn(meters: Sequence[Meter], own_turns: int, quote: Quote | None) -> 
     """A reservation for one model call, the limit in its way, or None if only others' reservations are."""
     if exceeded := check_count("turns", meters):
         return exceeded
-    if own_turns >= DEFAULTS["turns"] and not any("turns" in meter.limits for meter in meters):
+    if own_turns >= DEFAULTS["turns"] and not is_set("turns", meters):
         return Exceeded(meters[0], "turns", DEFAULTS["turns"])
     if quote is None:
         return Grant()
+    tokens, usd = quote.input_tokens + quote.output_tokens, quote.input_usd + quote.output_usd
+    for meter in meters:
+        if meter.limits and (quote.guess or not meter.has_room(tokens, usd)):
+            return _ration(meters, quote)
+    return Grant(tokens, usd)
 
+
+def _ration(meters: Sequence[Meter], quote: Quote) -> Grant | Exceeded | None:
     # For each limit: what is left, what others hold of it, the input's share, and one output token's.
     per_token = quote.output_usd / quote.output_tokens
     rows: list[tuple[Meter, str, float, float, float, float, float]] = []

@@ -31,6 +31,13 @@ def plain(value: Any) -> Any:
     return copy
 
 
+def duplicate(value: Any) -> Any:
+    """A deep copy of what is plain already."""
+    if isinstance(value, dict):
+        return {key: duplicate(item) for key, item in value.items()}
+    return [duplicate(item) for item in value] if isinstance(value, list) else value
+
+
 def as_text(value: Any) -> str:
     """A string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

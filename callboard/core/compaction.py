@@ -18,13 +18,28 @@ class Compaction(NamedTuple):
     """What to ask the model for a summary, or None if dropping output is enough."""
 
 
+class PromptSize(NamedTuple):
+    counted: int
+    """Tokens, as the provider counted them at its last reply."""
+    added: int
+    """Bytes since then."""
+
+    @property
+    def likely(self) -> int:
+        return self.counted + self.added // BYTES_A_TOKEN
+
+
+def prompt_size(conversation: Conversation, tools_size: int) -> PromptSize:
+    counted = conversation.counted_tokens
+    return PromptSize(counted, conversation.uncounted_size() + (0 if counted else tools_size))
+
+
 def is_due(conversation: Conversation, tools_size: int, window: int | None) -> bool:
     if conversation.overflowed:
         return True
     if window is None or conversation.compactions:
         return False
-    size = conversation.uncounted_size() + (0 if conversation.counted_tokens else tools_size)
-    return conversation.counted_tokens + size / BYTES_A_TOKEN > FULL * window
+    return prompt_size(conversation, tools_size).likely > FULL * window
 
 
 def plan(

@@ -2,6 +2,7 @@
 
 import heapq
 
+from callboard.core import budget
 from callboard.core.board import ENDED, Board, MailState, OpenCall, RequestState, Round, TaskState
 from callboard.core.budget import Meter
 from callboard.core.canonical import call_digest
@@ -10,17 +11,18 @@ from callboard.messages.chat import Usage
 from callboard.messages.tasks import Failure, TaskStatus
 
 
-def fold(board: Board, event: ev.StoredEvent) -> None:
+def fold(board: Board, event: ev.StoredEvent) -> TaskState | None:
+    """Returns the task that the event is about."""
     board.seq = event.seq
-    board.now = max(board.now, event.time)
-    if event.type == "task_created":
-        _create(board, event)
-    elif event.type == "mail_sent":
-        _post(board, event)
-    elif task := board.tasks.get(event.task_id):
+    if event.time > board.now:
+        board.now = event.time
+    if task := board.tasks.get(event.task_id):
         _fold_task(board, task, event)
+    elif event.type == "task_created":
+        return _create(board, event)
     else:
         _fold_run(board, event)
+    return task
 
 
 def _fold_run(board: Board, event: ev.StoredEvent) -> None:
@@ -60,6 +62,8 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
             board.topics[event.topic][event.member] = None
         case "topic_left":
             board.topics[event.topic].pop(event.member, None)
+        case "mail_sent":
+            _post(board, event)
         case "mail_relayed":
             board.unrelayed.pop(event.id, None)
 
@@ -69,9 +73,7 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
         case "model_call_started":
             task.reservation = event
             task.turns += 1
-            for meter in task.meters:
-                meter.reserve(event.tokens, event.usd)
-                meter.last_seen = event.time
+            budget.reserve(task.meters, event.tokens, event.usd, event.time)
         case "model_replied":
             _settle(board, task, event.usage)
             task.losses, task.compaction_due = 0, False
@@ -81,7 +83,6 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             opened = task.calls[event.call_id]
             for meter in task.meters:
                 meter.tool_calls += opened.intent is None
-                meter.total_tool_calls += opened.intent is None
                 meter.last_seen = event.time
             opened.intent, opened.doubt = event, None
         case "tool_call_finished":
@@ -96,6 +97,8 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             task.compaction_due = True
         case "tools_chosen":
             task.tools = event.fingerprint
+        case "mail_sent":
+            _post(board, event)
         case "mail_delivered":
             task.inbox = [mail for mail in task.inbox if mail.id not in event.ids]
             for mail_id in event.ids:
@@ -149,21 +152,23 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             _reopen(board, task, event)
 
 
-def _create(board: Board, event: ev.TaskCreated) -> None:
+def _create(board: Board, event: ev.TaskCreated) -> TaskState:
     creator = board.tasks[event.creator] if event.creator else None
-    above = creator.meters if creator and event.kind == "subagent" else [board.meter]
-    meters = [Meter(f"task '{event.task.id}'"), *above]
-    task = TaskState(event.task, event.kind, len(board.tasks) + 1, creator, meters, event.task.assignee, event.time)
+    given, parent = event.task, creator if event.kind == "subagent" else None
+    meters = [Meter(f"task '{given.id}'"), *(parent.meters if parent else [board.meter])]
+    number = len(board.tasks) + 1
+    task = TaskState(given.id, given, event.kind, number, creator, parent, meters, given.assignee, event.time)
     board.tasks[task.id] = task
     board.unfinished += 1
     board.subagents += event.kind == "subagent"
     if creator:
         creator.unreported[task.id] = None
-    for other in (board.tasks[name] for name in event.task.depends_on):
-        if other.status != "completed":
+    for name in given.depends_on:
+        if (other := board.tasks[name]).status != "completed":
             other.dependants.append(task)
             task.blockers += 1
     _move(board, task, "pending")
+    return task
 
 
 def _start(board: Board, task: TaskState, event: ev.TaskStarted) -> None:
@@ -256,10 +261,9 @@ def _settle(board: Board, task: TaskState, usage: Usage | None, billed: bool = T
     if (held := task.reservation) is None:
         return
     task.reservation = None
-    for meter in task.meters:
-        meter.settle(held.tokens, held.usd, usage, billed)
-    if usage is not None and held.tokens:
-        board.largest_call[held.model] = max(board.largest_call.get(held.model, 0), usage.total_tokens)
+    budget.settle(task.meters, held.tokens, held.usd, usage, billed)
+    if usage is not None and held.tokens and (size := usage.total_tokens) > board.largest_call.get(held.model, -1):
+        board.largest_call[held.model] = size
 
 
 def _finish_call(board: Board, task: TaskState, event: ev.ToolCallFinished) -> None:

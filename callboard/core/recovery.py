@@ -1,7 +1,6 @@
 """What to do about a call that was interrupted, a model that failed, and code that changed."""
 
 from collections.abc import Mapping, Sequence
-from enum import Enum, auto
 
 from callboard.errors import ModelError
 from callboard.messages import events as ev
@@ -11,16 +10,10 @@ from callboard.messages.tasks import Retry
 WAY_ON = "Restore the code, or resume with accept_changes=True (--accept-changes)."
 
 
-class Recovery(Enum):
-    RERUN = auto()
-    RECONCILE = auto()
-    """Ask the tool whether it happened, and a person if the tool cannot tell."""
-
-
-def recovery_for(intent: ev.ToolCallStarted, tool: ToolDefinition) -> Recovery:
+def may_rerun(intent: ev.ToolCallStarted, tool: ToolDefinition) -> bool:
     """A call runs again unasked only if that was safe when it started and is safe by today's code."""
     was_safe = intent.operations == ("read",) or intent.idempotent
-    return Recovery.RERUN if was_safe and (tool.effects.read_only or tool.idempotent) else Recovery.RECONCILE
+    return was_safe and (tool.effects.read_only or tool.idempotent)
 
 
 def retry_wait(error: ModelError, failures: int, retry: Retry, jitter: float) -> float | None:

@@ -1,13 +1,12 @@
 """Starting, continuing, cancelling and reporting on a whole run."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from callboard.core import schedule, tasks
 from callboard.core.board import ENDED, GOAL, Board, Events, TaskState
-from callboard.core.canonical import digest
+from callboard.core.canonical import digest, duplicate
 from callboard.core.mail import HOST
 from callboard.errors import Refusal, RunBusy, RunConflict
 from callboard.messages import events as ev
@@ -15,7 +14,7 @@ from callboard.messages.results import RunResult, RunSummary, TaskResult
 from callboard.messages.tasks import Failure, Limits, Task
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Order:
     """What a caller wants of a run, whether or not it exists yet."""
 
@@ -36,6 +35,11 @@ class Order:
     accept_changes: bool = False
 
     @property
+    def continues(self) -> bool:
+        """Whether it makes sense only for a run that exists."""
+        return self.message is not None or (self.goal is None and self.plan is None)
+
+    @property
     def plan_digest(self) -> str | None:
         if self.plan is None:
             return None
@@ -43,7 +47,7 @@ class Order:
 
 
 def begin(board: Board, order: Order, driver: str | None, nonce: str) -> Events:
-    plan = tasks.check_plan(board, order.agents, order.plan or ())
+    plan = tasks.check_plan(board, order.agents, order.plan) if order.plan else []
     yield ev.RunStarted(
         team=order.team,
         agents=order.agents,
@@ -182,8 +186,8 @@ def result(board: Board) -> RunResult:
         usage=board.meter.usage(),
         waiting=[state.request for state in board.open_requests.values()],
         tasks=results,
-        metadata=copy.deepcopy(board.start.metadata),
-        memory=copy.deepcopy(board.memory),
+        metadata=duplicate(board.start.metadata),
+        memory=duplicate(board.memory),
         seq=board.seq,
     )
 

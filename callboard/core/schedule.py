@@ -44,7 +44,7 @@ def schedule(board: Board, me: Claimant) -> Events:
         return
     while (alarm := board.next_alarm()) and alarm[0] <= board.now:
         yield ev.TaskWoken(task_id=alarm[1].id)
-    for task in _held_by(board, me):
+    for task in held_by(board, me):
         if task.status == "running" and (exceeded := _out_of_time(task.meters, board.now)):
             yield from tasks.run_out(board, task, exceeded)
     if board.ready and not board.exhausted and (exceeded := _out_of_time([board.meter], board.now)):
@@ -59,7 +59,7 @@ def next_look(board: Board, me: Claimant) -> float | None:
     """When `schedule` may have something to do although no event has come; `board.now` for at once."""
     if board.stop:
         return None
-    mine = _held_by(board, me)
+    mine = held_by(board, me)
     times = [meter.deadline(board.now) for task in mine for meter in task.meters]
     if alarm := board.next_alarm():
         times.append(alarm[0])
@@ -87,7 +87,7 @@ def holders(board: Board) -> set[str]:
     return {worker for worker in (*workers, *(r.attendant for r in board.open_requests.values())) if worker}
 
 
-def _held_by(board: Board, me: Claimant) -> list[TaskState]:
+def held_by(board: Board, me: Claimant) -> list[TaskState]:
     return [task for task in board.running.values() if task.worker == me.worker]
 
 
@@ -114,7 +114,7 @@ def _not_before(board: Board, me: Claimant, task: TaskState, held: int) -> float
 
 
 def _claim(board: Board, me: Claimant) -> Events:
-    mine = _held_by(board, me)
+    mine = held_by(board, me)
     wary = _is_wary(me, mine)
     while not wary and (task := _next_task(board, me, mine)):
         if board.now < _not_before(board, me, task, len(mine)):
@@ -162,7 +162,8 @@ def _stop(board: Board, me: Claimant) -> ev.RunStopped | None:
         f"{task.label} waits for {' or '.join(map(_describe, task.waits))}"
         for task in list(board.waiting.values())[:20]
     ]
-    return _failed("stalled", f"No one can go on: {'; '.join(stuck)}.")
+    failed = _causes([task for task in board.tasks.values() if task.status == "failed"])
+    return _failed("stalled", f"No one can go on: {'; '.join(stuck)}. {failed}".rstrip())
 
 
 def _ending(board: Board) -> ev.RunStopped:
@@ -174,8 +175,11 @@ def _ending(board: Board) -> ev.RunStopped:
     unmet = [task for task in given if task.status != "completed"]
     if not unmet:
         return ev.RunStopped(status="completed")
-    causes = [f"'{task.id}' {task.status}: {task.error.message}" for task in unmet[:5] if task.error]
-    return _failed("tasks_failed", f"{len(unmet)} of {len(given)} tasks did not complete. {' '.join(causes)}")
+    return _failed("tasks_failed", f"{len(unmet)} of {len(given)} tasks did not complete. {_causes(unmet)}")
+
+
+def _causes(unmet: list[TaskState]) -> str:
+    return " ".join(f"'{task.id}' {task.status}: {task.error.message}" for task in unmet[:5] if task.error)
 
 
 def _failed(code: str, message: str) -> ev.RunStopped:

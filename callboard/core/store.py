@@ -28,7 +28,7 @@ class CommitLost(JournalError):
 
 
 class JournalConnection(Protocol):
-    """One process's handle on a journal. Its methods may be called concurrently, but `append` only by one task."""
+    """One process's handle on a journal. Its methods may be called concurrently, but only one `append` at a time."""
 
     async def append(self, heads: Mapping[str, int], decide: DecideAppends, durable: bool) -> None:
         """In one transaction: lock the runs, call `decide` once and store what it returns.
@@ -76,6 +76,8 @@ class AgentPoolStore(ABC):
     paths: Sequence[Path] = ()
     """The files and folders that tools must be kept from."""
     secrets: Sequence[str] = ()
+    instant = False
+    """Its connections' `append` never waits, so any task may call it and none is cancelled inside it."""
 
     @abstractmethod
     def connect(self) -> AbstractAsyncContextManager[JournalConnection]: ...

@@ -16,23 +16,28 @@ class Frozen(BaseModel):
     )
 
 
+_new = object.__new__
+_set_values, _set_names, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
+
+
 def unchecked(kind: Callable[Fields, Message]) -> Callable[Fields, Message]:
-    """A constructor that skips validation, for the messages that every turn makes from values already checked.
+    """A constructor that skips validation, for the messages that every run makes from values already checked.
 
     It takes half the time and memory of the usual one. Fields with a default factory must be given.
     """
     model = cast(type[Message], kind)
     defaults = {name: field.default for name, field in model.model_fields.items()}
-    names, new = set(defaults), object.__new__
-    slots = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-    set_values, set_names, set_extra, set_private = (vars(BaseModel)[slot].__set__ for slot in slots)
+    names = set(defaults)
 
     def make(**fields: Any) -> Message:
-        message = new(model)
-        set_values(message, defaults | fields)
-        set_names(message, names)
-        set_extra(message, None)
-        set_private(message, None)
+        message = _new(model)
+        _set_values(message, defaults | fields)
+        _set_names(message, names)
+        _set_extra(message, None)
+        _set_private(message, None)
         return message
 
     return cast(Callable[Fields, Message], make)

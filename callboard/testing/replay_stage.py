@@ -3,21 +3,22 @@
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any, Literal
 
-from callboard.actors.call_gate import CallGate, Cleared
 from callboard.actors.cast import Cast
+from callboard.actors.clearance import Clearance
+from callboard.actors.commands import ExecuteTool
 from callboard.actors.lease import Lease
 from callboard.actors.open_run import OpenRun
 from callboard.core.board import Board, Decide, TaskState
 from callboard.core.context import ToolContext
-from callboard.core.conversation import CallState, Conversation
+from callboard.core.conversation import Conversation
 from callboard.core.llm import LlmClient, Price
 from callboard.core.tool import Tool, ToolSource
 from callboard.messages import events as ev
-from callboard.messages.chat import ChatMessage, ToolResult, Usage
+from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import Wait
 from callboard.testing.instrument import ToolProxy
@@ -52,21 +53,18 @@ class DryLease(Lease):
         # The rest of a decision may count on its first event having been folded.
         self.written += [next(decide(self.board))]
 
-    async def commit(self, decide: Decide, durable: bool = False) -> list[ev.StoredEvent]:
+    async def commit(self, decide: Decide, durable: bool = False) -> Sequence[ev.StoredEvent]:
         self.tell(decide)
         return self.written[-1:]
 
 
-class DryGate(CallGate):
+class DryClearance(Clearance):
     """Stops short of `prepare` and of opening a request."""
 
     question = ""
 
-    async def verdict(self, state: CallState) -> Cleared | ToolResult | Wait:
-        return await self._clear(replace(state))
-
     async def _ask(
-        self, cleared: Cleared, kind: Literal["approval", "in_doubt"], reason: str, preview: str | None = None
+        self, order: ExecuteTool, kind: Literal["approval", "in_doubt"], reason: str, preview: str | None = None
     ) -> Wait:
         self.question = kind
         return Wait()

@@ -13,8 +13,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from callboard.actors import bookends, hooks
-from callboard.actors.call_gate import Cleared
 from callboard.actors.cast import Cast, Part
+from callboard.actors.commands import ExecuteTool
 from callboard.core import tasks
 from callboard.core.board import Board, TaskState
 from callboard.core.board_tools import BoardTool
@@ -26,7 +26,7 @@ from callboard.core.tool import Tool, ToolSource
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition
-from callboard.testing.replay_stage import DryGate, DryLease, RecordedTool, with_briefings
+from callboard.testing.replay_stage import DryClearance, DryLease, RecordedTool, with_briefings
 
 
 class Point(NamedTuple):
@@ -68,8 +68,7 @@ class Walk:
         match event.type:
             case "task_started":
                 self._teammates_at_start[task.id] = len(self._board.teammates)
-                name = self._board.role_of(event.agent)
-                limits = next((role.limits for role in self._cast.every_role if role.name == name), {})
+                limits = self._cast.limits.get(self._board.role_of(event.agent), {})
                 limits = limits | (task.task.budget.limits() if task.task.budget else {})
                 return [Point("the budget", _limits(event.limits), _limits(limits))]
             case "tools_chosen" if not task.tools:
@@ -139,8 +138,8 @@ class Walk:
             return []
         self._judged.add(call_id)
         lease = self._lease(self._board, task)
-        state, gate = lease.conversation.calls[call_id], DryGate(lease)
-        verdict = await gate.verdict(state)
+        state, clearance = lease.conversation.calls[call_id], DryClearance(lease)
+        verdict = await clearance.clear(state)
         if isinstance(verdict, ToolResult):
             today = f"{verdict.status}: {self._cast.redactor.text(verdict.text)}"
         else:
@@ -148,7 +147,7 @@ class Walk:
             failed = event.type == "tool_call_finished" and event.status == "failed"
             if failed and (type(tool).prepare is not Tool.prepare or isinstance(tool, RecordedTool)):
                 return []  # The tool itself turned it down, which is a recorded result.
-            today = "runs" if isinstance(verdict, Cleared) else f"waits for a decision ({gate.question})"
+            today = "runs" if isinstance(verdict, ExecuteTool) else f"waits for a decision ({clearance.question})"
         return [Point(f"the call {call_id} to '{state.call.name}'", _outcome(event), today)]
 
     def _went_unreviewed(self, task: TaskState, event: ev.ToolCallFinished) -> bool:

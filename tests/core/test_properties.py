@@ -9,7 +9,7 @@ from callboard import ChatMessage, ModelError, RateLimit, Refusal, Retry, Task, 
 from callboard.adapters.journals import codec
 from callboard.core import answers, compaction, rate, tasks
 from callboard.core.board import Board
-from callboard.core.budget import Grant, Meter, Quote, grant_turn
+from callboard.core.budget import Grant, Meter, Quote, grant_turn, reserve, settle
 from callboard.core.conversation import Answer, Conversation, History, size_of
 from callboard.core.intake import take_reply, take_result
 from callboard.core.recovery import retry_wait
@@ -49,11 +49,11 @@ def test_reservations_never_let_spending_pass_the_limit(limit, moves):
         if settle_first and held:
             grant = held.pop(0)
             usage = Usage(input_tokens=int(grant.tokens * share), output_tokens=0, usd=grant.usd * share)
-            meters[1].settle(grant.tokens, grant.usd, usage if share else None, billed=True)
+            settle(meters, grant.tokens, grant.usd, usage if share else None, billed=True)
         verdict = grant_turn(meters, 0, Quote(size, 500, size / 1000, 0.7))
         assert verdict is not None or held
         if isinstance(verdict, Grant):
-            meters[1].reserve(verdict.tokens, verdict.usd)
+            reserve(meters, verdict.tokens, verdict.usd, 0)
             held.append(verdict)
         assert meters[1].tokens + meters[1].held_tokens <= limit
         assert meters[1].usd + meters[1].held_usd <= limit / 900 + 1e-9

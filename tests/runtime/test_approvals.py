@@ -196,7 +196,7 @@ async def test_a_long_runs_board_is_not_folded_anew_for_each_decision(monkeypatc
     async with shop([], (THREE[0], "done")) as team:
         result = await team.run(tasks=[Task(title="x") for _ in range(300)], id="r")
         folded, fold = [], writer.fold
-        monkeypatch.setattr(writer, "fold", lambda board, event: (folded.append(event), fold(board, event)))
+        monkeypatch.setattr(writer, "fold", lambda board, event: folded.append(event) or fold(board, event))
         for request in result.waiting[:3]:
             await team.approve("r", request.id)
     assert [event.type for event in folded] == ["request_decided"] * 3

@@ -140,7 +140,7 @@ async def test_a_suspension_lets_an_effect_in_flight_finish(journal):
 
 
 async def test_did_not_happen_is_not_trusted_while_the_thread_may_still_act(monkeypatch):
-    monkeypatch.setattr("callboard.team.SUSPENSION_GRACE", 0)
+    monkeypatch.setattr("callboard.actors.coordinator.SUSPENSION_GRACE", 0)
     started, go = threading.Event(), threading.Event()
 
     @tool(effects="external", reconcile=lambda: False)

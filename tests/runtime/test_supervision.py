@@ -1,29 +1,32 @@
 import asyncio
+import contextvars
 
 import pytest
 
 from callboard import Agent, AgentTeam, PromptBuilder, RunConflict, Task, define_tool
 from callboard.actors import agent as agent_actor
-from callboard.actors.actor import Mailbox
+from callboard.actors.actor import Actor, Crew
 from callboard.errors import Refusal
 from callboard.testing import ScriptedClient
 from tests.scripts import AT_ONCE, FULL, Gate, call, echo_results, ledger_tool, steps, stored
 
 
-def test_a_mailbox_handles_one_message_at_a_time_and_keeps_room_for_cancels():
+async def test_a_mailbox_handles_one_message_at_a_time_and_keeps_room_for_cancels():
     log = []
 
-    def handle(message):
-        log.append(f"start {message}")
-        if message == 1:
-            mailbox.put(2)
-            with pytest.raises(Refusal):
-                mailbox.put(3)
-            mailbox.put("cancel", reserved=True)
-        log.append(f"end {message}")
+    class Logging(Actor):
+        capacity = 1
 
-    mailbox = Mailbox(handle, capacity=1)
-    mailbox.put(1)
+        def receive(self, message):
+            log.append(f"start {message}")
+            if message == 1:
+                self.tell(2)
+                with pytest.raises(Refusal):
+                    self.tell(3)
+                self.tell("cancel", reserved=True)
+            log.append(f"end {message}")
+
+    Logging(Crew(log.append, contextvars.Context(), {})).tell(1)
     assert log == ["start 1", "end 1", "start 2", "end 2", "start cancel", "end cancel"]
 
 

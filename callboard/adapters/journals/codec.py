@@ -24,10 +24,11 @@ def decode(version: int, kind: str, body: str) -> StoredEvent:
     if version > FORMAT or kind not in TYPES:
         raise too_new(f"a '{kind}' event in format {version}")
     try:
-        return TYPES[kind].model_validate_json(body)
+        event: StoredEvent = TYPES[kind].__pydantic_validator__.validate_json(body)
     except ValidationError as error:
         problem = error.errors()[0]["msg"]
         raise JournalError(f"The journal holds a damaged '{kind}' event: {problem}. Restore a backup.") from None
+    return event
 
 
 def too_new(what: str) -> JournalError:

@@ -3,10 +3,10 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from array import array
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache
-from itertools import islice
 from typing import Any
 
 from callboard.adapters.journals.codec import TYPES
@@ -15,17 +15,38 @@ from callboard.messages.base import unchecked
 from callboard.messages.events import Event, StoredEvent
 from callboard.messages.results import RunSummary, WorkerInfo
 
-Row = tuple[Any, ...]
-"""An event's type and the values of its fields: a third of the event's size, and mostly no work for the collector."""
-TASK_ID = 1 + list(Event.model_fields).index("task_id")
+_TASK_ID, _TYPE = list(Event.model_fields).index("task_id"), len(Event.model_fields)
+
+
+class _Log:
+    """The fields of a run's events, end to end: a fraction of the events' size, and one object to the collector."""
+
+    __slots__ = ("starts", "values")
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self.starts = array("Q")
+
+    def read(self, after: int, limit: int | None = None, task_id: str | None = None) -> list[StoredEvent]:
+        values, events = self.values, list[StoredEvent]()
+        for index in range(after, len(self.starts)):
+            if len(events) == limit:
+                break
+            start = self.starts[index]
+            if task_id in (None, values[start + _TASK_ID]):
+                make, names = _maker(values[start + _TYPE])
+                events.append(make(**dict(zip(names, values[start : start + len(names)], strict=True))))
+        return events
 
 
 class InMemoryAgentPoolStore(AgentPoolStore):
     """Its connections may be on different threads."""
 
+    instant = True
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.events: dict[str, list[Row]] = {}
+        self.events: dict[str, _Log] = {}
         self.index: dict[str, RunSummary] = {}
         self.content: dict[str, dict[str, bytes]] = {}
         self.shared: dict[str, str] = {}
@@ -53,29 +74,29 @@ class _Connection:
     async def append(self, heads: Mapping[str, int], decide: DecideAppends, durable: bool) -> None:
         store = self._store
         with store.lock:
-            missed = {
-                name: _events(log[head:])
-                for name, head in heads.items()
-                if len(log := store.events.get(name, [])) > head
-            }
+            missed = {}
+            for name, head in heads.items():
+                if (log := store.events.get(name)) and len(log.starts) > head:
+                    missed[name] = log.read(head)
             appends = decide(missed, time.time())
             for run_id, events, summary in appends:
-                store.events.setdefault(run_id, []).extend([(event.type, *event.__dict__.values()) for event in events])
+                log = store.events.get(run_id) or store.events.setdefault(run_id, _Log())
+                for event in events:
+                    log.starts.append(len(log.values))
+                    log.values += event.__dict__.values()
                 if summary:
                     store.index[run_id] = summary
-        if appends:
+        if appends and len(store.connections) > 1:
             self._tell_others()
 
     async def read(
         self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
     ) -> list[StoredEvent]:
-        log = self._store.events.get(run_id, [])
-        if task_id is None:
-            return _events(log[after : None if limit is None else after + limit])
-        return _events(islice((row for row in log[after:] if row[TASK_ID] == task_id), limit))
+        with self._store.lock:
+            return log.read(after, limit, task_id) if (log := self._store.events.get(run_id)) else []
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, int]:
-        return {name: len(log) for name in run_ids if (log := self._store.events.get(name))}
+        return {name: len(log.starts) for name in run_ids if (log := self._store.events.get(name))}
 
     async def runs(
         self, team: str | None = None, statuses: Collection[str] | None = None, pooled: bool | None = None
@@ -91,7 +112,7 @@ class _Connection:
     async def delete(self, run_id: str, head: int) -> bool:
         store = self._store
         with store.lock:
-            if len(store.events.get(run_id, ())) != head:
+            if len(store.events.get(run_id, _Log()).starts) != head:
                 return False
             for table in (store.events, store.index, store.content):
                 table.pop(run_id, None)
@@ -130,14 +151,7 @@ class _Connection:
                     other._loop.call_soon_threadsafe(other._news.set)
 
 
-def _events(rows: Iterable[Row]) -> list[StoredEvent]:
-    events = []
-    for kind, *values in rows:
-        make, names = _maker(kind)
-        events.append(make(**dict(zip(names, values, strict=True))))
-    return events
-
-
 @cache
 def _maker(kind: str) -> tuple[Callable[..., StoredEvent], list[str]]:
-    return unchecked(TYPES[kind]), list(TYPES[kind].model_fields)
+    model = TYPES[kind]
+    return unchecked(model), list(model.model_fields)

@@ -23,6 +23,8 @@ T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"CLBD")
 POLL = 0.05
 """SQLite cannot wake another process, so an idle one looks at a counter in shared memory this often."""
+QUICK_SYNC = 0.001
+"""A disk that syncs in less time than this is waited for on the event loop: a thread would cost about as much."""
 LONGEST_WAIT = 600
 SCHEMA = (
     """CREATE TABLE events (run_id TEXT NOT NULL, seq INTEGER NOT NULL, task_id TEXT NOT NULL,
@@ -68,7 +70,7 @@ class SqliteAgentPoolStore(AgentPoolStore):
 
 
 class _Connection:
-    """Statements run on the event loop, where they take microseconds; only a sync to disk takes a thread."""
+    """Statements run on the event loop, where they take microseconds; only a slow sync to disk takes a thread."""
 
     def __init__(self, db: sqlite3.Connection, path: Path, lock_folder: Path) -> None:
         self._db = db
@@ -78,6 +80,8 @@ class _Connection:
         self._thread = anyio.CapacityLimiter(1)
         self._locks: dict[str, process_lock.ProcessLock] = {}
         self._durable = False
+        self._sync_time = 2 * QUICK_SYNC
+        """The slowest of the last few syncs to disk."""
         self._version = 0
 
     async def set_up(self) -> None:
@@ -228,10 +232,12 @@ class _Connection:
                     db.execute("BEGIN IMMEDIATE")
                     try:
                         done = work()
-                        if durable:
-                            await anyio.to_thread.run_sync(db.commit, limiter=self._thread)
-                        else:
+                        if not durable:
                             db.commit()
+                        elif self._sync_time < QUICK_SYNC:
+                            self._sync()
+                        else:
+                            await anyio.to_thread.run_sync(self._sync, limiter=self._thread)
                         return done
                     finally:
                         db.rollback()
@@ -241,6 +247,11 @@ class _Connection:
                         raise self._explain(name, error) from None
             waited += (pause := random.uniform(0.0005, min(0.02, 0.002 + waited / 20)))
             await asyncio.sleep(pause)
+
+    def _sync(self) -> None:
+        began = time.perf_counter()
+        self._db.commit()
+        self._sync_time = max(time.perf_counter() - began, self._sync_time * 0.7)
 
     def _explain(self, name: str, error: Exception) -> JournalError:
         if name == "SQLITE_NOTADB":
