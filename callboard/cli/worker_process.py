@@ -72,8 +72,8 @@ async def _serve(team: "AgentTeam", service: dict[str, Any], orders: TextIO, rep
 
     import anyio
 
-    from callboard.actors.runtime import Service
     from callboard.actors.service import serve
+    from callboard.actors.shift import Service
 
     loop, go, stop = asyncio.get_running_loop(), anyio.Event(), anyio.Event()
 
