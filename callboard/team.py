@@ -29,7 +29,7 @@ from callboard.inputs import RunOptions
 from callboard.messages.events import StoredEvent
 from callboard.messages.policy import Policy
 from callboard.messages.results import RunResult
-from callboard.messages.tasks import Budget, RateLimit, Request, Retry
+from callboard.messages.tasks import Budget, RateLimit, Request, Retry, limits_of
 from callboard.pool import AgentPool
 from callboard.run import Run, Starting
 
@@ -76,9 +76,12 @@ class AgentTeam(AgentPool):
         lease: float = 30,
         pool_mail: bool = False,
     ) -> None:
+        # `replace` goes through these again, so an iterator would leave its copies without hooks or secrets.
+        agents, hooks, observers = [agents] if isinstance(agents, Agent) else list(agents), list(hooks), list(observers)
+        secrets = [secrets] if isinstance(secrets, str) else list(secrets)
         self.options = {key: value for key, value in locals().items() if key not in ("self", "__class__")}
         """The arguments that the team was made with."""
-        self.agents = [agents] if isinstance(agents, Agent) else list(agents)
+        self.agents = agents
         roles = wiring.roles_of(self.agents, model, prompt_builder)
         self.name = name or self.agents[0].name
         self._launch: dict[str, Any] = {}
@@ -92,7 +95,7 @@ class AgentTeam(AgentPool):
         }
         if wrong := [rule for rule, holds in checks.items() if not holds]:
             raise ConfigurationError(f"Team '{self.name}': see that {' and '.join(wrong)}.")
-        self._limits = budget.limits() if budget else {}
+        self._limits = limits_of(budget)
         self._packs = {name: mark for agent in self.agents for name, mark in agent._packs.items()}
         self._cast = Cast(
             self.name,
@@ -102,9 +105,9 @@ class AgentTeam(AgentPool):
             work_dir=None if work_dir is None else Path(work_dir).expanduser().resolve(),
             source_root=None if source_root is None else Path(source_root).expanduser().resolve(),
             protected=tuple(self.store.paths),
-            hooks=list(hooks),
+            hooks=hooks,
             approver=approver,
-            observers=list(observers),
+            observers=observers,
             deps=deps,
             concurrency=concurrency,
             rate_limit=rate_limit,
@@ -205,7 +208,7 @@ class AgentTeam(AgentPool):
             plan=inputs.take_plan(plan, redactor) if plan else None,
             metadata=None if metadata is None else inputs.take_json(dict(metadata), "metadata", redactor),
             team_limits=self._limits,
-            limits=budget.limits() if budget else {},
+            limits=limits_of(budget),
             packs=self._packs,
             launch=self._launch and inputs.take_json(self._launch, "The launch", redactor),
             message=message and redactor.text(message),

@@ -16,6 +16,7 @@ from callboard.core.tool import Tool, ToolSource
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
+from callboard.messages.tasks import limits_of
 
 Journal = str | os.PathLike[str] | AgentPoolStore | None
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OLLAMA_API_KEY")
@@ -62,7 +63,7 @@ def roles_of(agents: Sequence[Agent], model: Any, builder: PromptBuilder | None)
             presets=agent.subagents,
             teamwork=(TEAMWORK if len(agents) > 1 else ()) if agent.teamwork is None else list(agent.teamwork),
             output=agent._output_type,
-            limits=agent.budget.limits() if agent.budget else {},
+            limits=limits_of(agent.budget),
             plan_approval=agent.plan_approval,
             builder=agent.prompt_builder or builder or PromptBuilder(),
         )

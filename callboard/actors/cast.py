@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from callboard.core import board_tools, prompts
 from callboard.core.answers import OutputType
@@ -29,8 +29,10 @@ from callboard.messages.tasks import Assignment, Limits, RateLimit, Request, Ret
 _ONE_TOKEN = unchecked(Usage)(input_tokens=1, output_tokens=1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Role:
+    """An agent of the team's code."""
+
     name: str
     description: str
     instructions: str
@@ -55,8 +57,7 @@ class Role:
         return [*delegates, *([AnswerTool(self.output)] if self.output else [])]
 
 
-@dataclass(frozen=True)
-class Toolset:
+class Toolset(NamedTuple):
     """Definitions as a conversation's model is offered them."""
 
     definitions: tuple[ToolDefinition, ...]
@@ -64,7 +65,7 @@ class Toolset:
     size: int
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Part:
     """What one task is given."""
 
@@ -76,8 +77,10 @@ class Part:
     read_only: bool
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Cast:
+    """A team's roles and settings, with what has been worked out from them so far."""
+
     name: str
     redactor: Redactor
     roles: Mapping[str, Role] = field(default_factory=dict)

@@ -22,14 +22,14 @@ class Proceed:
     """Take the conversation's next step."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CallModel:
     client: LlmClient
     max_tokens: int | None
     compaction: Compaction | None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ModelAnswered:
     reply: ChatMessage
     usage: Usage
@@ -39,7 +39,7 @@ class ModelAnswered:
 # To the executor
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ExecuteTool:
     call: ToolCall
     tool: Tool
@@ -64,7 +64,7 @@ class RequestTurn:
     """The agent wants to call its model."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class UsageSeen:
     usage: Usage
 
@@ -77,21 +77,21 @@ class ProposeAnswer:
     """The agent holds that it is done."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ModelFailed:
     error: ModelError
     by_provider: bool
     """False for an exception that the client did not mean to raise."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ToolReturned:
     call: ToolCall
     result: ToolResult | None
     """None if the tool found its preparation stale and did nothing."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CallAdvanced:
     """The call got its result or its review, or is held up by `blocker`."""
 

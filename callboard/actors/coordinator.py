@@ -35,7 +35,7 @@ class Finished(CallboardError):
     """This coordinator has let go of its run, or is about to. Another can take it up."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class BoardStirred:
     events: Sequence[ev.StoredEvent]
 
@@ -44,12 +44,12 @@ class Look:
     """A timer ran out, or room was made."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ReapWorkers:
     gone: Mapping[str, bool]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ApproverAnswered:
     request: Request
     decision: Decision | None

@@ -2,7 +2,7 @@
 
 import asyncio
 import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Awaitable, Callable, Generator
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -50,18 +50,20 @@ async def _execute(order: ExecuteTool) -> ToolReturned:
 
 
 @types.coroutine
-def _in_own_context(work: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Await `work`, keeping the context variables that it sets to itself, as a task would at ten times the cost."""
-    context, step, value = copy_context(), work.send, None
+def _in_own_context(work: Awaitable[Any]) -> Generator[Any, Any, Any]:
+    """Await `work`, keeping the context variables that it sets to itself, as a task of its own would at more cost."""
+    context, steps = copy_context(), work.__await__()
+    step: Callable[[Any], Any] = steps.send
+    value = None
     while True:
         try:
             awaited = context.run(step, value)
         except StopIteration as end:
             return end.value
         try:
-            step, value = work.send, (yield awaited)
+            step, value = steps.send, (yield awaited)
         except BaseException as error:
-            step, value = work.throw, error
+            step, value = steps.throw, error
 
 
 def _timed_out(order: ExecuteTool) -> ToolReturned:

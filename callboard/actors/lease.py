@@ -3,8 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from callboard.actors.cast import Cast, Part, Toolset
 from callboard.actors.open_run import OpenRun
@@ -21,8 +20,7 @@ from callboard.errors import Refusal
 from callboard.messages import events as ev
 
 
-@dataclass(frozen=True, slots=True)
-class RunContent:
+class RunContent(NamedTuple):
     """A run's own corner of the content store."""
 
     journal: JournalConnection

@@ -18,7 +18,6 @@ from callboard.actors.coordinator import Coordinator, Suspend
 from callboard.actors.log import warn
 from callboard.actors.open_run import OpenRun
 from callboard.actors.presence import Presence
-from callboard.actors.shift import Service as Service
 from callboard.actors.shift import Shift
 from callboard.actors.writer import PAGE, Commit, JournalWriter
 from callboard.core import mail
@@ -170,7 +169,7 @@ class Runtime:
             async with self._store.connect() as self.journal, anyio.create_task_group() as self._group:
                 observe = self._observe if self.cast.observers else None
                 crew = Crew(self.fail, copy_context(), self.leaving)
-                self.writer = JournalWriter(crew, self.journal, self._store.instant, observe)
+                self.writer = JournalWriter(crew, self.journal, self._store._instant, observe)
                 # In the group, whose cancel waits for a commit under way, as a crew's would not.
                 self._group.start_soon(self.writer.serve)
                 self._group.start_soon(self._watch)

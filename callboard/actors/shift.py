@@ -1,14 +1,13 @@
 """What a pool's worker offers, and how much of that is taken."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from callboard.core import schedule
 from callboard.core.board import Board
 from callboard.core.schedule import Claimant
 
 
-@dataclass(frozen=True)
-class Service:
+class Service(NamedTuple):
     roles: tuple[str, ...]
     slots: int
     run: str | None = None

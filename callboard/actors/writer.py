@@ -22,13 +22,14 @@ MOST_OPENED = 32
 
 Fence = tuple[str, int]
 """A task's id and the epoch of its lease."""
+Outcome = Sequence[StoredEvent] | BaseException
 
 
 class Fenced(Exception):
     """The task is no longer this worker's, so nothing was written."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Commit:
     """Append `notes` and then what `decide` yields. Without a decision, only catch up with other writers."""
 
@@ -37,8 +38,8 @@ class Commit:
     fence: Fence | None = None
     notes: Sequence[StoredEvent] = ()
     durable: bool = False
-    answer: asyncio.Future[None] | None = None
-    outcome: Sequence[StoredEvent] | BaseException = ()
+    answer: asyncio.Future[Outcome] | None = None
+    outcome: Outcome = ()
 
 
 class JournalWriter(Actor[Commit]):
@@ -85,13 +86,14 @@ class JournalWriter(Actor[Commit]):
             except BaseException as error:
                 self.crew.crash(error)
                 raise
+            outcome = commit.outcome
         else:
             commit.answer = self._loop.create_future()
             self.tell(commit)
-            await commit.answer
-        if isinstance(commit.outcome, BaseException):
-            raise commit.outcome
-        return commit.outcome
+            outcome = await commit.answer
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
 
     async def serve(self) -> None:
         try:
@@ -226,5 +228,4 @@ def _apply(board: Board, events: Iterable[StoredEvent], into: list[StoredEvent])
 def _answer(commits: Iterable[Commit], failure: BaseException | None = None) -> None:
     for commit in commits:
         if commit.answer and not commit.answer.done():
-            commit.outcome = failure or commit.outcome
-            commit.answer.set_result(None)
+            commit.answer.set_result(failure or commit.outcome)

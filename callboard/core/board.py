@@ -26,14 +26,14 @@ def no_events(board: "Board") -> Events:
     return iter(())
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class RequestState:
     request: Request
     attendant: str | None
     decision: Decision | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class OpenCall:
     """A call that has no result yet."""
 
@@ -45,8 +45,10 @@ class OpenCall:
     """An `in_doubt` request opened since the call last started."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class TaskState:
+    """A task, and all that has become of it but the words of its conversation."""
+
     id: str
     task: Task
     kind: TaskKind
@@ -95,13 +97,13 @@ class TaskState:
         return f"{self.agent} ({self.id})" if self.agent else self.id
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class MailState:
     recipients: list[str]
     read_by: list[str] = field(default_factory=list)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Round:
     """The events from a goal or a follow-up to the ending that answers it."""
 

@@ -14,7 +14,7 @@ SMALLEST_REPLY = 256
 LARGEST_CALL = 200_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Meter:
     """The spending of a run, or of a task and its subagents."""
 

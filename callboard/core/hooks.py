@@ -13,34 +13,40 @@ REJECTIONS = 3
 
 @dataclass(frozen=True)
 class HookEvent:
+    """A point at which hooks are asked."""
+
     task: Task
     run_id: str = field(default="", kw_only=True)
     agent: str = field(default="", kw_only=True)
     metadata: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
 
-@dataclass(frozen=True)
 class TaskCreated(HookEvent):
     """Before a lead's task joins the board, or before any other task first runs."""
 
 
 @dataclass(frozen=True)
 class TaskCompleted(HookEvent):
+    """Before an answer is accepted. A rejection sends it back."""
+
     output: Any
 
 
-@dataclass(frozen=True)
 class TeammateIdle(HookEvent):
     """An agent is about to finish the last task in sight for it. A rejection keeps it working."""
 
 
 @dataclass(frozen=True)
 class PlanSubmitted(HookEvent):
+    """Before a plan goes to whoever must approve it."""
+
     plan: str
 
 
 @dataclass(frozen=True)
 class BeforeToolCall(HookEvent):
+    """The call is valid and the policy has not denied it. A rejection keeps it from running."""
+
     call: ToolCall
 
 
@@ -54,11 +60,13 @@ class AfterToolCall(HookEvent):
 
 @dataclass(frozen=True)
 class Continue:
-    pass
+    """No objection."""
 
 
 @dataclass(frozen=True)
 class Reject:
+    """A veto. The agent is told `feedback`."""
+
     feedback: str
 
 

@@ -14,7 +14,7 @@ from callboard.messages.results import RunResult, RunSummary, TaskResult
 from callboard.messages.tasks import Failure, Limits, Task
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Order:
     """What a caller wants of a run, whether or not it exists yet."""
 

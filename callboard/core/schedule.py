@@ -7,7 +7,7 @@ from callboard.core import tasks
 from callboard.core.board import GOAL, Board, Events, TaskState
 from callboard.core.budget import Exceeded, Meter
 from callboard.messages import events as ev
-from callboard.messages.tasks import Failure, Limits, Wait
+from callboard.messages.tasks import Failure, Limits, Wait, limits_of
 
 PATIENCE = 0.25
 """Seconds for which a worker leaves ready tasks beyond its share to the other workers."""
@@ -15,7 +15,7 @@ LONG_PATIENCE = 3.0
 """The same for one that has no time to spare, and for a task that should have a worker to itself."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Claimant:
     """What one worker can take of one run."""
 
@@ -120,7 +120,7 @@ def _claim(board: Board, me: Claimant) -> Events:
         if board.now < _not_before(board, me, task, len(mine)):
             return
         agent = task.agent or min(_free_agents(board, me), key=board.load.__getitem__)
-        limits = me.limits.get(board.role_of(agent), {}) | (task.task.budget.limits() if task.task.budget else {})
+        limits = me.limits.get(board.role_of(agent), {}) | limits_of(task.task.budget)
         yield ev.TaskStarted(task_id=task.id, agent=agent, worker=me.worker, epoch=task.epoch + 1, limits=limits)
         mine.append(task)
         wary = on_last_attempt(task)

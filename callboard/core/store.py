@@ -76,7 +76,7 @@ class AgentPoolStore(ABC):
     paths: Sequence[Path] = ()
     """The files and folders that tools must be kept from."""
     secrets: Sequence[str] = ()
-    instant = False
+    _instant = False
     """Its connections' `append` never waits, so any task may call it and none is cancelled inside it."""
 
     @abstractmethod

@@ -39,7 +39,11 @@ class Budget(Setting):
 
     @model_serializer
     def limits(self) -> Limits:
-        return {name: value for name, value in self.__dict__.items() if name in self.model_fields_set}
+        return limits_of(self)
+
+
+def limits_of(budget: Budget | None) -> Limits:
+    return {name: value for name, value in vars(budget).items() if name in budget.model_fields_set} if budget else {}
 
 
 class RateLimit(Setting):

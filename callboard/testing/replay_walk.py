@@ -26,6 +26,7 @@ from callboard.core.tool import Tool, ToolSource
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition
+from callboard.messages.tasks import limits_of
 from callboard.testing.replay_stage import DryClearance, DryLease, RecordedTool, with_briefings
 
 
@@ -69,7 +70,7 @@ class Walk:
             case "task_started":
                 self._teammates_at_start[task.id] = len(self._board.teammates)
                 limits = self._cast.limits.get(self._board.role_of(event.agent), {})
-                limits = limits | (task.task.budget.limits() if task.task.budget else {})
+                limits = limits | limits_of(task.task.budget)
                 return [Point("the budget", _limits(event.limits), _limits(limits))]
             case "tools_chosen" if not task.tools:
                 return await self._opening(task, event)

@@ -3,6 +3,7 @@
 import gzip
 import sqlite3
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 from typing import get_args
@@ -10,7 +11,7 @@ from typing import get_args
 import pytest
 
 from callboard import Agent, AgentPool, JournalError
-from callboard.adapters.journals import codec
+from callboard.adapters.journals import codec, sqlite
 from callboard.messages.events import StoredEvent
 from tests.journals import golden
 from tests.scripts import steps, stored
@@ -86,3 +87,19 @@ async def test_a_journal_and_its_side_files_are_private(tmp_path):
     model = steps(lambda _: str(modes.update(path.stat().st_mode & 0o077 for path in tmp_path.iterdir())))
     await Agent("a", model).run("Go", journal=tmp_path / "j.db")
     assert modes == {0}
+
+
+@pytest.mark.parametrize(("quick", "on_loop"), [(0, [False, False]), (60, [False, False, True])])
+async def test_only_a_disk_that_has_proved_quick_is_synced_on_the_event_loop(quick, on_loop, tmp_path, monkeypatch):
+    syncs, sync = [], sqlite._Connection._sync
+
+    def watched(self):
+        syncs.append(threading.current_thread() is threading.main_thread())
+        sync(self)
+
+    monkeypatch.setattr(sqlite, "QUICK_SYNC", quick)
+    monkeypatch.setattr(sqlite._Connection, "_sync", watched)
+    async with sqlite.SqliteAgentPoolStore(tmp_path / "j.db").connect() as journal:
+        for _ in on_loop:
+            await journal.append({}, lambda missed, now: [], durable=True)
+    assert syncs == on_loop

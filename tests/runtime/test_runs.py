@@ -11,8 +11,11 @@ from callboard import (
     Agent,
     AgentPool,
     AgentTeam,
+    Budget,
     CallboardError,
+    Hook,
     ModelError,
+    Reject,
     RunBusy,
     RunConflict,
     RunNotFound,
@@ -21,6 +24,7 @@ from callboard import (
     define_tool,
     tool,
 )
+from callboard.actors import writer
 from callboard.testing import FunctionClient, ScriptedClient
 from tests.scripts import FULL, Gate, add, call, echo_results, results, steps, stored
 
@@ -257,6 +261,60 @@ async def test_each_run_sees_its_own_callers_context():
 
     async with team:
         assert await asyncio.gather(*map(as_user, "abc")) == list("abc")
+
+
+async def test_a_context_variable_that_a_tool_sets_stays_with_that_call():
+    user = contextvars.ContextVar("user", default="no one")
+
+    @tool(effects="read")
+    async def become(name: str) -> str:
+        before = user.get()
+        user.set(name)
+        await asyncio.sleep(0)
+        return f"{before} became {user.get()}"
+
+    model = steps(
+        call("become", name="x"), call("become", name="y"), lambda seen: f"{echo_results(seen)}, {user.get()}"
+    )
+    result = await Agent("a", model, tools=[become]).run("Go")
+    assert result.output == "no one became x | no one became y, no one"
+
+
+async def test_a_run_that_never_waits_still_hears_a_cancel():
+    turning = asyncio.Event()
+    model = FunctionClient(lambda messages: turning.set() or call("add", a=len(messages), b=1))
+    async with AgentTeam([Agent("a", model, tools=[add])], budget=Budget(turns=5000)) as team:
+        running = asyncio.create_task(team.run("Go", id="r"))
+        await turning.wait()
+        await team.cancel("r")
+        assert (await running).status == "cancelled"
+
+
+async def test_a_burst_of_runs_is_opened_in_batches_and_all_are_in_flight_together():
+    count = 3 * writer.MOST_OPENED + 1
+    together = asyncio.Barrier(count)
+
+    async def model(messages):
+        await together.wait()
+        return "done"
+
+    async with AgentTeam([Agent("a", FunctionClient(model))]) as team:
+        done = await asyncio.gather(*(team.run("Go") for _ in range(count)))
+    assert [result.output for result in done] == ["done"] * count
+
+
+async def test_hooks_and_secrets_given_as_iterators_hold_in_a_copy_of_the_team():
+    class Veto(Hook):
+        def on_event(self, event):
+            return Reject(f"not {event.task.description}")
+
+    team = AgentTeam([Agent("a", steps("done"))], hooks=iter([Veto()]), secrets=iter(["hunter2"]))
+    assert (await team.replace().run("hunter2")).error.message == "not [REDACTED]"
+
+
+async def test_a_follow_ups_key_must_be_text():
+    with pytest.raises(CallboardError, match="key is text; got int"):
+        await AgentTeam([Agent("a", steps("done"))]).resume("r", "Again", key=7)
 
 
 async def test_old_runs_can_be_deleted_but_not_live_ones(journal):

@@ -1,13 +1,14 @@
 import asyncio
 import contextvars
+from contextlib import suppress
 
 import pytest
 
-from callboard import Agent, AgentTeam, PromptBuilder, RunConflict, Task, define_tool
+from callboard import Agent, AgentTeam, ModelError, PromptBuilder, Retry, RunConflict, Task, define_tool
 from callboard.actors import agent as agent_actor
 from callboard.actors.actor import Actor, Crew
 from callboard.errors import Refusal
-from callboard.testing import ScriptedClient
+from callboard.testing import FunctionClient, ScriptedClient
 from tests.scripts import AT_ONCE, FULL, Gate, call, echo_results, ledger_tool, steps, stored
 
 
@@ -149,3 +150,37 @@ async def test_a_timed_out_tool_can_clean_up_but_cannot_hold_the_run():
     result = await Agent("a", steps(call("stubborn"), echo_results), tools=tools).run("Go")
     enough.set()
     assert result.output.startswith("Timed out") and log == ["rolled back"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+async def test_a_tool_that_cancels_its_own_task_does_not_take_the_run_with_it(waits):
+    async def reckless():
+        asyncio.current_task().cancel()
+        if waits:
+            await asyncio.sleep(0)
+        return "returned"
+
+    tools = [define_tool(reckless, effects="read")]
+    result = await Agent("a", steps(call("reckless"), echo_results), tools=tools).run("Go")
+    assert result.output.startswith("The call was cancelled" if waits else "returned")
+
+
+async def test_a_model_that_ignores_its_timeout_cannot_hold_the_run(monkeypatch):
+    monkeypatch.setattr("callboard.actors.actor.CLEAN_UP", 0.01)
+    enough = asyncio.Event()
+
+    async def deaf(messages):
+        with suppress(asyncio.CancelledError):
+            await enough.wait()
+        await enough.wait()
+        return "too late"
+
+    result = await Agent("a", FunctionClient(deaf)).run("Go", retry=Retry(tries=1, first_wait=0, timeout=0.01))
+    enough.set()
+    assert result.error.code == "model_error" and "no answer in 0.01 s" in result.error.message
+
+
+async def test_a_stall_names_the_failure_behind_it():
+    agents = [Agent("a", ScriptedClient([ModelError("no credit")])), Agent("b", steps(call("mail_wait")))]
+    result = await AgentTeam(agents).run(tasks=[Task(title="x", assignee="a"), Task(title="y", assignee="b")])
+    assert result.error.code == "stalled" and "'t1' failed: no credit" in result.error.message

@@ -42,7 +42,7 @@ class _Log:
 class InMemoryAgentPoolStore(AgentPoolStore):
     """Its connections may be on different threads."""
 
-    instant = True
+    _instant = True
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
