@@ -1,76 +1,152 @@
 """Callboard beside the quickest other framework on each workload, with a model that costs nothing. Linux.
 
 uv run --isolated --no-dev --with-requirements benchmarks/rivals/requirements.txt benchmarks/compare.py
+
+It prints the tables of docs/performance.md and draws its chart.
 """
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 import time
-from functools import cache
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-SAMPLES = 5
+import chart
+
+ROOT = Path(__file__).resolve().parents[1]
 OURS, AGNO, LANGGRAPH, AUTOGEN = "peer_callboard", "rivals.with_agno", "rivals.with_langgraph", "rivals.with_autogen"
-QUIET = {"AGNO_TELEMETRY": "false", "LANGSMITH_TRACING": "false", "AUTOGEN_DISABLE_RUNTIME_TRACING": "true"}
-QUIET["PYTHONDONTWRITEBYTECODE"] = ""  # Imports are timed with their bytecode cached.
+RIVALS = ("Agno", "LangGraph", "autogen-core", "AutoGen")
+ENV = {"AGNO_TELEMETRY": "false", "LANGSMITH_TRACING": "false", "AUTOGEN_DISABLE_RUNTIME_TRACING": "true"}
+ENV |= {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}  # Imports are timed with their bytecode cached.
+
+
+class Row(NamedTuple):
+    what: str
+    unit: str
+    ours: float
+    other: str
+    theirs: float
+    target: float
+    """The most that `ratio` should be."""
+
+    @property
+    def ratio(self):
+        return self.ours / self.theirs
+
+    def __str__(self):
+        ours, theirs = (f"{n:,.{0 if n >= 10 else 1}f} {self.unit}" for n in (self.ours, self.theirs))
+        met = "yes" if self.ratio <= self.target else "**no**"
+        return f"| {self.what} | {ours} | {theirs}, {self.other} | {self.ratio:.3g} | {self.target:.3g} | {met} |"
 
 
 def python(*words):
-    return subprocess.run([sys.executable, *words], env=os.environ | QUIET, check=True, stdout=subprocess.PIPE).stdout
+    return subprocess.run([sys.executable, *words], env=os.environ | ENV, check=True, stdout=subprocess.PIPE).stdout
 
 
-@cache
-def best(module, workload="turns", samples=SAMPLES, **settings):
-    words = (Path(__file__).with_name("sample.py"), module, workload, json.dumps(settings))
-    taken = [json.loads(python(*words)) for _ in range(samples)]
-    return {name: min(sample[name] for sample in taken) for name in taken[0]}
+def sample(module, workload="turns", **settings):
+    return lambda: json.loads(python(ROOT / "benchmarks/sample.py", module, workload, json.dumps(settings)))
 
 
-def import_ms(statement):
+def importing(statement):
     code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-    return min(float(python("-c", code)) for _ in range(SAMPLES + 1)) * 1e3
+    return lambda: {"wall": float(python("-c", code))}
 
 
-def help_ms():
+def asking_for_help():
     start = time.perf_counter()
     python("-m", "callboard", "--help")
-    return (time.perf_counter() - start) * 1e3
+    return {"wall": time.perf_counter() - start}
 
 
-def rows():
-    """What is measured, our figure, the other framework and its figure."""
+def best(rounds, *cases):
+    """The least of each figure of each case. The cases take turns, so that a slow minute is slow for all."""
+    taken = [[case() for case in cases] for _ in range(rounds)]
+    return [{name: min(each[name] for each in own) for name in own[0]} for own in zip(*taken, strict=True)]
 
-    def per_turn(module, turns, clock="cpu", **settings):
-        return best(module, turns=turns, **settings)[clock] / turns * 1e6
 
-    def crowd(module, agents, **settings):
-        return best(module, turns=5, agents=agents, pause=0.05, **settings)
-
+def turns(rounds):
+    sizes = (OURS, 50), (AGNO, 50), (OURS, 500), (AGNO, 500), (OURS, 5000)
+    found = best(rounds, *(sample(module, turns=n) for module, n in sizes))
+    each = {size: figures["cpu"] / size[1] * 1e6 for size, figures in zip(sizes, found, strict=True)}
     for n in (50, 500):
-        yield f"A turn in memory, of {n}: CPU µs", per_turn(OURS, n), "Agno", per_turn(AGNO, n)
-    yield "A turn in memory, of 5,000: CPU µs", per_turn(OURS, 5000), "", None
-    ours, theirs = ({"module": module, "turns": 500, "durable": True} for module in (OURS, LANGGRAPH))
-    yield "A durable turn, `read` tool: CPU µs", per_turn(**ours), "LangGraph", per_turn(**theirs)
-    synced = per_turn(**ours, clock="wall", effects="external")
-    yield "A durable turn, `external` tool: wall µs", synced, "LangGraph", per_turn(**theirs, clock="wall")
-    sizes = [best(module, turns=500, durable=True)["bytes"] / 500 for module in (OURS, LANGGRAPH)]
-    yield "A durable turn: bytes stored", sizes[0], "LangGraph", sizes[1]
-    yield "1,000 agents at once: ms", crowd(OURS, 1000)["wall"] * 1e3, "Agno", crowd(AGNO, 1000)["wall"] * 1e3
-    yield "1,000 agents at once: peak MB", crowd(OURS, 1000)["mb"], "Agno", crowd(AGNO, 1000)["mb"]
-    yield "10,000 agents at once: ms", crowd(OURS, 10_000, samples=1)["wall"] * 1e3, "", None
-    yield "10,000 agents at once: peak MB", crowd(OURS, 10_000, samples=1)["mb"], "", None
-    trips = [best(module, "round_trips", 2, trips=10_000)["cpu"] * 1e5 for module in (OURS, AUTOGEN)]
-    yield "A mailbox round trip: CPU ns", trips[0], "autogen-core", trips[1]
-    theirs = import_ms("from autogen_agentchat.agents import AssistantAgent")
-    yield "Importing the agent class: ms", import_ms("from callboard import Agent"), "AutoGen", theirs
-    yield "`callboard --help`: ms", min(help_ms() for _ in range(SAMPLES)), "", None
+        yield Row(f"A turn in memory, in a run of {n}: CPU", "µs", each[OURS, n], "Agno", each[AGNO, n], 1 / 3)
+    yield Row("The same in a run of 5,000", "µs", each[OURS, 5000], "in a run of 500", each[OURS, 500], 1.2)
+
+
+def durable_turns(rounds):
+    durable = partial(sample, turns=500, durable=True)
+    found = best(rounds, durable(OURS), durable(OURS, effects="external"), durable(LANGGRAPH), durable("rivals.floor"))
+    read, synced, theirs, floor = ({name: total / 500 for name, total in each.items()} for each in found)
+    yield Row("A turn on SQLite, `read` tool: CPU", "µs", read["cpu"] * 1e6, "LangGraph", theirs["cpu"] * 1e6, 1 / 8)
+    yield Row(
+        "With an `external` tool, synced: wall", "µs", synced["wall"] * 1e6, "LangGraph", theirs["wall"] * 1e6, 0.2
+    )
+    yield Row("Stored for a turn with a 1 KB result", "B", read["bytes"], "a bare log", floor["bytes"], 2)
+
+
+def crowds(rounds):
+    crowd = partial(sample, turns=5, pause=0.05)
+    ours, theirs = best(rounds, crowd(OURS, agents=1000), crowd(AGNO, agents=1000))
+    yield Row("1,000 agents at once: wall", "ms", ours["wall"] * 1e3, "Agno", theirs["wall"] * 1e3, 0.5)
+    yield Row("1,000 agents at once: peak memory", "MB", ours["mb"], "Agno", theirs["mb"], 1)
+    [many] = best(min(rounds, 2), crowd(OURS, agents=10_000))
+    yield Row("10,000 agents at once: wall", "ms", many["wall"] * 1e3, "for 1,000", ours["wall"] * 1e3, 12)
+    yield Row("10,000 agents at once: peak memory", "MB", many["mb"], "the limit", 600, 1)
+    [held] = best(1, crowd(OURS, agents=10_000, lockstep=True))
+    yield Row("The same in lockstep: wall", "ms", held["wall"] * 1e3, "for 1,000", ours["wall"] * 1e3, 12)
+    yield Row("The same in lockstep: peak memory", "MB", held["mb"], "the limit", 600, 1)
+
+
+def messages(rounds):
+    found = best(min(rounds, 2), *(sample(module, "round_trips", trips=10_000) for module in (OURS, AUTOGEN)))
+    ours, theirs = (each["cpu"] / 10_000 * 1e6 for each in found)
+    yield Row("A mailbox round trip: CPU", "µs", ours, "autogen-core", theirs, 1 / 5)
+
+
+def starting(rounds):
+    statements = "from callboard import Agent", "from autogen_agentchat.agents import AssistantAgent"
+    found = best(2 * rounds + 1, *map(importing, statements), asking_for_help)
+    ours, theirs, helped = (each["wall"] * 1e3 for each in found)
+    yield Row("Importing the agent class", "ms", ours, "AutoGen", theirs, 0.6)
+    yield Row("`callboard --help`", "ms", helped, "the limit", 400, 1)
+
+
+def resumes(rounds):
+    short, long = best(1, *(sample("long_runs", "resume", events=n) for n in (10_000, 100_000)))
+    yield Row("Resuming a run of 100,000 events: CPU", "ms", long["cpu"] * 1e3, "for 10,000", short["cpu"] * 1e3, 12)
+
+
+def print_sdk_table():
+    print(
+        "\n| Provider | A turn, short history | A turn, 500 messages | The SDK's typed call alone |\n|---|---|---|---|"
+    )
+    for provider in ("anthropic", "openai", "openai-chat"):
+        found = sample("long_runs", "through_sdk", provider=provider, messages=500)()
+        print(f"| `{provider}:` |", *(f"{found[name] * 1e3:.1f} ms |" for name in ("short", "long", "typed")))
+
+
+def main():
+    groups = {group.__name__: group for group in (turns, durable_turns, crowds, messages, starting, resumes)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=[*groups, "sdk"], help="these workloads, and no chart")
+    parser.add_argument("--rounds", type=int, default=5, help="samples of each case (default: 5)")
+    given, rows = parser.parse_args(), []
+    chosen = given.only or [*groups, "sdk"]
+    print("| | Callboard | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    for row in (row for name in chosen if name in groups for row in groups[name](given.rounds)):
+        print(row, flush=True)
+        rows.append(row)
+    if not given.only:
+        (ROOT / "docs/performance.svg").write_text(chart.draw([row for row in rows if row.other in RIVALS]), "utf-8")
+    if "sdk" in chosen:
+        print_sdk_table()
+    met = sum(row.ratio <= row.target for row in rows)
+    print(f"\n{met} of {len(rows)} targets met. Load average at the end: {os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":
-    print("| | Callboard | Quickest other | Ratio |\n|---|---|---|---|")
-    for what, ours, rival, theirs in rows():
-        beside = f"{theirs:,.0f} ({rival}) | {ours / theirs:.2g}" if theirs else "|"
-        print(f"| {what} | {ours:,.0f} | {beside} |", flush=True)
-    print(f"\nLoad average at the end: {os.getloadavg()[0]:.1f}")
+    main()

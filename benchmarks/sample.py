@@ -1,4 +1,7 @@
-"""One measurement of one framework in a new process, printed as JSON. `compare.py` runs it."""
+"""One measurement in a new process, printed as JSON. `compare.py` runs it.
+
+python sample.py MODULE WORKLOAD SETTINGS, where the workload is the module's own or else one of this file's.
+"""
 
 import asyncio
 import gc
@@ -10,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,8 +24,11 @@ class Counting:
 
     def __init__(self, padding):
         self.goal, self.pause, self.additions, self.padding = 0, 0, 0, padding
+        self.together = None
 
     async def model(self, newest):
+        if self.together:
+            await self.together()
         if self.pause:
             await asyncio.sleep(self.pause)
         reached = int(str(newest or 0).split(" ", 1)[0])
@@ -34,6 +41,20 @@ class Counting:
             return f"{a + b} {random.randbytes(self.padding // 2).hex()}"
 
         return add
+
+
+def barrier(parties):
+    """Unlike asyncio's, it takes the same time for each party however many there are."""
+    waiting = []
+
+    async def wait():
+        waiting.append(mine := asyncio.get_running_loop().create_future())
+        if len(waiting) == parties:
+            while waiting:
+                waiting.pop().set_result(None)
+        await mine
+
+    return wait
 
 
 async def measured(work):
@@ -49,7 +70,7 @@ def stored(path):
         return db.execute("PRAGMA page_count").fetchone()[0] * db.execute("PRAGMA page_size").fetchone()[0]
 
 
-async def turns(framework, turns, agents=1, pause=0, durable=False, **options):
+async def turns(framework, turns, agents=1, pause=0, lockstep=False, durable=False, **options):
     async def count(label, goal, runs):
         script.goal, script.additions = goal, 0
         answers = await asyncio.gather(*(run(f"{label}{n}") for n in range(runs)))
@@ -62,6 +83,7 @@ async def turns(framework, turns, agents=1, pause=0, durable=False, **options):
         async with framework.agent(script, **options) as run:
             await count("warm", 3, 1)
             script.pause, before = pause, durable and stored(options["journal"])
+            script.together = lockstep and barrier(agents)
             sample = await measured(count("timed", turns, agents))
             return sample | {"bytes": durable and stored(options["journal"]) - before}
 
@@ -78,4 +100,6 @@ async def round_trips(framework, trips):
 
 if __name__ == "__main__":
     module, workload, settings = sys.argv[1:]
-    print(json.dumps(asyncio.run(globals()[workload](import_module(module), **json.loads(settings)))))
+    subject = import_module(module)
+    work = getattr(subject, workload, None) or partial(globals()[workload], subject)
+    print(json.dumps(asyncio.run(work(**json.loads(settings)))))
