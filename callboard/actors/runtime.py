@@ -166,28 +166,34 @@ class Runtime:
 
     async def _live(self) -> None:
         try:
-            async with self._store.connect() as self.journal, anyio.create_task_group() as self._group:
-                observe = self._observe if self.cast.observers else None
-                crew = Crew(self.fail, copy_context(), self.leaving)
-                self.writer = JournalWriter(crew, self.journal, self._store._instant, observe)
-                # In the group, whose cancel waits for a commit under way, as a crew's would not.
-                self._group.start_soon(self.writer.serve)
-                self._group.start_soon(self._watch)
-                self._ready.set()
+            async with self._store.connect() as self.journal:
                 try:
-                    await self.closing.wait()
-                finally:
-                    if not self._group.cancel_scope.cancel_called:
-                        self.fail(RunSuspended("The team was closed. Its unfinished runs can be resumed."))
-                    self.closing.set()
-                    self._group.cancel_scope.cancel()
+                    await self._serve()
+                except* Exception as errors:
+                    self.fail(_first(errors))
+                # Closing the journal tells other processes that our calls are dead.
+                await see_off(self.leaving)
         except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
             self.fail(error)
         finally:
             self.fail(RunSuspended("The event loop is closing. The team's unfinished runs can be resumed."))
-            await see_off(self.leaving)
+
+    async def _serve(self) -> None:
+        async with anyio.create_task_group() as self._group:
+            observe = self._observe if self.cast.observers else None
+            crew = Crew(self.fail, copy_context(), self.leaving)
+            self.writer = JournalWriter(crew, self.journal, self._store._instant, observe)
+            # In the group, whose cancel waits for a commit under way, as a crew's would not.
+            self._group.start_soon(self.writer.serve)
+            self._group.start_soon(self._watch)
+            self._ready.set()
+            try:
+                await self.closing.wait()
+            finally:
+                if not self._group.cancel_scope.cancel_called:
+                    self.fail(RunSuspended("The team was closed. Its unfinished runs can be resumed."))
+                self.closing.set()
+                self._group.cancel_scope.cancel()
 
     async def _watch(self) -> None:
         """Catch up with what other processes write."""
@@ -236,3 +242,7 @@ class Runtime:
                 self._recent[run.id] = run
                 if len(self._recent) > RECENT:
                     del self._recent[next(iter(self._recent))]
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

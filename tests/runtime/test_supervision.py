@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from callboard import Agent, AgentTeam, ModelError, PromptBuilder, Retry, RunConflict, Task, define_tool
+from callboard import Agent, AgentPool, AgentTeam, ModelError, PromptBuilder, Retry, RunConflict, Task, define_tool
 from callboard.actors import agent as agent_actor
 from callboard.actors.actor import Actor, Crew
 from callboard.errors import Refusal
@@ -178,6 +178,24 @@ async def test_a_model_that_ignores_its_timeout_cannot_hold_the_run(monkeypatch)
     result = await Agent("a", FunctionClient(deaf)).run("Go", retry=Retry(tries=1, first_wait=0, timeout=0.01))
     enough.set()
     assert result.error.code == "model_error" and "no answer in 0.01 s" in result.error.message
+
+
+async def test_a_process_counts_as_alive_until_its_cancelled_tools_have_cleaned_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("callboard.actors.actor.CLEAN_UP", 30)
+    reached, seen = asyncio.Event(), []
+
+    async def tidy():
+        try:
+            reached.set()
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.05)
+            seen.extend(await AgentPool(tmp_path / "j.db").workers())
+
+    agent = Agent("a", steps(call("tidy")), tools=[define_tool(tidy, effects="read")])
+    async with AgentTeam([agent], journal=tmp_path / "j.db").start("Go"):
+        await reached.wait()
+    assert [worker.state for worker in seen] == ["alive"]
 
 
 async def test_a_stall_names_the_failure_behind_it():
