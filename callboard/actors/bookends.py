@@ -49,11 +49,12 @@ async def open_task(lease: Lease, sourced: Mapping[ToolSource, Sequence[Tool]], 
     if (task.creator is None or task.parent) and (feedback := await hooks.consult(lease, TaskCreated)):
         await lease.fail("hook_rejected", feedback)
         return False
-    notes = cast.notes(board, task, part)
+    briefings = []
     for tool in part.tools.values():
         if type(tool).briefing is not Tool.briefing and (briefing := await tool.briefing(lease.context(tool))):
-            notes.append(briefing)
-    assignment, builder = part.assignment.model_copy(update={"notes": tuple(notes)}), part.role.builder
+            briefings.append(briefing)
+    told = {"notes": tuple(cast.notes(board, task, part)), "briefings": tuple(briefings)}
+    assignment, builder = part.assignment.model_copy(update=told), part.role.builder
     system = await settled(builder.build_system_prompt(assignment, *cast.roots(part)))
     user = await settled(builder.build_user_message(assignment))
     if not isinstance(system, str) or not isinstance(user, str):
@@ -75,20 +76,15 @@ async def close_task(lease: Lease) -> Proceed | None:
     if task.unreported:
         return await _gather(lease)
 
-    output, kind = answer.value, part.role.output
-    problem = None if answer.typed else answers.correction(answer, part.tools, conversation.calls_made > 0)
-    if kind and not answer.typed:
-        try:
-            output, problem = kind.from_text(answer.value), None
-        except Refusal as wrong:
-            if conversation.corrections >= answers.CORRECTIONS:
-                message = f"The answer does not fit the agent's output type: {wrong}"
-                await lease.fail("invalid_output", message)
-                return None
-            problem = problem or prompts.WRONG_TYPE.format(problem=wrong)
-    if problem and conversation.corrections < answers.CORRECTIONS:
-        lease.say("correction", problem)
-        return Proceed()
+    kind = part.role.output
+    try:
+        output = answers.output_of(conversation, kind, part.tools)
+    except Refusal as problem:
+        if conversation.corrections < answers.CORRECTIONS:
+            lease.say("correction", str(problem))
+            return Proceed()
+        await lease.fail("invalid_output", str(problem))
+        return None
 
     if lease.cast.hooks:
         feedback = await hooks.consult(lease, TaskCompleted, output=kind.load(output) if kind else output)

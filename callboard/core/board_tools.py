@@ -81,14 +81,17 @@ class AnswerTool(BoardTool):
         self._output = output
         self.function = _final_answer
         self.definition = ToolDefinition(
-            name="final_answer", description="Give the result.", parameters=output.parameters, effects="read"
+            name="final_answer",
+            description=f"Give the result, once you have looked up all that it needs: {output.form}",
+            parameters=output.parameters,
+            effects="read",
         )
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             return {"output": self._output.from_arguments(arguments)}
         except Refusal as problem:
-            raise Refusal(prompts.WRONG_TYPE.format(problem=problem)) from None
+            raise Refusal(self._output.correction(problem)) from None
 
 
 def agent_tool(name: str, description: str) -> BoardTool:

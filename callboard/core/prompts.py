@@ -8,8 +8,8 @@ from callboard.messages.tasks import Assignment
 
 AGENT = "You are {name}."
 WITH_TOOLS = (
-    "Use your tools to look things up and to act; do not guess what they could tell you. "
-    "When the work is done, reply with the answer itself."
+    "Work in steps. First call tools to look up what the task needs, and wait for their results. "
+    "Never make up a value. Then call tools to make the changes that it asks for, if any. Only then answer."
 )
 LEAD = (
     "You lead a team:\n{roster}\n"
@@ -18,7 +18,7 @@ LEAD = (
 )
 TEAMMATE = "You are part of a team: {names}. Your reply is your task's output."
 PLAN_FIRST = "You can only read until your plan is approved. Look first, then call plan_submit."
-TYPED = "Give your result by calling final_answer."
+TYPED = "As your last step, give your result by calling final_answer."
 PRESETS = {
     "explore": "Find what you are asked for and report it briefly, with where you found it. Change nothing.",
     "plan": "Study the matter and reply with a short plan, step by step. Change nothing.",
@@ -29,11 +29,11 @@ SUMMARISE = (
     "done and found (with exact names, paths and figures), and what remains. Reply with the summary only."
 )
 
-EMPTY = "Your reply was empty. Call a tool or give your answer."
+EMPTY = "Your reply was empty. Give your answer{or_call}."
 CALL_AS_TEXT = "You wrote a call to {tool} as text, so nothing ran. Make a real tool call, or give your answer."
 CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
 CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
-WRONG_TYPE = "That answer does not fit: {problem} Call final_answer with the result."
+WRONG_TYPE = "That answer does not fit: {problem} Call final_answer, or reply with only JSON of this form: {form}"
 REPEATED = "You have made the same call three times and got the same result. Do something else, or answer."
 SENT_BACK = "Your answer was sent back: {feedback}"
 OUTPUTS = "The tasks that you started have ended. Write your final answer with their outputs.\n\n{report}"
@@ -64,7 +64,9 @@ class PromptBuilder:
         parts = [task.description] if repeats_title else [task.title, task.description]
         each = max(200, LONGEST_INPUTS // max(1, len(task.inputs)))
         parts += [f"Output of task '{name}':\n{clip(as_text(value), each)}" for name, value in task.inputs.items()]
-        return "\n\n".join(filter(None, parts)) or f"Task {task.id}"
+        # Briefings come last. Small models act on what they read last, and a system prompt without them is the same
+        # from run to run, so a server's cache can keep it.
+        return "\n\n".join([*(list(filter(None, parts)) or [f"Task {task.id}"]), *task.briefings])
 
     def customize_tools(self, task: Assignment, registry: ToolRegistry) -> ToolRegistry | None:
         """Change the registry, which is this task's own, or return another."""

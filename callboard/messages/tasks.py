@@ -88,7 +88,9 @@ class Assignment(Task):
     instructions: str = ""
     """The agent's own."""
     notes: tuple[str, ...] = ()
-    """What the runtime wants the agent to know: its team, its tools' briefings, how to answer."""
+    """What the runtime wants the agent to know: its team, how to work, how to answer."""
+    briefings: tuple[str, ...] = ()
+    """What its tools say about the world as it is now, such as the workspace's files."""
     inputs: dict[str, Any] = Field(default_factory=dict)
     """The outputs of the tasks that it depends on, by id."""
 

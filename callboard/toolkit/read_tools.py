@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from callboard.core.context import ToolContext
+from callboard.errors import Refusal
 from callboard.messages.chat import Image, ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
 from callboard.toolkit.built_in import FLAG, HERE, NUMBER, TEXT, BuiltInTool, listing, schema
@@ -12,6 +13,8 @@ from callboard.toolkit.workspace import BoundedWorkspace
 
 READS = ToolEffectDeclaration("read", paths="path")
 CURSOR = {"type": ["integer", "string"]}
+SHORT_FILE = 2000
+READ_FIRST = "Before anything else, use the read tool on every file that the task needs, giving only its path."
 
 
 class WorkspaceTool(BuiltInTool):
@@ -23,30 +26,33 @@ class WorkspaceTool(BuiltInTool):
 class WorkspaceReadExecutor(WorkspaceTool):
     definition = ToolDefinition(
         name="read",
-        description="Read a file: text, PDF, Office, image, archive or SQLite. "
-        "Text lines start with an anchor like 12:a3f| that is not in the file.",
-        parameters=schema(
-            "path",
-            path=TEXT,
-            start=CURSOR | {"description": "First line or page"},
-            limit=NUMBER,
-            member=TEXT | {"description": "Sheet, table or file inside"},
-            encoding=TEXT,
-        ),
+        # No example values here: small models copy them into their calls.
+        description="Read a file (text, PDF, Office, image, archive or SQLite). "
+        "Give only path, unless a result says how to read on.",
+        parameters=schema("path", path=TEXT, start=CURSOR, limit=NUMBER, member=TEXT, encoding=TEXT),
         effects=READS,
         timeout=300,
     )
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
-        return result_of(await self.workspace.under(context).read(**arguments))
+        workspace, path = self.workspace.under(context), arguments["path"]
+        try:
+            page = await workspace.read(**arguments)
+        except Refusal:
+            if len(arguments) > 1 and (whole := await _if_short(workspace, path)):
+                return whole
+            raise
+        if page.truncated and "limit" in arguments and str(arguments.get("start", 1)) in ("0", "1"):
+            return await _if_short(workspace, path) or result_of(page)
+        return result_of(page)
 
     async def briefing(self, context: ToolContext[Any]) -> str:
         outline = await self.workspace.under(context).outline()
-        return f"Files in the workspace:\n{outline}" if outline else "The workspace has no files yet."
+        return f"Files in the workspace:\n{outline}\n{READ_FIRST}" if outline else "The workspace has no files yet."
 
 
 class WorkspaceListExecutor(WorkspaceTool):
-    definition = ToolDefinition(name="ls", description="List a folder.", parameters=schema(path=HERE), effects=READS)
+    definition = ToolDefinition(name="ls", description="List the names in a folder.", parameters=schema(path=HERE), effects=READS)
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         workspace, path = self.workspace.under(context), arguments.get("path", ".")
@@ -94,6 +100,15 @@ class WorkspaceSearchExecutor(WorkspaceTool):
         )
         text = listing(lines, "There are more. Narrow the pattern, path or glob.", truncated=found.truncated)
         return text or "No matches. PDF, Office and ignored files are not searched: use read on those."
+
+
+async def _if_short(workspace: BoundedWorkspace, path: str) -> str | ToolResult | None:
+    """A short file whole. It costs less than the turn in which a model mends the arguments that it made up."""
+    page = await workspace.read(path)
+    if page.truncated or page.archive or len(page.text) > SHORT_FILE:
+        return None
+    result = result_of(page)
+    return f"The whole file:\n{result}" if isinstance(result, str) else result
 
 
 def result_of(page: ReadPage, *, anchors: bool = True) -> str | ToolResult:

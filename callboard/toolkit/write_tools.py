@@ -68,14 +68,13 @@ class ChangeTool(WorkspaceTool):
 class WorkspaceEditExecutor(ChangeTool):
     definition = ToolDefinition(
         name="edit",
-        description="Change part of a text file: replace `old` (exact text that occurs once), "
-        "or the lines at `anchor` (12:a3f or 12:a3f-15:07c), with `new`. For several changes use `edits`.",
+        description="In a file that you have read, replace the exact text `old` with `new`.",
         parameters=schema(
             "path",
             path=TEXT,
             old=TEXT,
             new=TEXT,
-            anchor=TEXT,
+            anchor=TEXT | {"description": "Instead of old: what read shows before a line's |, or FIRST-LAST"},
             replace_all=FLAG,
             edits={"type": "array", "items": schema("new", old=TEXT, new=TEXT, anchor=TEXT)},
         ),
@@ -93,7 +92,7 @@ class WorkspaceEditExecutor(ChangeTool):
 class WorkspaceWriteExecutor(ChangeTool):
     definition = ToolDefinition(
         name="write",
-        description="Create a text file. Set overwrite to replace one that exists.",
+        description="Create a text file. Only after you have read what its content depends on.",
         parameters=schema("path", "content", path=TEXT, content=TEXT, overwrite=FLAG),
         effects=WRITES,
     )

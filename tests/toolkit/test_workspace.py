@@ -85,7 +85,7 @@ async def test_journal_and_denied_paths_are_left_out(call, put, root, tools, glo
     context = ToolContext(access=Access(policy, base=root, protected=(root / "runs.db",)))
     assert await call("ls", context) == await call("find", context, pattern="*") == "open.txt"
     assert (await call("grep", context, pattern="word")).splitlines()[::2] == ["open.txt"]
-    assert await tools["read"].briefing(context) == "Files in the workspace:\nopen.txt"
+    assert (await tools["read"].briefing(context)).splitlines()[1:-1] == ["open.txt"]
 
 
 async def test_missing_path_names_the_nearest(call, put):
