@@ -10,7 +10,7 @@ def draw(rows):
     """A bar for each row, as a part of the other framework's figure, with a tick at its target."""
     scale, height = WIDTH / max(1, *(row.ratio for row in rows)), TOP + STEP * len(rows) + 8
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 160}" height="{height}">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + WIDTH + 180}" height="{height}">',
         f"<style>{STYLE}</style>",
         '<rect width="100%" height="100%" fill="#ffffff"/>',
         '<text class="title" x="12" y="20">Callboard (blue) as a part of the quickest other framework (grey)</text>',

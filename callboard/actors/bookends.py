@@ -19,11 +19,9 @@ from callboard.messages.tasks import Wait
 
 async def open_task(lease: Lease, sourced: Mapping[ToolSource, Sequence[Tool]], read_from: int) -> bool:
     """Fold the conversation so far, or start one. False if the task was let go instead."""
-    cast, conversation = lease.cast, lease.conversation
     if lease.epoch > 1:
-        for event in await lease.journal.read(lease.run.id, read_from, task_id=lease.task_id):
-            conversation.fold(event)
-    board, task = lease.board, lease.task
+        await lease.recall(read_from)
+    cast, board, task = lease.cast, lease.board, lease.task
     try:
         part = lease.part = await cast.part_for(board, task, sourced)
         present = {name: tool.definition for name, tool in part.tools.items()}

@@ -18,6 +18,7 @@ from callboard.core.store import JournalConnection
 from callboard.core.tool import Tool
 from callboard.errors import Refusal
 from callboard.messages import events as ev
+from callboard.messages.base import slim
 
 
 class RunContent(NamedTuple):
@@ -82,6 +83,8 @@ class Lease:
         """Fold what the journal holds of the conversation."""
         while page := await self.journal.read(self.run.id, after, PAGE, self.task_id):
             for event in page:
+                if event.type == "model_replied":
+                    slim(event.message, *event.message.tool_calls)
                 self.conversation.fold(event)
             if len(page) < PAGE:
                 return

@@ -19,7 +19,7 @@ from callboard.actors.log import warn
 from callboard.actors.open_run import OpenRun
 from callboard.actors.presence import Presence
 from callboard.actors.shift import Shift
-from callboard.actors.writer import PAGE, Commit, JournalWriter
+from callboard.actors.writer import Commit, JournalWriter
 from callboard.core import mail
 from callboard.core.board import Board, Decide, Events
 from callboard.core.schedule import Claimant
@@ -30,6 +30,8 @@ from callboard.messages import events as ev
 
 ACTIVE = ("queued", "running")
 UNENDED = (*ACTIVE, "waiting")
+LONG = 2000
+"""The events of a run that takes noticeable time to fold."""
 RECENT = 8
 """Long runs whose boards are kept after use, so that deciding request after request does not fold them anew."""
 
@@ -238,7 +240,7 @@ class Runtime:
         run.users -= 1
         if not run.users:
             del self.runs[run.id]
-            if run.stored > PAGE and not run.board.ended:
+            if run.stored > LONG and not run.board.ended:
                 self._recent[run.id] = run
                 if len(self._recent) > RECENT:
                     del self._recent[next(iter(self._recent))]

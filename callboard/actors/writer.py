@@ -15,7 +15,8 @@ from callboard.core.store import Append, CommitLost, JournalConnection
 from callboard.errors import CallboardError, JournalError
 from callboard.messages.events import StoredEvent
 
-PAGE = 2000
+PAGE = 200
+"""Events read at a time. Many more would outlive the young generations, and bring on full garbage collections."""
 LOST_COMMITS = 20
 MOST_OPENED = 32
 """Runs that are opened in one turn of the event loop, so that a burst of new ones does not stall those under way."""

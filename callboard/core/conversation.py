@@ -48,7 +48,7 @@ class History(Sequence[ChatMessage]):
         return self._messages[chosen] if isinstance(chosen, int) else [self._messages[i] for i in chosen]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class CallState:
     call: ToolCall
     cut_off: bool
@@ -88,19 +88,20 @@ class Conversation:
         self._last_call: tuple[str, dict[str, Any], str] | None = None
         self.counted_tokens = 0
         """The size of the history at the last reply, as the provider counted it."""
-        self._counted_messages = 0
         self._uncounted_size = 0
         self._measured = 0
 
     def uncounted_size(self) -> int:
         """The bytes of the messages that `counted_tokens` does not cover."""
-        start = max(self._counted_messages, self._measured)
-        self._uncounted_size += sum(map(size_of, self.messages[start:]))
-        self._measured = len(self.messages)
+        while self._measured < len(self.messages):
+            self._uncounted_size += size_of(self.messages[self._measured])
+            self._measured += 1
         return self._uncounted_size
 
     def fold(self, event: ev.StoredEvent) -> None:
         match event.type:
+            case "model_call_started" | "tool_call_started":
+                pass  # Half of all events, so they are spared the cases below.
             case "model_replied":
                 self._reply(event)
             case "tool_call_finished":
@@ -145,7 +146,7 @@ class Conversation:
         self.answer = None if self.calls else Answer(message.text, cut_off=message.truncated)
         if usage.input_tokens and usage.output_tokens is not None:
             self.counted_tokens = usage.input_tokens + usage.output_tokens
-            self._counted_messages, self._uncounted_size = len(self.messages), 0
+            self._measured, self._uncounted_size = len(self.messages), 0
 
     def _verdict(self, event: ev.HookDecided) -> None:
         state = self.calls.get(event.call_id)
@@ -201,7 +202,7 @@ class Conversation:
         # Providers tie reasoning to the prefix that it followed, and that has just changed.
         rest = [m.model_copy(update={"native": None, "thinking": ""}) if m.native else m for m in old + kept]
         self.messages = self.messages[:OPENING] + rest
-        self.counted_tokens = self._counted_messages = self._uncounted_size = self._measured = 0
+        self.counted_tokens = self._uncounted_size = self._measured = 0
         self.overflowed = False
         self.compactions += 1
 

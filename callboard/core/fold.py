@@ -10,6 +10,9 @@ from callboard.messages import events as ev
 from callboard.messages.chat import Usage
 from callboard.messages.tasks import Failure, TaskStatus
 
+_QUIET = frozenset({"tools_declared", "memory_changed", "mail_sent", "topic_joined", "topic_left"})
+"""Events of a run that, by themselves, call for neither a claim nor a stop."""
+
 
 def fold(board: Board, event: ev.StoredEvent) -> TaskState | None:
     """Returns the task that the event is about."""
@@ -26,7 +29,7 @@ def fold(board: Board, event: ev.StoredEvent) -> TaskState | None:
 
 
 def _fold_run(board: Board, event: ev.StoredEvent) -> None:
-    board.stirred = True
+    board.stirred |= event.type not in _QUIET
     match event.type:
         case "run_started" | "run_resumed":
             if event.type == "run_started":

@@ -1,6 +1,7 @@
 """The base of every message type."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict
@@ -30,7 +31,7 @@ def unchecked(kind: Callable[Fields, Message]) -> Callable[Fields, Message]:
     """
     model = cast(type[Message], kind)
     defaults = {name: field.default for name, field in model.model_fields.items()}
-    names = set(defaults)
+    names = _names(model)
 
     def make(**fields: Any) -> Message:
         message = _new(model)
@@ -41,3 +42,14 @@ def unchecked(kind: Callable[Fields, Message]) -> Callable[Fields, Message]:
         return message
 
     return cast(Callable[Fields, Message], make)
+
+
+def slim(*messages: BaseModel) -> None:
+    """Make validated messages as small as unchecked ones, by dropping their notes of which fields were given."""
+    for message in messages:
+        _set_names(message, _names(type(message)))
+
+
+@cache
+def _names(model: type[BaseModel]) -> set[str]:
+    return set(model.model_fields)

@@ -9,7 +9,7 @@ from callboard.actors import agent as agent_actor
 from callboard.actors.actor import Actor, Crew
 from callboard.errors import Refusal
 from callboard.testing import FunctionClient, ScriptedClient
-from tests.scripts import AT_ONCE, FULL, Gate, call, echo_results, ledger_tool, steps, stored
+from tests.scripts import AT_ONCE, FULL, Gate, add, call, echo_results, ledger_tool, steps, stored
 
 
 async def test_a_mailbox_handles_one_message_at_a_time_and_keeps_room_for_cancels():
@@ -39,6 +39,14 @@ async def test_a_task_that_is_retried_repeats_no_effect(journal):
     assert (result.output, ledger) == ("done", ["a", "b"])
     assert list(model.requests[3]) == list(model.requests[2])
     assert [event.epoch for event in await stored(team, result.id, "task_started")] == [1, 2]
+
+
+async def test_a_long_conversation_is_recalled_page_by_page(journal, monkeypatch):
+    monkeypatch.setattr("callboard.actors.lease.PAGE", 3)
+    model = steps(*(call("add", a=n, b=1) for n in range(4)), "done", echo_results)
+    team = AgentTeam([Agent("a", model, tools=[add])], journal=journal)
+    await team.run("Go", id="r")
+    assert (await team.resume("r", "Again")).output == "1 | 2 | 3 | 4"
 
 
 async def test_a_crashed_agent_restarts_from_the_journal(monkeypatch):
