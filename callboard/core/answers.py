@@ -1,27 +1,22 @@
-"""Whether a reply is an answer: its type, and the slips that are worth one more turn."""
+"""Whether a reply is an answer: of the right type, and no slip."""
 
 import contextlib
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from callboard.core import prompts
+from callboard.core import prompts, slips
 from callboard.core.canonical import plain
-from callboard.core.conversation import Answer, Conversation
+from callboard.core.conversation import Conversation
 from callboard.core.signature import PlainSchema
 from callboard.errors import ConfigurationError, Refusal
 
 CORRECTIONS = 2
 FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL)
-CALL_OPENING = re.compile(
-    r"""(?:\s|`{1,3}\w*|<[\w|/]{1,20}>|\[)*+
-        (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)" | (?P<called>[\w-]+) \s? [({] )""",
-    re.VERBOSE | re.DOTALL,
-)
-CALL_INSIDE = re.compile(r"""["']name["']\s*:\s*["'](?:[\w-]+\.)?([\w-]+)["']\s*,\s*["'](?:arguments|parameters)["']""")
+MOST_OBJECTS = 20
 
 
 class OutputType:
@@ -49,14 +44,20 @@ class OutputType:
     def from_arguments(self, arguments: dict[str, Any]) -> Any:
         return self._checked(arguments.get("answer", arguments) if self._wrapped else arguments)
 
-    def from_text(self, text: str) -> Any:
-        value: Any = text.strip()
+    def from_text(self, text: str, nested: bool = False) -> Any:
+        """The whole text, its fenced block, or else the last JSON object in it that fits."""
         fenced = FENCED.search(text)
-        for part in (text, fenced[1] if fenced else "", text[text.find("{") : text.rfind("}") + 1]):
+        values: list[Any] = [text.strip(), *_objects(text, nested)]
+        for part in (fenced[1] if fenced else "", text):
             with contextlib.suppress(ValueError, RecursionError):
-                value = plain(json.loads(part))
-                break
-        return self.from_arguments(value) if isinstance(value, dict) else self._checked(value)
+                values.append(plain(json.loads(part)))
+        problems = []
+        for value in reversed(values):
+            try:
+                return self.from_arguments(value) if isinstance(value, dict) else self._checked(value)
+            except Refusal as problem:
+                problems.append(problem)
+        raise problems[0]
 
     def load(self, stored: Any) -> Any:
         return self._adapter.validate_json(json.dumps(stored))
@@ -72,34 +73,32 @@ class OutputType:
 
 
 def output_of(conversation: Conversation, kind: OutputType | None, tools: Collection[str]) -> Any:
-    """The task's output. A `Refusal` is a correction, or once those are used up, why the task fails."""
+    """The task's output. A `Refusal` is a correction or, once those are used up, why the task fails."""
     answer, last = conversation.answer, conversation.corrections >= CORRECTIONS
     assert answer is not None
     if answer.typed:
         return answer.value
     if kind is None:
-        if not last and (problem := correction(answer, tools, conversation.calls_made > 0)):
+        if not last and (problem := slips.correction(answer, tools, conversation.messages)):
             raise Refusal(problem)
         return answer.value
     try:
-        return kind.from_text(answer.value)
+        return kind.from_text(answer.value, nested=last)
     except Refusal as wrong:
         if last:
             raise Refusal(f"The answer does not fit the agent's output type: {wrong}") from None
-        raise Refusal(correction(answer, tools, conversation.calls_made > 0) or kind.correction(wrong)) from None
+        others = [name for name in tools if name != "final_answer"]
+        slip = "final_answer" not in answer.value and slips.correction(answer, others, conversation.messages)
+        raise Refusal(slip or kind.correction(wrong)) from None
 
 
-def correction(answer: Answer, tools: Collection[str], has_called: bool = True) -> str | None:
-    """What to say to a reply that is not meant as an answer. Text is never run as a call."""
-    text = answer.value.strip()
-    if answer.cut_off:
-        return prompts.CUT_OFF
-    if not text:
-        return prompts.EMPTY.format(or_call=f", or call one of these tools: {', '.join(tools)}" if tools else "")
-    found = CALL_OPENING.match(text)
-    if found and (name := found["named"] or found["called"]) in tools and text[-1] in "})]>`":
-        return prompts.CALL_AS_TEXT.format(tool=name)
-    # Prose may quote a call. It is no answer if the model has done nothing else, or stops to wait for the result.
-    if (not has_called or text.rstrip("`\n").endswith("}")) and (found := CALL_INSIDE.search(text)):
-        return prompts.CALL_AS_TEXT.format(tool=found[1]) if found[1] in tools else None
-    return None
+def _objects(text: str, nested: bool) -> Iterator[Any]:
+    at = 0
+    for _ in range(MOST_OBJECTS):
+        if (start := text.find("{", at)) < 0:
+            return
+        at = start + 1
+        with contextlib.suppress(ValueError, RecursionError):
+            value, end = json.JSONDecoder().raw_decode(text, start)
+            at = at if nested else end
+            yield plain(value)

@@ -8,8 +8,8 @@ from callboard.messages.tasks import Assignment
 
 AGENT = "You are {name}."
 WITH_TOOLS = (
-    "Work in steps. First call tools to look up what the task needs, and wait for their results. "
-    "Never make up a value. Then call tools to make the changes that it asks for, if any. Only then answer."
+    "You act only through tool calls. Never describe a call or explain your steps: make the call. "
+    "Never make up a value that a tool could tell you. When the work is done, answer briefly."
 )
 LEAD = (
     "You lead a team:\n{roster}\n"
@@ -29,8 +29,14 @@ SUMMARISE = (
     "done and found (with exact names, paths and figures), and what remains. Reply with the summary only."
 )
 
-EMPTY = "Your reply was empty. Give your answer{or_call}."
-CALL_AS_TEXT = "You wrote a call to {tool} as text, so nothing ran. Make a real tool call, or give your answer."
+EMPTY = "Your reply was empty. Give your answer."
+NO_TOOL = "There is no tool '{tool}', so nothing ran. Give your answer."
+TOOLS = "Or call one of these tools, which are all that there are: {tools}."
+# Many open models call tools in these tags and forget them in mid-conversation. Vaguer words do not bring them back.
+CALL_AS_TEXT = (
+    "That was only text, so nothing ran. "
+    "Call {tool} now, inside <tool_call></tool_call> tags if that is your format for calls."
+)
 CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
 CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
 WRONG_TYPE = "That answer does not fit: {problem} Call final_answer, or reply with only JSON of this form: {form}"

@@ -22,7 +22,7 @@ class BuiltInTool(Tool):
     built_in = True
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A null is an argument left out, and "3" or "true" is the value that it spells."""
+        """A null is an argument left out, "3" or "true" is the value that it spells, and 3 is "3" if text is due."""
         known = self.definition.parameters["properties"]
         if unknown := [name for name in arguments if name not in known]:
             raise self.invalid([([name], "there is no such argument") for name in unknown])
@@ -33,7 +33,9 @@ class BuiltInTool(Tool):
                 with contextlib.suppress(ValueError, RecursionError):
                     given[name] = value = json.loads(value.lower() if kind == "boolean" else value)
             if isinstance(value, float) and value.is_integer():
-                given[name] = int(value)
+                given[name] = value = int(value)
+            if kind == "string" and type(value) is int:
+                given[name] = str(value)
         return super().validate(given)
 
 

@@ -76,7 +76,9 @@ class Document:
         # Models copy the anchors along with the lines that they were shown.
         if not PREFIX.search(self.text) and (edit.anchor or PREFIX.match(old)):
             old, new = PREFIX.sub("", old), PREFIX.sub("", new)
-        start, end = self._range(edit.anchor, seen) if edit.anchor else (0, len(self.text))
+        # They also fill `anchor` with words of their own. `old` must be unique without it, so it is safe to drop.
+        anchored = edit.anchor and (not old or RANGE.fullmatch(edit.anchor.strip()))
+        start, end = self._range(edit.anchor, seen) if edit.anchor and anchored else (0, len(self.text))
         if edit.anchor and not old:
             ended = self.text[start:end].endswith("\n")
             yield start, end, new and new.removesuffix("\n") + "\n" * ended
@@ -99,7 +101,7 @@ class Document:
     def _range(self, text: str, seen: dict[int, str]) -> tuple[int, int]:
         found = RANGE.fullmatch(text.strip())
         if not found or not 0 < int(found[1]) <= int(found[3] or found[1]):
-            raise Refusal(f"'{text[:60]}' is no anchor. Copy one from read, as in 12:a3f or 12:a3f-15:07c.")
+            raise Refusal(f"'{text[:60]}' is no anchor. Give `old`, the exact text to replace, instead.")
         first, last = int(found[1]), int(found[3] or found[1])
         expected: Mapping[int, str] = {first: f"{first}:{found[2]}", last: f"{last}:{found[4] or found[2]}"}
         if last <= len(self.lines) and expected.items() <= seen.items():

@@ -14,7 +14,7 @@ from callboard.toolkit.workspace import BoundedWorkspace
 READS = ToolEffectDeclaration("read", paths="path")
 CURSOR = {"type": ["integer", "string"]}
 SHORT_FILE = 2000
-READ_FIRST = "Before anything else, use the read tool on every file that the task needs, giving only its path."
+READ_FIRST = "First call read(path) for each file that you need. No explanations."
 
 
 class WorkspaceTool(BuiltInTool):

@@ -190,7 +190,7 @@ class BoundedWorkspace:
             steps = [step if isinstance(step, Edit) else Edit(**step) for step in edits or ()]
         except TypeError:
             raise Refusal("Each of `edits` has `new`, and `old` or `anchor`.") from None
-        if old or new or anchor or not steps:
+        if old or new or not steps:
             steps.insert(0, Edit(old, new, anchor, replace_all))
         name = self.bounds.relative(self.bounds.resolve(path, write=True))
         seen = self._anchors_seen(name)

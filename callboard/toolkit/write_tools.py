@@ -68,13 +68,13 @@ class ChangeTool(WorkspaceTool):
 class WorkspaceEditExecutor(ChangeTool):
     definition = ToolDefinition(
         name="edit",
-        description="In a file that you have read, replace the exact text `old` with `new`.",
+        description="Change an existing file: replace the exact text `old` with `new`. Give only path, old and new.",
         parameters=schema(
             "path",
             path=TEXT,
             old=TEXT,
             new=TEXT,
-            anchor=TEXT | {"description": "Instead of old: what read shows before a line's |, or FIRST-LAST"},
+            anchor=TEXT,
             replace_all=FLAG,
             edits={"type": "array", "items": schema("new", old=TEXT, new=TEXT, anchor=TEXT)},
         ),
@@ -92,7 +92,7 @@ class WorkspaceEditExecutor(ChangeTool):
 class WorkspaceWriteExecutor(ChangeTool):
     definition = ToolDefinition(
         name="write",
-        description="Create a text file. Only after you have read what its content depends on.",
+        description="Create a new text file that holds only what the task asks for.",
         parameters=schema("path", "content", path=TEXT, content=TEXT, overwrite=FLAG),
         effects=WRITES,
     )
