@@ -88,13 +88,22 @@ class Crew:
     ) -> None:
         """Do slow work in a child task, and tell `to` what it returns.
 
-        A task that has just posted an outcome stays on for the first job that follows from it.
+        A task that has just posted an outcome stays on for the first job that follows from it. If it may not,
+        that job still gets its context variables.
         """
-        if hand := self._vacant:
-            hand.job, self._vacant = (to, work, arguments, limit), None
+        hand, self._vacant = self._vacant, None
+        if hand and hand.left > 0:
+            hand.job = to, work, arguments, limit
         elif not self.stopped:
-            hand = _Hand((to, work, arguments, limit))
-            self._hands[hand] = self._loop.create_task(self._work(hand), context=self.context.copy())
+            hand = _Hand((to, work, arguments, limit), hand.context if hand else self.context.copy())
+            self._hands[hand] = self._loop.create_task(self._work(hand), context=hand.context)
+
+    def retire(self) -> None:
+        """The calling task ends with its present job."""
+        current = asyncio.current_task()
+        for hand, task in self._hands.items():
+            if task is current:
+                hand.left = 0
 
     def stop(self) -> None:
         self.stopped, self._on_crash = True, None
@@ -112,7 +121,7 @@ class Crew:
         hands = self._hands
         if (task := hands.get(hand)) is None:
             return
-        hand.started, job, left = True, None, STRETCH
+        hand.started, job = True, None
         try:
             while job is not hand.job and hand in hands:
                 to, work, arguments, limit = job = hand.job
@@ -122,8 +131,8 @@ class Crew:
                         self._set_timer(hand.due)
                 outcome = await work(*arguments)
                 if outcome is not None and hand in hands:
-                    hand.due, left = inf, left - 1
-                    self._vacant = hand if left and not task.cancelling() else None
+                    hand.due, hand.left = inf, 0 if task.cancelling() else hand.left - 1
+                    self._vacant = hand
                     to.tell(outcome, True)
                     self._vacant = None
         except GeneratorExit:
@@ -157,10 +166,12 @@ class Crew:
 
 
 class _Hand:
-    __slots__ = ("due", "job", "started")
+    __slots__ = ("context", "due", "job", "left", "started")
 
-    def __init__(self, job: tuple[Actor[Any], Work, tuple[Any, ...], Limit[Any] | None]) -> None:
+    def __init__(self, job: tuple[Actor[Any], Work, tuple[Any, ...], Limit[Any] | None], context: Context) -> None:
         self.job = job
+        self.context = context
+        self.left = STRETCH
         self.started = False
         self.due = inf
 

@@ -7,7 +7,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from callboard.actors.actor import Actor, is_cancellation
+from callboard.actors.actor import Actor, Crew, is_cancellation
 from callboard.actors.commands import ExecuteTool, SupervisorMessage, ToolReturned
 from callboard.core.intake import take_result
 from callboard.errors import OutcomeUnknown, StalePreparation, describe
@@ -26,15 +26,15 @@ class ToolExecutor(Actor[ExecuteTool]):
 
     def receive(self, message: ExecuteTool) -> None:
         limit = message.tool.definition.timeout, partial(_timed_out, message)
-        self.crew.spawn(self._supervisor, _execute, message, limit=limit)
+        self.crew.spawn(self._supervisor, _execute, message, self.crew, limit=limit)
 
 
-async def _execute(order: ExecuteTool) -> ToolReturned:
+async def _execute(order: ExecuteTool, crew: Crew) -> ToolReturned:
     if order.mutating:
         cut_off.add(order.context.idempotency_key)
     result: ToolResult | None
     try:
-        result = take_result(await _in_own_context(order.tool.execute(order.arguments, order.context)))
+        result = take_result(await _set_apart(order.tool.execute(order.arguments, order.context), crew))
     except StalePreparation:
         result = None
     except OutcomeUnknown as error:
@@ -50,9 +50,13 @@ async def _execute(order: ExecuteTool) -> ToolReturned:
 
 
 @types.coroutine
-def _in_own_context(work: Awaitable[Any]) -> Generator[Any, Any, Any]:
-    """Await `work`, keeping the context variables that it sets to itself, as a task of its own would at more cost."""
-    context, steps = copy_context(), work.__await__()
+def _set_apart(work: Awaitable[Any], crew: Crew) -> Generator[Any, Any, Any]:
+    """Await `work` much as a task of its own would, at less cost.
+
+    It keeps the context variables that it sets to itself. If it waits, it is its task's last job: a watchdog or
+    a cancel scope that it leaves behind would otherwise cancel a later call.
+    """
+    context, steps, waited = copy_context(), work.__await__(), False
     step: Callable[[Any], Any] = steps.send
     value = None
     while True:
@@ -60,6 +64,9 @@ def _in_own_context(work: Awaitable[Any]) -> Generator[Any, Any, Any]:
             awaited = context.run(step, value)
         except StopIteration as end:
             return end.value
+        if not waited:
+            waited = True
+            crew.retire()
         try:
             step, value = steps.send, (yield awaited)
         except BaseException as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ from callboard.core.tool import Tool
 from callboard.errors import Refusal
 from callboard.messages import events as ev
 from callboard.messages.base import slim
+
+LONGEST_HOLD = 0.005
+"""Seconds for which a task may keep the event loop before its next commit gives it up."""
 
 
 class RunContent(NamedTuple):
@@ -65,6 +69,7 @@ class Lease:
         self._fence = start.task_id, start.epoch
         self._notes: list[ev.StoredEvent] = []
         self._flush_due = False
+        self._yield_by = 0.0
 
     @property
     def board(self) -> Board:
@@ -97,7 +102,7 @@ class Lease:
             self.conversation.fold(event)
         self._notes += events
         if not self._flush_due:
-            self._flush_due = True
+            self._flush_due, self._yield_by = True, time.monotonic() + LONGEST_HOLD
             self._loop.call_soon(self._flush)
 
     def tell(self, decide: Decide) -> None:
@@ -108,7 +113,9 @@ class Lease:
     async def commit(self, decide: Decide, durable: bool = False) -> Sequence[ev.StoredEvent]:
         """Decide on the newest board and wait for the commit. Raises `Fenced` if the lease is lost."""
         notes, self._notes = self._notes, []
-        events = await self._writer.ask(Commit(self.run, decide, self._fence, notes, durable))
+        # A cancel is heard only when the event loop turns, which it has not done while a flush is due.
+        hurry = not durable and not (self._flush_due and time.monotonic() > self._yield_by)
+        events = await self._writer.ask(Commit(self.run, decide, self._fence, notes, durable), hurry)
         for event in events:
             if event.task_id == self.task_id:
                 self.conversation.fold(event)

@@ -74,11 +74,14 @@ class JournalWriter(Actor[Commit]):
             if not idle.done():
                 idle.set_result(None)
 
-    async def ask(self, commit: Commit) -> Sequence[StoredEvent]:
-        """The decision's events, once committed. If the asker is cancelled they are committed all the same."""
+    async def ask(self, commit: Commit, hurry: bool = False) -> Sequence[StoredEvent]:
+        """The decision's events, once committed. If the asker is cancelled they are committed all the same.
+
+        Only for an asker in a `hurry` may this return without giving the event loop a turn.
+        """
         if self._failure:
             raise self._failure
-        if self._instant and commit.fence and not commit.run.streamed and len(commit.run.board.running) == 1:
+        if hurry and self._instant and not commit.run.streamed and len(commit.run.board.running) == 1:
             # Nothing can cut this commit short, and neither a teammate nor a stream is owed a turn of the event
             # loop. So it is made on the asker's stack.
             self._waiting.setdefault(commit.run, []).append(commit)

@@ -11,6 +11,7 @@ from callboard import (
     Agent,
     AgentPool,
     AgentTeam,
+    BeforeToolCall,
     Budget,
     CallboardError,
     Hook,
@@ -288,6 +289,39 @@ async def test_a_run_that_never_waits_still_hears_a_cancel():
         await turning.wait()
         await team.cancel("r")
         assert (await running).status == "cancelled"
+
+
+async def test_a_hooks_context_variable_reaches_every_call():
+    expected, seen = contextvars.ContextVar("expected", default=None), []
+
+    class Mark(Hook):
+        async def on_event(self, event):
+            if isinstance(event, BeforeToolCall):
+                expected.set(event.call.arguments["n"])
+
+    async def look(n: int):
+        seen.append(expected.get())
+
+    model = steps(*(call("look", n=n) for n in range(40)), "done")
+    await Agent("a", model, tools=[define_tool(look, effects="read")]).run("Go", hooks=[Mark()])
+    assert seen == list(range(40))
+
+
+@pytest.mark.parametrize(("effects", "longest_hold"), [("external", 3600), ("read", -1)])
+async def test_an_interrupt_soon_stops_effects_and_slow_calls_that_never_wait(effects, longest_hold, monkeypatch):
+    monkeypatch.setattr("callboard.actors.lease.LONGEST_HOLD", longest_hold)
+    done = []
+
+    async def send(n: int):
+        done.append(n)
+        if n == 0:
+            running.cancel()
+
+    model = steps(*(call("send", n=n) for n in range(40)), "done")
+    agent = Agent("a", model, tools=[define_tool(send, effects=effects)])
+    running = asyncio.create_task(agent.run("Go", policy=FULL))
+    await asyncio.wait([running])
+    assert running.cancelled() and done in ([0], [0, 1])
 
 
 async def test_a_burst_of_runs_is_opened_in_batches_and_all_are_in_flight_together():

@@ -173,6 +173,24 @@ async def test_a_tool_that_cancels_its_own_task_does_not_take_the_run_with_it(wa
     assert result.output.startswith("The call was cancelled" if waits else "returned")
 
 
+async def test_a_watchdog_that_a_tool_leaves_behind_does_not_cancel_a_later_call():
+    watched = []
+
+    async def fetch():
+        watched.append(asyncio.current_task())
+        await asyncio.sleep(0)
+        return "fetched"
+
+    async def pay():
+        watched[0].cancel()
+        await asyncio.sleep(0)
+        return "paid"
+
+    tools = [define_tool(fetch, effects="read"), define_tool(pay, effects="external")]
+    result = await Agent("a", steps(call("fetch"), call("pay"), echo_results), tools=tools).run("Go", policy=FULL)
+    assert result.output == "fetched | paid"
+
+
 async def test_a_model_that_ignores_its_timeout_cannot_hold_the_run(monkeypatch):
     monkeypatch.setattr("callboard.actors.actor.CLEAN_UP", 0.01)
     enough = asyncio.Event()
