@@ -44,7 +44,7 @@ async def agent(script, journal=None, effects="read"):
 
 @asynccontextmanager
 async def messages(counter, reply):
-    """A round trip is asked and awaited as the journal writer is: with a future in the message."""
+    """Actors are internal. This one answers on the sender's stack, so a round trip never enters the event loop."""
 
     class Counting(Actor):
         def receive(self, message):
