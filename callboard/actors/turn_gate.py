@@ -50,7 +50,7 @@ class TurnGate:
                 exceeded = Exceeded(task.meters[0], "tool_failures", limit)
                 await lease.fail("budget_exceeded", f"{exceeded} The last: {conversation.last_failure}")
                 return None
-        if conversation.repeats == REPEATS:
+        if conversation.repeats >= REPEATS:
             lease.say("note", prompts.REPEATED)
 
         plan = None

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -16,7 +16,6 @@ from callboard.errors import ConfigurationError, Refusal
 
 CORRECTIONS = 2
 FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL)
-MOST_OBJECTS = 20
 
 
 class OutputType:
@@ -47,7 +46,7 @@ class OutputType:
     def from_text(self, text: str, nested: bool = False) -> Any:
         """The whole text, its fenced block, or else the last JSON object in it that fits."""
         fenced = FENCED.search(text)
-        values: list[Any] = [text.strip(), *_objects(text, nested)]
+        values: list[Any] = [text.strip(), *(found for _, found in slips.json_objects(text, nested))]
         for part in (fenced[1] if fenced else "", text):
             with contextlib.suppress(ValueError, RecursionError):
                 values.append(plain(json.loads(part)))
@@ -90,15 +89,3 @@ def output_of(conversation: Conversation, kind: OutputType | None, tools: Collec
         others = [name for name in tools if name != "final_answer"]
         slip = "final_answer" not in answer.value and slips.correction(answer, others, conversation.messages)
         raise Refusal(slip or kind.correction(wrong)) from None
-
-
-def _objects(text: str, nested: bool) -> Iterator[Any]:
-    at = 0
-    for _ in range(MOST_OBJECTS):
-        if (start := text.find("{", at)) < 0:
-            return
-        at = start + 1
-        with contextlib.suppress(ValueError, RecursionError):
-            value, end = json.JSONDecoder().raw_decode(text, start)
-            at = at if nested else end
-            yield plain(value)

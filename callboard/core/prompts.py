@@ -9,7 +9,7 @@ from callboard.messages.tasks import Assignment
 AGENT = "You are {name}."
 WITH_TOOLS = (
     "You act only through tool calls. Never describe a call or explain your steps: make the call. "
-    "Never make up a value that a tool could tell you. When the work is done, answer briefly."
+    "Never make up a value that a tool could tell you. When the work is done, answer, as briefly as the task allows."
 )
 LEAD = (
     "You lead a team:\n{roster}\n"
@@ -40,7 +40,7 @@ CALL_AS_TEXT = (
 CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
 CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
 WRONG_TYPE = "That answer does not fit: {problem} Call final_answer, or reply with only JSON of this form: {form}"
-REPEATED = "You have made the same call three times and got the same result. Do something else, or answer."
+REPEATED = "You have made the same call three times or more and got the same result. Do something else, or answer."
 SENT_BACK = "Your answer was sent back: {feedback}"
 OUTPUTS = "The tasks that you started have ended. Write your final answer with their outputs.\n\n{report}"
 REVIEW_PLAN = "I need your approval. Call plan_review with request_id {request}. My plan:\n{plan}"

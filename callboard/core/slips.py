@@ -1,9 +1,13 @@
 """Replies that end a turn but are not meant as answers. They are sent back: text is never run as a call."""
 
+import contextlib
+import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from callboard.core import prompts
+from callboard.core.canonical import plain
 from callboard.core.conversation import Answer
 from callboard.messages.chat import ChatMessage
 
@@ -12,14 +16,12 @@ CALL_OPENING = re.compile(
         (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)" | (?P<called>[\w-]+) \s? [({] )""",
     re.VERBOSE | re.DOTALL,
 )
-CALL_INSIDE = re.compile(
-    r"""name["']?\s*:\s*["'](?:[\w-]+\.)?([\w-]+)["'][\s,-]*["']?(?:arguments|parameters)["']?\s*:"""
-)
 INTENT = re.compile(
     r"""\b(?:(?:I|we)(?:'ll|\ will|\ (?:now\ )?need\ to)|let(?:'s|\ me))\ (?P<deed>[^.\n]{1,120})
         | (?P<used>[\w-]{1,64})\W{1,2}(?:tool|function)\ (?:will|should)\ be\ (?:used|called)""",
     re.VERBOSE | re.IGNORECASE,
 )
+MOST_OBJECTS = 20
 LOOKED_AT = 4000
 """How much of a reply's end is searched for a call that it announces."""
 
@@ -42,16 +44,31 @@ def correction(answer: Answer, tools: Collection[str], history: Sequence[ChatMes
     return prompts.CALL_AS_TEXT.format(tool=name)
 
 
+def json_objects(text: str, nested: bool = False) -> Iterator[tuple[slice, dict[str, Any]]]:
+    """The first few JSON objects in a text, and where each is."""
+    at = 0
+    for _ in range(MOST_OBJECTS):
+        if (start := text.find("{", at)) < 0:
+            return
+        at = start + 1
+        with contextlib.suppress(ValueError, RecursionError):
+            value, end = json.JSONDecoder().raw_decode(text, start)
+            at = at if nested else end
+            yield slice(start, end), plain(value)
+
+
 def _written(text: str, tools: Collection[str], history: Sequence[ChatMessage]) -> str | None:
     """The tool in a call that is written out."""
-    opening, inside = CALL_OPENING.match(text), CALL_INSIDE.findall(text)
-    if opening and text[-1] in "})]>`":
-        name: str = opening["named"] or opening["called"]
-        if name in tools or (opening["named"] and inside):
-            return name
-    # Prose may quote a call. It is no answer if the model has done nothing else, or stops to wait for the result.
-    if inside and (text.rstrip("`]\n").endswith("}") or not any(message.tool_calls for message in history)):
-        return next((name for name in reversed(inside) if name in tools), None)
+    opening = CALL_OPENING.match(text) if text[-1] in "})]>`" else None
+    if opening and (name := str(opening["named"] or opening["called"])) in tools:
+        return name
+    # Prose may quote a call: in a sentence, or one that was really made.
+    made = [(call.name, call.arguments) for message in history for call in message.tool_calls]
+    for place, found in json_objects(text):
+        name, arguments = str(found.get("name")).rpartition(".")[2], found.get("arguments", found.get("parameters"))
+        apart = text[: place.start].rstrip(" ").endswith("\n") or not text[place.stop :].strip("`]\n")
+        if isinstance(arguments, dict) and (opening or (apart and name in tools and (name, arguments) not in made)):
+            return name[:64]
     return None
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import accumulate, pairwise
-from os.path import commonprefix
 
 from callboard.errors import Refusal
 from callboard.toolkit.anchors import PREFIX, anchor, line_end, printable, split_lines
@@ -76,9 +75,12 @@ class Document:
         # Models copy the anchors along with the lines that they were shown.
         if not PREFIX.search(self.text) and (edit.anchor or PREFIX.match(old)):
             old, new = PREFIX.sub("", old), PREFIX.sub("", new)
-        # They also fill `anchor` with words of their own. `old` must be unique without it, so it is safe to drop.
-        anchored = edit.anchor and (not old or RANGE.fullmatch(edit.anchor.strip()))
-        start, end = self._range(edit.anchor, seen) if edit.anchor and anchored else (0, len(self.text))
+        start, end = 0, len(self.text)
+        # Beside `old`, an anchor only chooses among its places, so one that a model made up is passed over.
+        if edit.anchor and (not old or RANGE.fullmatch(edit.anchor.strip())):
+            first, last = self._range(edit.anchor, seen)
+            if old in self.text[first:last] or self.text.count(old) != 1:
+                start, end = first, last
         if edit.anchor and not old:
             ended = self.text[start:end].endswith("\n")
             yield start, end, new and new.removesuffix("\n") + "\n" * ended
@@ -86,7 +88,8 @@ class Document:
         if not old and self.text:
             raise Refusal("`old` is empty. To add text, give a nearby line as `old` and repeat it in `new`.")
         if (at := self.text.find(old, start, end)) < 0:
-            raise Refusal(f"`old` is not in '{self.name}'. Copy it exactly. The nearest lines:\n{self._near(old)}")
+            where = f"at that anchor of '{self.name}'" if old in self.text else f"in '{self.name}'"
+            raise Refusal(f"`old` is not {where}. Copy it exactly. The nearest lines:\n{self._near(old)}")
         if not edit.replace_all and self.text.find(old, at + 1, end) >= 0:
             places = [found.start() for found, _ in zip(re.finditer(re.escape(old), self.text), range(8), strict=False)]
             numbers = dict.fromkeys(self.text.count("\n", 0, place) + 1 for place in places)
@@ -132,8 +135,8 @@ class Document:
     def _narrowed(self, start: int, end: int, new: str) -> Span:
         """Without what the old and the new text share at either end, which so keeps its bytes."""
         old = self.text[start:end]
-        head = len(commonprefix([old, new]))  # noqa: RUF071
-        tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
+        head = _shared(old, new)
+        tail = _shared(old[head:][::-1], new[head:][::-1])
         return start + head, end - tail, new[head : len(new) - tail]
 
     def _with_endings(self, new: str, start: int, end: int) -> str:
@@ -157,3 +160,8 @@ class Document:
                 f"'{self.name}' is saved as {self.encoding.name}, which has no {text[error.start]!a}. "
                 "Use another character, or write the whole file again, which saves it as UTF-8."
             ) from None
+
+
+def _shared(one: str, other: str) -> int:
+    """How many characters two texts start with in common."""
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))

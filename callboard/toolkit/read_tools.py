@@ -14,7 +14,7 @@ from callboard.toolkit.workspace import BoundedWorkspace
 READS = ToolEffectDeclaration("read", paths="path")
 CURSOR = {"type": ["integer", "string"]}
 SHORT_FILE = 2000
-READ_FIRST = "First call read(path) for each file that you need. No explanations."
+READ_FIRST = "First call only read(path), for each file that you need, and wait for the results. No explanations."
 
 
 class WorkspaceTool(BuiltInTool):

@@ -15,6 +15,9 @@ from callboard.toolkit.read_tools import WorkspaceTool
 from callboard.toolkit.workspace import BoundedWorkspace
 
 WRITES = ToolEffectDeclaration("write", reversible=True, paths="path")
+CHECK_IT = "[If that is a placeholder or a guess, call write again with the real values.]"
+ECHOED = 300
+"""A file of up to this many bytes is shown back, so that a model sees a placeholder that it wrote."""
 
 
 class ChangeTool(WorkspaceTool):
@@ -92,7 +95,8 @@ class WorkspaceEditExecutor(ChangeTool):
 class WorkspaceWriteExecutor(ChangeTool):
     definition = ToolDefinition(
         name="write",
-        description="Create a new text file that holds only what the task asks for.",
+        description="Create a new text file. Call it only after you have seen the results of read, "
+        "with just the values that the task asks for.",
         parameters=schema("path", "content", path=TEXT, content=TEXT, overwrite=FLAG),
         effects=WRITES,
     )
@@ -102,7 +106,10 @@ class WorkspaceWriteExecutor(ChangeTool):
 
     def report(self, change: FileChange) -> str:
         verb = "Created" if change.before is None else "Replaced"
-        return f"{verb} {change.path} ({len(change.after or b''):,} bytes)."
+        after = change.after or b""
+        if len(after) > ECHOED:
+            return f"{verb} {change.path} ({len(after):,} bytes)."
+        return f"{verb} {change.path} with this content:\n{after.decode()}\n{CHECK_IT}"
 
 
 def shortened(change: FileChange, size: int) -> str:
