@@ -16,11 +16,9 @@ CALL_OPENING = re.compile(
         (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)" | (?P<called>[\w-]+) \s? [({] )""",
     re.VERBOSE | re.DOTALL,
 )
-INTENT = re.compile(
-    r"""\b(?:(?:I|we)(?:'ll|\ will|\ (?:now\ )?need\ to)|let(?:'s|\ me))\ (?P<deed>[^.\n]{1,120})
-        | (?P<used>[\w-]{1,64})\W{1,2}(?:tool|function)\ (?:will|should)\ be\ (?:used|called)""",
-    re.VERBOSE | re.IGNORECASE,
-)
+INTENT = re.compile(r"\b(?:(?:I|we)(?:'ll| will| (?:now )?need to)|let(?:'s| me)|will be (?:used|called))\b", re.I)
+CONDITION = re.compile(r"\b(?:if|once|when|unless|until|after|you|your|not|never)\b|\?", re.I)
+MENTION = re.compile(r"\bcall \W?(?!the\b)([\w-]{1,64})|\b([\w-]{1,64})\W{1,2}(?:tool|function)\b", re.I)
 MOST_OBJECTS = 20
 LOOKED_AT = 4000
 """How much of a reply's end is searched for a call that it announces."""
@@ -73,9 +71,10 @@ def _written(text: str, tools: Collection[str], history: Sequence[ChatMessage]) 
 
 
 def _announced(text: str, tools: Collection[str], history: Sequence[ChatMessage]) -> str | None:
-    """A tool that the model says it will use, and has not used."""
-    said = (found["deed"] or found["used"] for found in INTENT.finditer(text[-LOOKED_AT:]))
-    named = [word for deed in said for word in re.findall(r"[\w-]+", deed) if word in tools]
+    """A tool that the model says it will now use, and has not used. An offer that waits for the user is an answer."""
+    sentences = re.split(r"[.!]\s|\n", text[-LOOKED_AT:])
+    promises = (sentence for sentence in sentences if INTENT.search(sentence) and not CONDITION.search(sentence))
+    named = [name for promise in promises for found in MENTION.findall(promise) for name in found if name in tools]
     if not named:
         return None
     worked = {message.call_id for message in history if message.role == "tool" and not message.is_error}

@@ -77,7 +77,7 @@ class WorkspaceEditExecutor(ChangeTool):
             path=TEXT,
             old=TEXT,
             new=TEXT,
-            anchor=TEXT,
+            anchor=TEXT | {"description": "For many lines, in place of old: FIRST-LAST, by their prefixes in read"},
             replace_all=FLAG,
             edits={"type": "array", "items": schema("new", old=TEXT, new=TEXT, anchor=TEXT)},
         ),
