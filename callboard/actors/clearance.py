@@ -10,6 +10,7 @@ from callboard.actors.executor import cut_off
 from callboard.actors.lease import Lease
 from callboard.core import board_tools, prompts, requests
 from callboard.core.board import Board, Events, OpenCall
+from callboard.core.board_tools import BoardTool
 from callboard.core.canonical import call_digest, clip, plain
 from callboard.core.content import PAGE_BYTES
 from callboard.core.conversation import CallState
@@ -97,6 +98,8 @@ class Clearance:
             return _failed(prompts.CUT_OFF_CALL)
         if (tool := lease.part.tools.get(call.name)) is None:
             return _failed(f"There is no tool '{call.name}'. Call one of: {nearest(call.name, lease.part.tools, 20)}.")
+        if call.name == "final_answer" and self._is_looking():
+            return _failed(prompts.TOO_EARLY)
         if call.malformed is not None:
             return _failed(f"The arguments are not a JSON object: {call.malformed[:200]}\nCall again with valid JSON.")
         try:
@@ -104,6 +107,11 @@ class Clearance:
         except Exception as error:
             return _failed(describe(error))
         return ExecuteTool(call, tool, arguments, lease.context(tool, call.id), not tool.definition.effects.read_only)
+
+    def _is_looking(self) -> bool:
+        """Whether the reply also looks something up, so that an answer in it can only be a guess."""
+        tools = (self._lease.part.tools.get(state.call.name) for state in self._lease.conversation.calls.values())
+        return any(tool and tool.definition.effects.read_only and not isinstance(tool, BoardTool) for tool in tools)
 
     def _needs_plan(self, order: ExecuteTool) -> bool:
         if not order.mutating and order.call.name not in board_tools.DELEGATING:

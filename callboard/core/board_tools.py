@@ -54,7 +54,7 @@ class BoardTool(TypedTool):
         self.definition = ToolDefinition(
             name=name or function.__name__,
             description=description or self.signature.description,
-            parameters=self.signature.schema,
+            parameters=_terse(self.signature.schema),
             effects="read",
         )
 
@@ -285,6 +285,15 @@ DELEGATING = frozenset({"task_create", "task_cancel", "teammate_spawn", "plan_re
 @cache
 def board_tool(function: Callable[..., Outcome]) -> BoardTool:
     return BoardTool(function)
+
+
+def _terse(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without what tells a model nothing, since a schema is paid for on every turn."""
+    fields = {
+        name: {key: value for key, value in field.items() if key != "default" or value}
+        for name, field in schema["properties"].items()
+    }
+    return {key: value for key, value in schema.items() if key != "additionalProperties"} | {"properties": fields}
 
 
 def _final_answer(desk: Desk, output: Any) -> Outcome:

@@ -13,8 +13,8 @@ WITH_TOOLS = (
 )
 LEAD = (
     "You lead a team:\n{roster}\n"
-    "Do small jobs yourself. Split large ones with task_create, giving each task all that it needs to know. "
-    "Get their outputs with task_wait, then write the final answer from them."
+    "Do small jobs yourself. Split large ones with task_create, telling each task all that it needs. "
+    "Then call task_wait, and answer from the outputs."
 )
 TEAMMATE = "You are part of a team: {names}. Your reply is your task's output."
 PLAN_FIRST = "You can only read until your plan is approved. Look first, then call plan_submit."
@@ -37,9 +37,11 @@ CALL_AS_TEXT = (
     "That was only text, so nothing ran. "
     "Call {tool} now, inside <tool_call></tool_call> tags if that is your format for calls."
 )
+CALLED_ALREADY = "You have made that call already, and its result is above. Use it to finish the task."
 CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
 CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
-WRONG_TYPE = "That answer does not fit: {problem} Call final_answer, or reply with only JSON of this form: {form}"
+TOO_EARLY = "Not recorded: you gave it before you saw the results of your other calls. Answer again from those."
+WRONG_TYPE = "Rewrite your answer as JSON of this form, and nothing else: {form}\nWhat was wrong: {problem}"
 REPEATED = "You have made the same call three times or more and got the same result. Do something else, or answer."
 SENT_BACK = "Your answer was sent back: {feedback}"
 OUTPUTS = "The tasks that you started have ended. Write your final answer with their outputs.\n\n{report}"

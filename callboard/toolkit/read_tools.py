@@ -52,7 +52,9 @@ class WorkspaceReadExecutor(WorkspaceTool):
 
 
 class WorkspaceListExecutor(WorkspaceTool):
-    definition = ToolDefinition(name="ls", description="List the names in a folder.", parameters=schema(path=HERE), effects=READS)
+    definition = ToolDefinition(
+        name="ls", description="List the names in a folder.", parameters=schema(path=HERE), effects=READS
+    )
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         workspace, path = self.workspace.under(context), arguments.get("path", ".")

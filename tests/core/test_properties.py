@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from callboard import ChatMessage, ModelError, RateLimit, Refusal, Retry, Task, ToolCall, Usage
 from callboard.adapters.journals import codec
-from callboard.core import answers, compaction, rate, tasks
+from callboard.core import compaction, rate, slips, tasks
 from callboard.core.board import Board
 from callboard.core.budget import Grant, Meter, Quote, grant_turn, reserve, settle
 from callboard.core.conversation import Answer, Conversation, History, size_of
@@ -132,5 +132,5 @@ def test_a_retry_honours_retry_after_up_to_a_bound(failures, jitter, asked):
 
 @given(st.text(min_size=1).filter(str.strip))
 def test_only_a_known_tools_name_makes_text_look_like_a_call(text):
-    assert answers.correction(Answer(text), ["never_in_text"]) is None
-    assert answers.correction(Answer(f"never_in_text({text})"), ["never_in_text"])
+    assert slips.correction(Answer(text), ["never_in_text"]) is None
+    assert slips.correction(Answer(f"never_in_text({text})"), ["never_in_text"])

@@ -215,35 +215,6 @@ async def test_repeated_and_empty_call_ids_are_replaced():
     assert (await Agent("a", steps(twins, twins, echo_results), tools=[add]).run("Go")).output == "1 | 2 | 1 | 2"
 
 
-@pytest.mark.parametrize(
-    "slip",
-    [
-        "",
-        '<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>',
-        "add(a=1, b=2)",
-        "I will add. {'name': 'a.add', 'arguments': {}} Now I wait.",
-    ],
-)
-async def test_a_slip_is_sent_back_twice_and_never_executed(slip):
-    result = await Agent("a", steps(slip), tools=[add]).run("Go")
-    assert (result.output, result.usage.turns, result.usage.tool_calls) == (slip, 3, 0)
-
-
-async def test_an_answer_may_quote_a_call():
-    answer = 'I sent {"name": "add", "arguments": {"a": 1, "b": 1}} and got 2.'
-    assert (await Agent("a", steps(call("add", a=1, b=1), answer), tools=[add]).run("Go")).usage.turns == 2
-
-
-async def test_the_third_identical_call_gets_a_note_beside_its_result():
-    model = steps(*[call("add", a=1, b=1)] * 3, "done")
-    await Agent("a", model, tools=[add]).run("Go")
-    assert model.seen[2][-1].role == "tool"
-    assert [(message.role, message.text[:22]) for message in model.seen[3][-2:]] == [
-        ("tool", "2"),
-        ("user", "You have made the same"),
-    ]
-
-
 async def test_a_client_needs_only_chat():
     class Mine(LlmClient):
         async def chat(self, messages, tools):

@@ -1,0 +1,109 @@
+import json
+
+import pytest
+from pydantic import BaseModel
+
+from callboard import Agent, AgentTeam, tool
+from callboard.toolkit import build_tools
+from tests.scripts import call, steps
+
+
+@tool(effects="read")
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+class Sum(BaseModel):
+    total: int
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        ("", "add, read_resource"),
+        ('<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>', "Call add now"),
+        ("add(a=1, b=2)", "Call add now"),
+        ('The calls:\n  {"name": "tools.add", "arguments": {"a": 1}}\nThat gives the sum.', "Call add now"),
+        ("The numbers are 1 and 2. I will call the add function with them.", "Call add now"),
+        ('{"name": "compare", "arguments": {"a": 1}}', "There is no tool 'compare'"),
+    ],
+)
+async def test_a_slip_is_sent_back_twice_and_never_executed(slip, advice):
+    model = steps(slip)
+    result = await Agent("a", model, tools=[add]).run("Go")
+    assert (result.output, result.usage.turns, result.usage.tool_calls) == (slip, 3, 0)
+    assert advice in model.seen[1][-1].text
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        'A call looks like {"name": "add", "arguments": {"a": 1, "b": 1}} on the wire.',
+        '{"name": "Rowan", "age": 3}',
+        "Let me know if you want me to call add.",
+        "I will use the add tool once you confirm.",
+        "I will add a note on that.",
+        "The add tool sums two numbers.",
+    ],
+)
+async def test_an_answer_may_speak_of_a_tool(answer):
+    assert (await Agent("a", steps(answer), tools=[add]).run("Go")).usage.turns == 1
+
+
+@pytest.mark.parametrize("answer", ['I sent:\n{"name": "add", "arguments": {"a": 1, "b": 1}}', "I will call add: 2."])
+async def test_an_answer_may_retell_a_call_that_was_made(answer):
+    assert (await Agent("a", steps(call("add", a=1, b=1), answer), tools=[add]).run("Go")).usage.turns == 2
+
+
+@pytest.mark.parametrize("replies", [[call("add", a=1, b=1)] * 3, [[call("add", a=1, b=1)] * 4]])
+async def test_the_third_identical_call_gets_a_note_beside_its_result(replies):
+    model = steps(*replies, "done")
+    await Agent("a", model, tools=[add]).run("Go")
+    assert not any("same call" in message.text for message in model.seen[-2])
+    assert [(message.role, message.text[:22]) for message in model.seen[-1][-2:]] == [
+        ("tool", "2"),
+        ("user", "You have made the same"),
+    ]
+
+
+async def test_a_typed_answer_is_the_last_object_in_prose_that_fits():
+    result = await Agent("a", steps('Not {"total": 1} but {"total": 2}, {see} {"note": 3}.'), output=Sum).run("Go")
+    assert (result.output, result.usage.turns) == (Sum(total=2), 1)
+
+
+async def test_a_typed_answer_written_as_a_call_is_shown_its_form_and_at_last_taken():
+    model = steps('{"name": "final_answer", "arguments": {"total": 2}}')
+    result = await Agent("a", model, output=Sum).run("Go")
+    assert (result.output, result.usage.turns, result.usage.tool_calls) == (Sum(total=2), 3, 0)
+    assert '{"total": <integer>}' in model.seen[1][-1].text
+
+
+async def test_the_outline_follows_the_task_and_leaves_the_system_prompt_the_same(tmp_path):
+    model = steps("done")
+    agent = Agent("a", model, tools=build_tools(tmp_path, ["read"]))
+    for name in ("one.txt", "two.txt", ".env"):
+        (tmp_path / name).write_text("x")
+        await agent.run("Go")
+    (first, _), _, (last, task) = model.seen
+    assert first.text == last.text
+    assert task.text.startswith("Go\n\nFiles in the workspace:\none.txt\ntwo.txt\n") and ".env" not in task.text
+
+
+async def test_the_default_prompt_and_tools_are_short(tmp_path):
+    model = steps("done")
+    await AgentTeam([Agent("a", tools=build_tools(tmp_path))], model=model).run("Go")
+    tools = [each.model_dump(include={"name", "description", "parameters"}) for each in model.tools]
+    assert len(tools) > 10 and len(model.seen[0][0].text + json.dumps(tools)) < 1500 * 3
+
+
+async def test_a_reply_that_only_repeats_a_call_is_pointed_to_its_result():
+    model = steps(call("add", a=1, b=1), '{"name": "add", "arguments": {"a": 1, "b": 1}}', "2")
+    assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
+    assert "result is above" in model.seen[2][-1].text
+
+
+async def test_an_answer_given_beside_a_look_up_is_not_recorded():
+    model = steps([call("add", a=1, b=1), call("final_answer", total=9)], call("final_answer", total=2))
+    assert (await Agent("a", model, tools=[add], output=Sum).run("Go")).output == Sum(total=2)
+    assert model.seen[1][-1].text.startswith("Not recorded")
