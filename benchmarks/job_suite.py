@@ -1,6 +1,6 @@
 """Run the jobs of `jobs.py` on a model and report each one's success, turns, tokens and run id.
 
-    python benchmarks/job_suite.py --model NAME --base-url http://localhost:11434/v1 --seed 1 agent team pydantic-ai
+    python benchmarks/job_suite.py --model NAME --base-url http://localhost:11434/v1 --ollama agent team pydantic-ai
 
 Every contender speaks Chat Completions to the same server, with the same sampling and limits, and gets the same text
 out of a file. Callboard's runs are journaled in OUT/journal.db, and the peer's transcripts are beside its folders.
@@ -9,6 +9,7 @@ out of a file. Callboard's runs are journaled in OUT/journal.db, and the peer's 
 import argparse
 import asyncio
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -32,15 +33,21 @@ async def callboard(job, folder, options, teammates):
     )
     team = AgentTeam(agents, model=model, journal=options.out / "journal.db", concurrency=options.concurrency)
     result = await team.run(job.goal, budget=Budget(turns=TURNS))
+    if result.error:
+        print(f"{job.name}: {result.error.message}"[:200], file=sys.stderr)
     return result.output, result.usage.turns, result.usage.total_tokens, result.id
 
 
 async def pydantic_ai(job, folder, options):
     import pydantic_ai
     from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.ollama import OllamaProvider
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    provider = OpenAIProvider(base_url=options.base_url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
+    # Ollama ignores the output limit unless it is spelt as this provider spells it.
+    provider = (OllamaProvider if options.ollama else OpenAIProvider)(
+        base_url=options.base_url, api_key=os.environ.get("OPENAI_API_KEY", "none")
+    )
     agent = pydantic_ai.Agent(
         OpenAIChatModel(options.model, provider=provider),
         instructions=INSTRUCTIONS,
@@ -83,7 +90,8 @@ async def pydantic_ai(job, folder, options):
     with pydantic_ai.capture_run_messages() as messages:
         try:
             answer = (await agent.run(job.goal, usage=usage, usage_limits=limits)).output
-        except pydantic_ai.AgentRunError:
+        except pydantic_ai.AgentRunError as error:
+            print(f"{job.name}: {error}"[:200], file=sys.stderr)
             answer = None
     folder.with_suffix(".json").write_bytes(pydantic_ai.ModelMessagesTypeAdapter.dump_json(messages, indent=1))
     return answer, usage.requests, usage.total_tokens, f"{folder.name}.json"
@@ -117,6 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("contenders", nargs="+", choices=CONTENDERS)
     parser.add_argument("--model", required=True, help="the model's name on the server")
     parser.add_argument("--base-url", help="by default OpenAI's")
+    parser.add_argument("--ollama", action="store_true", help="the server is Ollama, which the peer must be told")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", default=[""], metavar="JOB", help="jobs whose names start so")
     parser.add_argument("--concurrency", type=int, default=1, help="teammates at work at once")

@@ -52,6 +52,14 @@ def numbers(text):
     return {int(found.replace(",", "")) for found in re.findall(r"\d{1,3}(?:,\d{3})+|\d+", str(text))}
 
 
+def named(places, text):
+    return [place for place in places if re.search(rf"(?<![a-z]){place}(?![a-z])", str(text), re.I)]
+
+
+def last_number(text):
+    return [float(found.replace(",", "")) for found in re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", str(text))][-1:]
+
+
 def text_of(path):
     return path.read_text() if path.is_file() else ""
 
@@ -72,10 +80,10 @@ def compare(rng, folder, kind):
     prices = dict(zip(rng.sample(PLACES, 2), rng.sample(range(1000, 9999), 2), strict=True))
     for supplier, price in prices.items():
         save(folder / f"quote_{supplier.lower()}.{kind}", {"Supplier": supplier, "Price": price})
-    cheaper, dearer = sorted(prices, key=prices.get)
+    cheaper = min(prices, key=prices.get)
     return (
         "Which supplier's quote is cheaper? Answer with the supplier's name only.",
-        lambda answer, _: cheaper.lower() in str(answer).lower() and dearer.lower() not in str(answer).lower(),
+        lambda answer, _: named(prices, answer) == [cheaper],
         lambda _: cheaper,
     )
 
@@ -121,7 +129,7 @@ def wide_best(rng, folder, kind):
     best = max(sales, key=sales.get)
     return (
         "Each file in branches/ reports one branch. Which branch sold the most units? Answer with its name only.",
-        lambda answer, _: [branch for branch in sales if branch.lower() in str(answer).lower()] == [best],
+        lambda answer, _: named(sales, answer) == [best],
         lambda _: best,
     )
 
@@ -130,7 +138,7 @@ def wide_total(rng, folder, kind):
     total = sum(branches(rng, folder, kind).values())
     return (
         "Each file in branches/ reports one branch. How many units did they sell in all?",
-        lambda answer, _: total in numbers(answer),
+        lambda answer, _: last_number(answer) == [total],
         lambda _: total,
     )
 
@@ -139,8 +147,8 @@ def wide_table(rng, folder, kind):
     sales = branches(rng, folder, kind)
 
     def passes(_, folder):
-        lines = text_of(folder / "summary.csv").splitlines()
-        return all(any(branch in line and numbers(line) == {sold} for line in lines) for branch, sold in sales.items())
+        rows = [(named(sales, line), last_number(line)) for line in text_of(folder / "summary.csv").splitlines()]
+        return sorted(row for row in rows if any(row)) == sorted(([branch], [sold]) for branch, sold in sales.items())
 
     return (
         "Each file in branches/ reports one branch. Write summary.csv with a line of name,units for each branch.",

@@ -109,9 +109,11 @@ class Clearance:
         return ExecuteTool(call, tool, arguments, lease.context(tool, call.id), not tool.definition.effects.read_only)
 
     def _is_looking(self) -> bool:
-        """Whether the reply also looks something up, so that an answer in it can only be a guess."""
-        tools = (self._lease.part.tools.get(state.call.name) for state in self._lease.conversation.calls.values())
-        return any(tool and tool.definition.effects.read_only and not isinstance(tool, BoardTool) for tool in tools)
+        """Whether an answer in this reply is a guess: the reply looks something up, and none was refused before."""
+        conversation = self._lease.conversation
+        tools = (self._lease.part.tools.get(state.call.name) for state in conversation.calls.values())
+        looks = any(tool and tool.definition.effects.read_only and not isinstance(tool, BoardTool) for tool in tools)
+        return looks and not any(message.text == prompts.TOO_EARLY for message in conversation.messages)
 
     def _needs_plan(self, order: ExecuteTool) -> bool:
         if not order.mutating and order.call.name not in board_tools.DELEGATING:

@@ -1,6 +1,5 @@
 """Whether a reply is an answer: of the right type, and no slip."""
 
-import contextlib
 import json
 import re
 from collections.abc import Collection
@@ -15,7 +14,7 @@ from callboard.core.signature import PlainSchema
 from callboard.errors import ConfigurationError, Refusal
 
 CORRECTIONS = 2
-FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL)
+FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*?)```", re.DOTALL)
 
 
 class OutputType:
@@ -43,20 +42,23 @@ class OutputType:
     def from_arguments(self, arguments: dict[str, Any]) -> Any:
         return self._checked(arguments.get("answer", arguments) if self._wrapped else arguments)
 
-    def from_text(self, text: str, nested: bool = False) -> Any:
-        """The whole text, its fenced block, or else the last JSON object in it that fits."""
+    def from_text(self, text: str, as_it_stands: bool = False) -> Any:
+        """The whole text, its fenced block, or else the last object that stands apart in it and has a wanted field."""
+        value: Any = text.strip()
         fenced = FENCED.search(text)
-        values: list[Any] = [text.strip(), *(found for _, found in slips.json_objects(text, nested))]
-        for part in (fenced[1] if fenced else "", text):
-            with contextlib.suppress(ValueError, RecursionError):
-                values.append(plain(json.loads(part)))
-        problems = []
-        for value in reversed(values):
-            try:
-                return self.from_arguments(value) if isinstance(value, dict) else self._checked(value)
-            except Refusal as problem:
-                problems.append(problem)
-        raise problems[0]
+        try:
+            value = plain(json.loads(fenced[1] if fenced and value[0] not in '{["' else text))
+        except (ValueError, RecursionError):
+            for apart, found in slips.json_objects(text):
+                if apart and (found.keys() & self.parameters["properties"] or found.get("name") == "final_answer"):
+                    value = found
+        if not isinstance(value, dict):
+            return self._checked(value)
+        if value.get("name") == "final_answer" and isinstance(value.get("arguments"), dict):
+            if not as_it_stands:
+                raise Refusal("it is a call written as text.")
+            value = value["arguments"]
+        return self.from_arguments(value)
 
     def load(self, stored: Any) -> Any:
         return self._adapter.validate_json(json.dumps(stored))
@@ -77,15 +79,15 @@ def output_of(conversation: Conversation, kind: OutputType | None, tools: Collec
     assert answer is not None
     if answer.typed:
         return answer.value
+    # An answer in the right form may still name `final_answer`, and is then no slip.
+    others = [name for name in tools if name != "final_answer"]
+    slip = None if last else slips.correction(answer, others, conversation.messages)
+    if slip and (kind is None or answer.cut_off or "final_answer" not in answer.value):
+        raise Refusal(slip)
     if kind is None:
-        if not last and (problem := slips.correction(answer, tools, conversation.messages)):
-            raise Refusal(problem)
         return answer.value
     try:
-        return kind.from_text(answer.value, nested=last)
+        return kind.from_text(answer.value, as_it_stands=last)
     except Refusal as wrong:
-        if last:
-            raise Refusal(f"The answer does not fit the agent's output type: {wrong}") from None
-        others = [name for name in tools if name != "final_answer"]
-        slip = "final_answer" not in answer.value and slips.correction(answer, others, conversation.messages)
-        raise Refusal(slip or kind.correction(wrong)) from None
+        why = f"The answer does not fit the agent's output type: {wrong}"
+        raise Refusal(why if last else kind.correction(wrong)) from None

@@ -1,6 +1,5 @@
 """Replies that end a turn but are not meant as answers. They are sent back: text is never run as a call."""
 
-import contextlib
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -13,15 +12,20 @@ from callboard.messages.chat import ChatMessage
 
 CALL_OPENING = re.compile(
     r"""(?:\s|`{1,3}\w*|<[\w|/]{1,20}>|\[)*+
-        (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)" | (?P<called>[\w-]+) \s? [({] )""",
+        (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)"
+          | (?P<called>[\w-]+) (?: \( | \s? \{ ) )""",
     re.VERBOSE | re.DOTALL,
 )
-INTENT = re.compile(r"\b(?:(?:I|we)(?:'ll| will| (?:now )?need to)|let(?:'s| me)|will be (?:used|called))\b", re.I)
-CONDITION = re.compile(r"\b(?:if|once|when|unless|until|after|you|your|not|never)\b|\?", re.I)
-MENTION = re.compile(r"\bcall \W?(?!the\b)([\w-]{1,64})|\b([\w-]{1,64})\W{1,2}(?:tool|function)\b", re.I)
+PROMISE = re.compile(
+    r"""\b(?:(?:I|we)(?:'ll|\ will|\ need\ to)|let(?:'s|\ me))\ (?:now\ )?(?:call|use)\ (?:the\ )?\W?([\w-]{1,64})
+        | \b([\w-]{1,64})\W{1,2}(?:tool|function)\ will\ be\ (?:used|called)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+TO_THE_USER = re.compile(r"\b(?:if|once|unless|until|you|your|would|never)\b|\?", re.I)
+OBJECT = re.compile(r'\{\s*"')
 MOST_OBJECTS = 20
 LOOKED_AT = 4000
-"""How much of a reply's end is searched for a call that it announces."""
+"""How much of a reply's end is searched for a call in its prose."""
 
 Call = tuple[str, Any]
 
@@ -37,30 +41,34 @@ def correction(answer: Answer, tools: Collection[str], history: Sequence[ChatMes
     if not text:
         return f"{prompts.EMPTY} {prompts.TOOLS.format(tools=', '.join(tools))}"
     opening = CALL_OPENING.match(text) if text[-1] in "})]>`" else None
-    made = _calls_that_worked(history)
-    if opening:
-        name, calls = opening["named"] or opening["called"], [_as_call(found) for _, found in json_objects(text)]
-        if calls and all(_repeats(call, made) for call in calls):
-            return prompts.CALLED_ALREADY
-        if name in tools:
-            return prompts.CALL_AS_TEXT.format(tool=name)
-        if any(call[0] == name and isinstance(call[1], dict) for call in calls):
-            return f"{prompts.NO_TOOL.format(tool=name)} {prompts.TOOLS.format(tools=', '.join(tools))}"
-    meant = _written(text, tools, made) or _announced(text, tools, made)
-    return meant and prompts.CALL_AS_TEXT.format(tool=meant)
+    if opening is None:
+        meant = _in_prose(text[-LOOKED_AT:], tools, history)
+        return meant and prompts.CALL_AS_TEXT.format(tool=meant)
+    name, objects = opening["named"] or opening["called"], [found for _, found in json_objects(text)]
+    if any("description" in found and "parameters" in found for found in objects):
+        return None  # A tool's definition.
+    calls, made = list(map(_as_call, objects)), _calls_that_worked(history)
+    if calls and all(_repeats(call, made) for call in calls):
+        return prompts.CALLED_ALREADY
+    if name in tools:
+        return prompts.CALL_AS_TEXT.format(tool=name)
+    if any(call[0] == name and isinstance(call[1], dict) for call in calls):
+        return f"{prompts.NO_TOOL.format(tool=name)} {prompts.TOOLS.format(tools=', '.join(tools))}"
+    return None
 
 
-def json_objects(text: str, nested: bool = False) -> Iterator[tuple[slice, dict[str, Any]]]:
-    """The first few JSON objects in a text, and where each is."""
+def json_objects(text: str) -> Iterator[tuple[bool, dict[str, Any]]]:
+    """The outermost JSON objects up to the first broken one, and whether each ends the text or starts a line."""
     at = 0
     for _ in range(MOST_OBJECTS):
-        if (start := text.find("{", at)) < 0:
+        if not (opened := OBJECT.search(text, at)):
             return
-        at = start + 1
-        with contextlib.suppress(ValueError, RecursionError):
-            value, end = json.JSONDecoder().raw_decode(text, start)
-            at = at if nested else end
-            yield slice(start, end), plain(value)
+        try:
+            value, at = json.JSONDecoder().raw_decode(text, opened.start())
+            found = plain(value)
+        except (ValueError, RecursionError):
+            return
+        yield text[: opened.start()].rstrip(" ").endswith("\n") or not text[at:].strip("`.\n "), found
 
 
 def _as_call(found: dict[str, Any]) -> Call:
@@ -79,19 +87,16 @@ def _repeats(call: Call, made: list[Call]) -> bool:
     return any(given == arguments or (given and given.items() <= arguments.items()) for given in earlier)
 
 
-def _written(text: str, tools: Collection[str], made: list[Call]) -> str | None:
-    """The tool in a call that stands apart in prose. One in a sentence, or that was really made, is only quoted."""
-    for place, found in json_objects(text):
-        name, arguments = call = _as_call(found)
-        apart = text[: place.start].rstrip(" ").endswith("\n") or not text[place.stop :].strip("`]\n")
-        if apart and name in tools and isinstance(arguments, dict) and call not in made:
-            return name
-    return None
+def _in_prose(text: str, tools: Collection[str], history: Sequence[ChatMessage]) -> str | None:
+    """A tool whose call is spelt out or promised.
 
-
-def _announced(text: str, tools: Collection[str], made: list[Call]) -> str | None:
-    """A tool that the model says it will now use, and has not used. An offer that waits for the user is an answer."""
-    sentences = re.split(r"[.!]\s|\n", text[-LOOKED_AT:])
-    promises = (sentence for sentence in sentences if INTENT.search(sentence) and not CONDITION.search(sentence))
-    named = [name for promise in promises for found in MENTION.findall(promise) for name in found if name in tools]
-    return next((name for name in reversed(named) if name not in dict(made)), None)
+    A correction must not bring on an effect that was only offered, or repeat one. So a reply that speaks to the user
+    is an answer, and so is one about a tool that was called before, whatever came of that.
+    """
+    written = (_as_call(found) for apart, found in json_objects(text) if apart)
+    named = [name for name, arguments in written if isinstance(arguments, dict)]
+    named += [first or second for first, second in PROMISE.findall(text)]
+    if not named or TO_THE_USER.search(text):
+        return None
+    tried = {call.name for message in history for call in message.tool_calls}
+    return next((name for name in named if name in tools and name not in tried), None)

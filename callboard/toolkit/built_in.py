@@ -32,8 +32,8 @@ class BuiltInTool(Tool):
             if isinstance(value, str) and kind in ("integer", "boolean", "array"):
                 with contextlib.suppress(ValueError, RecursionError):
                     given[name] = value = json.loads(value.lower() if kind == "boolean" else value)
-            if isinstance(value, float) and value.is_integer():
-                given[name] = value = int(value)
+            if isinstance(value, float) and value.is_integer() and "integer" in kind:
+                given[name] = int(value)
             if kind == "string" and type(value) is int:
                 given[name] = str(value)
         return super().validate(given)

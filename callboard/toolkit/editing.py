@@ -75,12 +75,9 @@ class Document:
         # Models copy the anchors along with the lines that they were shown.
         if not PREFIX.search(self.text) and (edit.anchor or PREFIX.match(old)):
             old, new = PREFIX.sub("", old), PREFIX.sub("", new)
-        start, end = 0, len(self.text)
-        # Beside `old`, an anchor only chooses among its places, so one that a model made up is passed over.
-        if edit.anchor and (not old or RANGE.fullmatch(edit.anchor.strip())):
-            first, last = self._range(edit.anchor, seen)
-            if old in self.text[first:last] or self.text.count(old) != 1:
-                start, end = first, last
+        # They also fill `anchor` with words of their own. Text that occurs once is found without it.
+        made_up = old and self.text.count(old) == 1 and not RANGE.fullmatch((edit.anchor or "").strip())
+        start, end = self._range(edit.anchor, seen) if edit.anchor and not made_up else (0, len(self.text))
         if edit.anchor and not old:
             ended = self.text[start:end].endswith("\n")
             yield start, end, new and new.removesuffix("\n") + "\n" * ended
@@ -88,8 +85,9 @@ class Document:
         if not old and self.text:
             raise Refusal("`old` is empty. To add text, give a nearby line as `old` and repeat it in `new`.")
         if (at := self.text.find(old, start, end)) < 0:
-            where = f"at that anchor of '{self.name}'" if old in self.text else f"in '{self.name}'"
-            raise Refusal(f"`old` is not {where}. Copy it exactly. The nearest lines:\n{self._near(old)}")
+            if old in self.text:
+                raise Refusal("`old` is not at that anchor. Call edit again with only path, old and new.")
+            raise Refusal(f"`old` is not in '{self.name}'. Copy it exactly. The nearest lines:\n{self._near(old)}")
         if not edit.replace_all and self.text.find(old, at + 1, end) >= 0:
             places = [found.start() for found, _ in zip(re.finditer(re.escape(old), self.text), range(8), strict=False)]
             numbers = dict.fromkeys(self.text.count("\n", 0, place) + 1 for place in places)

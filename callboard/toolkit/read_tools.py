@@ -1,5 +1,6 @@
 """The tools that look at a workspace: read, ls, find and grep."""
 
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -35,16 +36,27 @@ class WorkspaceReadExecutor(WorkspaceTool):
     )
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
-        workspace, path = self.workspace.under(context), arguments["path"]
+        workspace = self.workspace.under(context)
         try:
             page = await workspace.read(**arguments)
         except Refusal:
-            if len(arguments) > 1 and (whole := await _if_short(workspace, path)):
+            if len(arguments) > 1 and (whole := await self._if_short(context, arguments)):
                 return whole
             raise
         if page.truncated and "limit" in arguments and str(arguments.get("start", 1)) in ("0", "1"):
-            return await _if_short(workspace, path) or result_of(page)
+            return await self._if_short(context, arguments) or result_of(page)
         return result_of(page)
+
+    async def _if_short(self, context: ToolContext[Any], arguments: dict[str, Any]) -> str | None:
+        """A short file whole. It costs less than the turn in which a model mends the arguments that it made up."""
+        workspace, path, encoding = self.workspace.under(context), arguments["path"], arguments.get("encoding")
+        # Looked at as nobody, since lines that the model is not shown must not count as seen when it edits.
+        page = await self.workspace.under(replace(context, task_id="", agent="")).read(path, encoding=encoding)
+        several = page.kind in ("archive", "sqlite") or (page.document and len(page.document.sheets) > 1)
+        if several or page.archive or page.picture or page.truncated or len(page.text) > SHORT_FILE:
+            return None
+        shown = await workspace.read(path, encoding=encoding) if page.first_line else page
+        return f"The whole file:\n{shown.render()}"
 
     async def briefing(self, context: ToolContext[Any]) -> str:
         outline = await self.workspace.under(context).outline()
@@ -102,15 +114,6 @@ class WorkspaceSearchExecutor(WorkspaceTool):
         )
         text = listing(lines, "There are more. Narrow the pattern, path or glob.", truncated=found.truncated)
         return text or "No matches. PDF, Office and ignored files are not searched: use read on those."
-
-
-async def _if_short(workspace: BoundedWorkspace, path: str) -> str | ToolResult | None:
-    """A short file whole. It costs less than the turn in which a model mends the arguments that it made up."""
-    page = await workspace.read(path)
-    if page.truncated or page.archive or len(page.text) > SHORT_FILE:
-        return None
-    result = result_of(page)
-    return f"The whole file:\n{result}" if isinstance(result, str) else result
 
 
 def result_of(page: ReadPage, *, anchors: bool = True) -> str | ToolResult:

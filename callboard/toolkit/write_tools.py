@@ -6,16 +6,16 @@ from typing import Any
 
 from callboard.core import threads
 from callboard.core.context import ToolContext
-from callboard.errors import OutcomeUnknown, StalePreparation
+from callboard.errors import OutcomeUnknown, Refusal, StalePreparation
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
-from callboard.toolkit.anchors import clip
+from callboard.toolkit.anchors import PREFIX, clip
 from callboard.toolkit.built_in import FLAG, TEXT, schema
 from callboard.toolkit.changes import FileChange, Transform, digest
 from callboard.toolkit.read_tools import WorkspaceTool
 from callboard.toolkit.workspace import BoundedWorkspace
 
 WRITES = ToolEffectDeclaration("write", reversible=True, paths="path")
-CHECK_IT = "[If that is a placeholder or a guess, call write again with the real values.]"
+CHECK_IT = "[If that is a placeholder or a guess, call write again with the real values and overwrite.]"
 ECHOED = 300
 """A file of up to this many bytes is shown back, so that a model sees a placeholder that it wrote."""
 
@@ -102,6 +102,11 @@ class WorkspaceWriteExecutor(ChangeTool):
     )
 
     def transform(self, workspace: BoundedWorkspace, arguments: dict[str, Any]) -> Transform:
+        lines = arguments["content"].splitlines()
+        if lines and all(map(PREFIX.match, lines)):
+            raise Refusal(
+                "Each line starts with the anchor that read shows, which is not in the file. Leave those out."
+            )
         return workspace.writing(**arguments)
 
     def report(self, change: FileChange) -> str:

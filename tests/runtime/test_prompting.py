@@ -45,13 +45,18 @@ async def test_a_slip_is_sent_back_twice_and_never_executed(slip, advice):
         "I will use the add tool once you confirm.",
         "I will add a note on that.",
         "The add tool sums two numbers.",
+        'This is what I would send:\n{"name": "add", "arguments": {"a": 1}}\nTell me if you want it.',
+        "Plan:\n1. I will call add.\nShall I go ahead?",
+        "We need to fix the add function.",
+        "add (version 5.2)",
+        '{"name": "add", "description": "Adds.", "parameters": {}}',
     ],
 )
 async def test_an_answer_may_speak_of_a_tool(answer):
     assert (await Agent("a", steps(answer), tools=[add]).run("Go")).usage.turns == 1
 
 
-@pytest.mark.parametrize("answer", ['I sent:\n{"name": "add", "arguments": {"a": 1, "b": 1}}', "I will call add: 2."])
+@pytest.mark.parametrize("answer", ['I sent:\n{"name": "add", "arguments": {"a": 1}}', "I will call add: 2."])
 async def test_an_answer_may_retell_a_call_that_was_made(answer):
     assert (await Agent("a", steps(call("add", a=1, b=1), answer), tools=[add]).run("Go")).usage.turns == 2
 
@@ -67,8 +72,8 @@ async def test_the_third_identical_call_gets_a_note_beside_its_result(replies):
     ]
 
 
-async def test_a_typed_answer_is_the_last_object_in_prose_that_fits():
-    result = await Agent("a", steps('Not {"total": 1} but {"total": 2}, {see} {"note": 3}.'), output=Sum).run("Go")
+async def test_a_typed_answer_is_the_last_object_that_stands_apart_in_prose():
+    result = await Agent("a", steps('Not {"total": 1} but:\n{"total": 2}\n{"note": 3}'), output=Sum).run("Go")
     assert (result.output, result.usage.turns) == (Sum(total=2), 1)
 
 
@@ -103,7 +108,20 @@ async def test_a_reply_that_only_repeats_a_call_is_pointed_to_its_result():
     assert "result is above" in model.seen[2][-1].text
 
 
-async def test_an_answer_given_beside_a_look_up_is_not_recorded():
-    model = steps([call("add", a=1, b=1), call("final_answer", total=9)], call("final_answer", total=2))
+async def test_an_answer_given_beside_a_look_up_is_refused_once():
+    model = steps(*([call("add", a=1, b=1), call("final_answer", total=total)] for total in (9, 2)))
     assert (await Agent("a", model, tools=[add], output=Sum).run("Go")).output == Sum(total=2)
     assert model.seen[1][-1].text.startswith("Not recorded")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        'An answer would look like {"total": 0}, but I found none.',
+        'Last year: {"total": 7}. Now:\n```json\n{"total": "unknown"}\n```',
+        '[{"total": 1}, {"total": 2}]',
+        '{"parts": [\n{"total": 1}\n],}',
+    ],
+)
+async def test_a_value_is_not_picked_out_of_an_answer_that_does_not_fit(reply):
+    assert (await Agent("a", steps(reply), output=Sum).run("Go")).error.code == "invalid_output"

@@ -1,4 +1,5 @@
 import pytest
+from openpyxl import Workbook
 
 from callboard import Agent
 from callboard.toolkit import build_tools
@@ -27,20 +28,46 @@ async def test_a_range_and_a_long_file_keep_to_their_options(tmp_path):
     assert refused.is_error and "without `member`" in refused.text
 
 
-@pytest.mark.parametrize("anchor", ["port=", "FIRST"])
-async def test_unique_old_text_wins_over_a_wrong_anchor(anchor, tmp_path):
+async def test_unique_old_text_needs_no_anchor(tmp_path):
     (path := tmp_path / "a.ini").write_text("[server]\nport = 1\n")
-    first = (await result_of(tmp_path, "read", path="a.ini")).text.partition("|")[0]
-    anchor = anchor.replace("FIRST", first)
-    await result_of(tmp_path, "edit", path="a.ini", anchor=anchor, edits=[{"anchor": anchor, "old": "1", "new": "2"}])
+    await result_of(tmp_path, "edit", path="a.ini", anchor="port=", edits=[{"anchor": "port=", "old": "1", "new": "2"}])
     assert path.read_text() == "[server]\nport = 2\n"
 
 
-async def test_a_wrong_anchor_chooses_none_of_several_places(tmp_path):
-    (path := tmp_path / "a.ini").write_text("[server]\nx = 1\ny = 1\n")
+@pytest.mark.parametrize(
+    "edit",
+    [{"anchor": "FIRST", "old": "x = 1"}, {"anchor": "2-2", "old": "1", "replace_all": True}, {"old": "x", "new": 3.0}],
+)
+async def test_an_edit_that_could_land_amiss_is_refused(edit, tmp_path):
+    (path := tmp_path / "a.ini").write_text(before := "[server]\nx = 1\ny = 1\n")
     first = (await result_of(tmp_path, "read", path="a.ini")).text.partition("|")[0]
-    refused = await result_of(tmp_path, "edit", path="a.ini", anchor=first, old="= 1", new="= 2")
-    assert "not at that anchor" in refused.text and "2" not in path.read_text()
+    edit = {"new": "2"} | {name: first if value == "FIRST" else value for name, value in edit.items()}
+    assert (await result_of(tmp_path, "edit", path="a.ini", **edit)).is_error and path.read_text() == before
+
+
+async def test_lines_that_were_not_shown_do_not_count_as_seen(tmp_path):
+    (path := tmp_path / "a.txt").write_text("".join(f"line {n} {'x' * 40}\n" for n in range(1, 81)))
+
+    def peek(_):
+        path.write_text(path.read_text().replace("line 11 ", "theirs "))
+        return call("read", path="a.txt", limit=1)
+
+    def edit(messages):
+        anchors = [line.partition("|")[0] for line in messages[3].text.splitlines()]
+        return call("edit", path="a.txt", anchor=f"{anchors[9]}-{anchors[11]}", new="mine")
+
+    await Agent("a", steps(call("read", path="a.txt"), peek, edit, "done"), tools=build_tools(tmp_path)).run("Go")
+    assert "theirs" in path.read_text()
+
+
+async def test_a_missing_sheet_among_several_is_named(tmp_path):
+    (book := Workbook()).create_sheet("2023")
+    book.save(tmp_path / "a.xlsx")
+    assert "no sheet '2024'" in (await result_of(tmp_path, "read", path="a.xlsx", member="2024")).text
+
+
+async def test_anchors_are_not_written_to_a_file(tmp_path):
+    assert "Leave those out" in (await result_of(tmp_path, "write", path="a.txt", content="1:6f1|one\n2:a66|two")).text
 
 
 async def test_a_number_is_written_as_text_and_shown_back(tmp_path):
