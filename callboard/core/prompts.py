@@ -59,7 +59,7 @@ class PromptBuilder:
     """
 
     def build_system_prompt(self, task: Assignment, source_root: Path, work_dir: Path) -> str:
-        parts = [task.instructions or AGENT.format(name=task.assignee), *task.notes]
+        parts = [task.instructions or AGENT.format(name=task.assignee), *task.notes, *task.briefings]
         for root in dict.fromkeys([source_root, work_dir]):
             guide = root / "AGENTS.md"
             if guide.is_file() and guide.resolve().is_relative_to(root):
@@ -72,9 +72,7 @@ class PromptBuilder:
         parts = [task.description] if repeats_title else [task.title, task.description]
         each = max(200, LONGEST_INPUTS // max(1, len(task.inputs)))
         parts += [f"Output of task '{name}':\n{clip(as_text(value), each)}" for name, value in task.inputs.items()]
-        # Briefings come last. Small models act on what they read last, and a system prompt without them is the same
-        # from run to run, so a server's cache can keep it.
-        return "\n\n".join([*(list(filter(None, parts)) or [f"Task {task.id}"]), *task.briefings])
+        return "\n\n".join(filter(None, parts)) or f"Task {task.id}"
 
     def customize_tools(self, task: Assignment, registry: ToolRegistry) -> ToolRegistry | None:
         """Change the registry, which is this task's own, or return another."""

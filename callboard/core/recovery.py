@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from callboard.core.tool import BUILT_IN_NAMES
 from callboard.errors import ModelError
 from callboard.messages import events as ev
 from callboard.messages.effects import ToolDefinition
@@ -34,7 +35,9 @@ def changes(recorded: Sequence[ToolDefinition], present: Mapping[str, ToolDefini
             continue
         if (old.effects, old.idempotent) != (new.effects, new.idempotent):
             found.append(f"the effects of '{old.name}' changed from {_effects(old)} to {_effects(new)}")
-        if old.parameters != new.parameters and _shape(old.parameters) != _shape(new.parameters):
+        # A newer Callboard's own tools still take the old arguments, so an upgrade strands no run.
+        ours = old.name in BUILT_IN_NAMES and old.name != "final_answer"
+        if not ours and old.parameters != new.parameters and _shape(old.parameters) != _shape(new.parameters):
             before, after = (_shape(tool.parameters.get("properties", {})) for tool in (old, new))
             assert isinstance(before, dict) and isinstance(after, dict)
             names = sorted(name for name in before | after if before.get(name) != after.get(name))

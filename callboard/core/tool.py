@@ -60,7 +60,7 @@ class Tool(ABC):
         raise OutcomeUnknown("the tool cannot check")
 
     async def briefing(self, context: ToolContext[Any]) -> str:
-        """Text to follow the task in the first message, asked for once when a conversation starts."""
+        """Text for the system prompt, asked for once when a conversation starts."""
         return ""
 
     def invalid(self, problems: Sequence[tuple[Iterable[object], str]]) -> Refusal:

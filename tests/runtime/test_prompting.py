@@ -84,15 +84,14 @@ async def test_a_typed_answer_written_as_a_call_is_shown_its_form_and_at_last_ta
     assert '{"total": <integer>}' in model.seen[1][-1].text
 
 
-async def test_the_outline_follows_the_task_and_leaves_the_system_prompt_the_same(tmp_path):
-    model = steps("done")
-    agent = Agent("a", model, tools=build_tools(tmp_path, ["read"]))
+async def test_the_outline_is_in_the_system_prompt_and_leaves_the_task_as_it_was_given(tmp_path):
     for name in ("one.txt", "two.txt", ".env"):
         (tmp_path / name).write_text("x")
-        await agent.run("Go")
-    (first, _), _, (last, task) = model.seen
-    assert first.text == last.text
-    assert task.text.startswith("Go\n\nFiles in the workspace:\none.txt\ntwo.txt\n") and ".env" not in task.text
+    model = steps(call("write", path="three.txt", content="x"), "done")
+    await Agent("a", model, tools=build_tools(tmp_path, ["read", "write"])).run("Go")
+    system, task = model.seen[-1][:2]
+    assert "Files in the workspace:\none.txt\ntwo.txt\n" in system.text and ".env" not in system.text
+    assert (system.text, task.text) == (model.seen[0][0].text, "Go")
 
 
 async def test_the_default_prompt_and_tools_are_short(tmp_path):
