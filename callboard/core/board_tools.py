@@ -54,7 +54,7 @@ class BoardTool(TypedTool):
         self.definition = ToolDefinition(
             name=name or function.__name__,
             description=description or self.signature.description,
-            parameters=_terse(self.signature.schema),
+            parameters=self.signature.schema if name else _terse(self.signature.schema),
             effects="read",
         )
 
