@@ -30,8 +30,10 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         except BaseException as error:
             outcome.set_result((None, error))
 
+    # Wrapped before the thread can end, so that its outcome reaches the loop after whatever else it sent there.
+    ended = asyncio.wrap_future(outcome)
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    value, error = await asyncio.wrap_future(outcome)
+    value, error = await ended
     if error is not None:
         raise error
     return await value if inspect.isawaitable(value) else value

@@ -76,7 +76,7 @@ class Document:
         if not PREFIX.search(self.text) and (edit.anchor or PREFIX.match(old)):
             old, new = PREFIX.sub("", old), PREFIX.sub("", new)
         # They also fill `anchor` with words of their own. Text that occurs once is found without it.
-        made_up = old and self.text.count(old) == 1 and not RANGE.fullmatch((edit.anchor or "").strip())
+        made_up = old and self.text.count(old) <= 1 and not RANGE.fullmatch((edit.anchor or "").strip())
         start, end = self._range(edit.anchor, seen) if edit.anchor and not made_up else (0, len(self.text))
         if edit.anchor and not old:
             ended = self.text[start:end].endswith("\n")
