@@ -72,7 +72,7 @@ class Crew:
         self.stopped = False
         self._on_crash: Callable[[Exception], None] | None = on_crash
         self._leaving = leaving
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._hands: dict[_Hand, asyncio.Task[None]] = {}
         self._vacant: _Hand | None = None
         # A timer for each job would be a tenth of a turn's cost, so all share one, set for the earliest.
@@ -96,13 +96,12 @@ class Crew:
             hand.job = to, work, arguments, limit
         elif not self.stopped:
             hand = _Hand((to, work, arguments, limit), hand.context if hand else self.context.copy())
-            self._hands[hand] = self._loop.create_task(self._work(hand), context=hand.context)
+            self._hands[hand] = self.loop.create_task(self._work(hand), context=hand.context)
 
-    def retire(self) -> None:
-        """The calling task ends with its present job."""
-        current = asyncio.current_task()
-        for hand, task in self._hands.items():
-            if task is current:
+    def retire(self, task: asyncio.Task[Any] | None) -> None:
+        """This task ends with its present job."""
+        for hand, its_task in self._hands.items():
+            if its_task is task:
                 hand.left = 0
 
     def stop(self) -> None:
@@ -126,7 +125,7 @@ class Crew:
             while job is not hand.job and hand in hands:
                 to, work, arguments, limit = job = hand.job
                 if limit:
-                    hand.due = self._loop.time() + limit[0]
+                    hand.due = self.loop.time() + limit[0]
                     if hand.due < self._rings_at:
                         self._set_timer(hand.due)
                 outcome = await work(*arguments)
@@ -148,17 +147,17 @@ class Crew:
         task = self._hands.pop(hand)
         if hand.started:
             task.cancel()
-            self._leaving[task] = self._loop.time() + CLEAN_UP
+            self._leaving[task] = self.loop.time() + CLEAN_UP
         return task
 
     def _set_timer(self, when: float) -> None:
         if self._timer:
             self._timer.cancel()
         self._rings_at = when
-        self._timer = self._loop.call_at(when, self._ring, context=self.context) if when < inf else None
+        self._timer = self.loop.call_at(when, self._ring, context=self.context) if when < inf else None
 
     def _ring(self) -> None:
-        now = max(self._rings_at, self._loop.time())
+        now = max(self._rings_at, self.loop.time())
         for hand in [hand for hand in self._hands if hand.due <= now]:
             to, _, _, limit = hand.job
             self.spawn(to, _overdue, self._dismiss(hand), limit)

@@ -1,6 +1,7 @@
 """The tool executor: runs cleared calls under their timeouts. Whatever a tool does, the call gets a result."""
 
 import asyncio
+import sys
 import types
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import copy_context
@@ -53,20 +54,22 @@ async def _execute(order: ExecuteTool, crew: Crew) -> ToolReturned:
 def _set_apart(work: Awaitable[Any], crew: Crew) -> Generator[Any, Any, Any]:
     """Await `work` much as a task of its own would, at less cost.
 
-    It keeps the context variables that it sets to itself. If it waits, it is its task's last job: a watchdog or
-    a cancel scope that it leaves behind would otherwise cancel a later call.
+    It keeps the context variables that it sets to itself. If it waits, or keeps a reference to its task, it is
+    that task's last job: a watchdog or a cancel scope that it leaves behind would otherwise cancel a later call.
     """
     context, steps, waited = copy_context(), work.__await__(), False
     step: Callable[[Any], Any] = steps.send
-    value = None
+    value, task = None, asyncio.current_task(crew.loop)
+    references = sys.getrefcount(task)
     while True:
         try:
             awaited = context.run(step, value)
         except StopIteration as end:
             return end.value
-        if not waited:
-            waited = True
-            crew.retire()
+        finally:
+            if waited or sys.getrefcount(task) > references:
+                crew.retire(task)
+        waited = True
         try:
             step, value = steps.send, (yield awaited)
         except BaseException as error:

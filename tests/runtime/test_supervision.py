@@ -173,22 +173,37 @@ async def test_a_tool_that_cancels_its_own_task_does_not_take_the_run_with_it(wa
     assert result.output.startswith("The call was cancelled" if waits else "returned")
 
 
-async def test_a_watchdog_that_a_tool_leaves_behind_does_not_cancel_a_later_call():
-    watched = []
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_watchdog_that_a_tool_leaves_behind_does_not_cancel_a_later_call(waits, fails):
+    alarm = asyncio.get_running_loop().create_future()
 
     async def fetch():
-        watched.append(asyncio.current_task())
-        await asyncio.sleep(0)
+        alarm.add_done_callback(asyncio.current_task().cancel)
+        if waits:
+            await asyncio.sleep(0)
+        if fails:
+            raise Refusal("not fetched")
         return "fetched"
 
     async def pay():
-        watched[0].cancel()
+        alarm.set_result(None)
         await asyncio.sleep(0)
         return "paid"
 
     tools = [define_tool(fetch, effects="read"), define_tool(pay, effects="external")]
     result = await Agent("a", steps(call("fetch"), call("pay"), echo_results), tools=tools).run("Go", policy=FULL)
-    assert result.output == "fetched | paid"
+    assert result.output.endswith("fetched | paid")
+
+
+async def test_tools_that_neither_wait_nor_keep_their_task_share_one():
+    async def where():
+        return asyncio.current_task().get_name()
+
+    tools = [define_tool(where, effects="read")]
+    result = await Agent("a", steps(call("where"), call("where"), echo_results), tools=tools).run("Go")
+    first, second = result.output.split(" | ")
+    assert first == second
 
 
 async def test_a_model_that_ignores_its_timeout_cannot_hold_the_run(monkeypatch):
