@@ -86,14 +86,15 @@ class Lease:
 
     async def recall(self, after: int) -> None:
         """Fold what the journal holds of the conversation."""
-        while page := await self.journal.read(self.run.id, after, PAGE, self.task_id):
-            for event in page:
+        while True:
+            count = 0
+            for event in await self.journal.scan(self.run.id, after, PAGE, self.task_id):
                 if event.type == "model_replied":
                     slim(event.message, *event.message.tool_calls)
                 self.conversation.fold(event)
-            if len(page) < PAGE:
+                after, count = event.seq, count + 1
+            if count < PAGE:
                 return
-            after = page[-1].seq
             await asyncio.sleep(0)
 
     def note(self, *events: ev.StoredEvent) -> None:

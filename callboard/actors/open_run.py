@@ -8,6 +8,8 @@ from callboard.core.board import Board, Events
 from callboard.messages import events as ev
 
 RING = 4096
+UNREAD = Board("")
+"""Stands for the board of each run that waits to be opened, of which there may be thousands. It never changes."""
 
 
 class Follower(Protocol):
@@ -23,7 +25,7 @@ class Follower(Protocol):
 class OpenRun:
     def __init__(self, run_id: str) -> None:
         self.id = run_id
-        self.board = Board(run_id)
+        self.board = UNREAD
         self.users = 0
         self.stored = 0
         """The last event known to be committed. During a commit the board is ahead of it."""
@@ -41,14 +43,14 @@ class OpenRun:
         return self.board.stop is not None and self.stored == self.board.seq
 
     def publish(self, events: Sequence[ev.StoredEvent]) -> None:
-        """These events, the last that the board has folded, are in the journal."""
+        """All that the board has folded is in the journal. A follower is given the `events` that are new."""
         board = self.board
-        self.stored = board.seq
+        grown, self.stored = board.seq > self.stored, board.seq
         if board.stirred:
             board.stirred = False
             if self.follower:
                 self.follower.stirred(events)
-        if self._news and events:
+        if self._news and grown:
             self.wake()
 
     def publish_live(self, event: ev.LiveEvent) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from callboard.actors.actor import Actor, Crew
-from callboard.actors.open_run import OpenRun
+from callboard.actors.open_run import UNREAD, OpenRun
 from callboard.core import runs
 from callboard.core.board import Board, Decide
 from callboard.core.fold import fold
@@ -16,7 +16,7 @@ from callboard.errors import CallboardError, JournalError
 from callboard.messages.events import StoredEvent
 
 PAGE = 200
-"""Events read at a time. Many more would outlive the young generations, and bring on full garbage collections."""
+"""Events read at a time, with a turn of the event loop between pages."""
 LOST_COMMITS = 20
 MOST_OPENED = 32
 """Runs that are opened in one turn of the event loop, so that a burst of new ones does not stall those under way."""
@@ -126,7 +126,7 @@ class JournalWriter(Actor[Commit]):
     async def board_at(self, run_id: str, seq: int) -> Board:
         board = Board(run_id)
         for after in range(0, seq, PAGE):
-            for event in await self._journal.read(run_id, after, min(PAGE, seq - after)):
+            for event in await self._journal.scan(run_id, after, min(PAGE, seq - after)):
                 fold(board, event)
         return board
 
@@ -137,18 +137,22 @@ class JournalWriter(Actor[Commit]):
         self._reading = {}
 
     async def _catch_up(self, run: OpenRun, commits: list[Commit]) -> None:
+        if run.board is UNREAD:
+            run.board = Board(run.id)
         while True:
+            after, followed, failure = run.board.seq, [], None
             try:
-                events = await self._journal.read(run.id, run.board.seq, PAGE)
+                for event in await self._journal.scan(run.id, after, PAGE):
+                    fold(run.board, event)
+                    if run.follower:
+                        followed.append(event)
             except JournalError as error:
                 if run.follower or not all(commit.answer for commit in commits):
                     raise
-                return _answer(commits, error)  # One damaged run does not stop the others.
-            for event in events:
-                fold(run.board, event)
-            run.publish(events)
-            if len(events) < PAGE:
-                return _answer(commits)
+                failure = error  # One damaged run does not stop the others.
+            run.publish(followed)
+            if failure or run.board.seq < after + PAGE:
+                return _answer(commits, failure)
             await asyncio.sleep(0)
 
     async def _commit(self) -> None:

@@ -1,7 +1,7 @@
 """The journal port."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -37,10 +37,18 @@ class JournalConnection(Protocol):
         time. A `durable` commit is on disk when this returns; any other survives the process at least.
         """
 
+    async def scan(
+        self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
+    ) -> Iterator[StoredEvent]:
+        """A run's events in order, or one task's, as of this call. An unknown run has none.
+
+        Each is decoded when it is reached. A page of them alive at once would set off the garbage collector.
+        """
+
     async def read(
         self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
     ) -> list[StoredEvent]:
-        """A run's events in order, or one task's. An unknown run has none."""
+        return list(await self.scan(run_id, after, limit, task_id))
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, int]:
         """The last `seq` of each of these runs that exists."""

@@ -1,6 +1,6 @@
 """The base of every message type."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -44,6 +44,16 @@ def unchecked(kind: Callable[Fields, Message]) -> Callable[Fields, Message]:
     return cast(Callable[Fields, Message], make)
 
 
+def assemble(model: type[Message], values: Iterable[Any]) -> Message:
+    """An unchecked message from as many of these values as it has fields, in the fields' order."""
+    message = _new(model)
+    _set_values(message, dict(zip(_order(model), values, strict=False)))
+    _set_names(message, _names(model))
+    _set_extra(message, None)
+    _set_private(message, None)
+    return message
+
+
 def slim(*messages: BaseModel) -> None:
     """Make validated messages as small as unchecked ones, by dropping their notes of which fields were given."""
     for message in messages:
@@ -53,3 +63,8 @@ def slim(*messages: BaseModel) -> None:
 @cache
 def _names(model: type[BaseModel]) -> set[str]:
     return set(model.model_fields)
+
+
+@cache
+def _order(model: type[BaseModel]) -> tuple[str, ...]:
+    return tuple(model.model_fields)

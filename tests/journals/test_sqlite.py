@@ -4,17 +4,19 @@ import gzip
 import sqlite3
 import sys
 import threading
+import weakref
 from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
-from callboard import Agent, AgentPool, JournalError
+from callboard import Agent, AgentPool, AgentTeam, Budget, JournalError
+from callboard.actors.writer import PAGE
 from callboard.adapters.journals import codec, sqlite
 from callboard.messages.events import StoredEvent
 from tests.journals import golden
-from tests.scripts import steps, stored
+from tests.scripts import add, call, steps, stored
 
 
 def execute(path, script):
@@ -62,6 +64,21 @@ async def test_a_newer_or_damaged_journal_is_refused(old, change, cause):
     execute(old, change)
     with pytest.raises(JournalError, match=cause):
         await AgentPool(old).get("golden")
+
+
+async def test_a_resume_holds_few_decoded_events_at_once(tmp_path, monkeypatch):
+    team = AgentTeam([Agent("a", steps(call("add", a=1, b=1)), tools=[add])], journal=tmp_path / "journal.db")
+    before = await team.run("Go", budget=Budget(turns=60))
+    decode, alive, counts = codec.decode, weakref.WeakValueDictionary(), []
+
+    def counting(*row):
+        alive[len(counts)] = event = decode(*row)
+        counts.append(len(alive))
+        return event
+
+    monkeypatch.setattr(codec, "decode", counting)
+    assert (await team.resume(before.id, budget=Budget(turns=61))).usage.turns == 61
+    assert len(counts) > before.seq > PAGE and max(counts) < 10
 
 
 async def test_format_1_opens_whole_and_its_run_goes_on(old):

@@ -3,40 +3,13 @@
 import asyncio
 import threading
 import time
-from array import array
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import cache
-from typing import Any
 
-from callboard.adapters.journals.codec import TYPES
+from callboard.adapters.journals.event_log import EventLog
 from callboard.core.store import AgentPoolStore, DecideAppends, JournalConnection
-from callboard.messages.base import unchecked
-from callboard.messages.events import Event, StoredEvent
+from callboard.messages.events import StoredEvent
 from callboard.messages.results import RunSummary, WorkerInfo
-
-_TASK_ID, _TYPE = list(Event.model_fields).index("task_id"), len(Event.model_fields)
-
-
-class _Log:
-    """The fields of a run's events, end to end: a fraction of the events' size, and one object to the collector."""
-
-    __slots__ = ("starts", "values")
-
-    def __init__(self) -> None:
-        self.values: list[Any] = []
-        self.starts = array("Q")
-
-    def read(self, after: int, limit: int | None = None, task_id: str | None = None) -> list[StoredEvent]:
-        values, events = self.values, list[StoredEvent]()
-        for index in range(after, len(self.starts)):
-            if len(events) == limit:
-                break
-            start = self.starts[index]
-            if task_id in (None, values[start + _TASK_ID]):
-                make, names = _maker(values[start + _TYPE])
-                events.append(make(**dict(zip(names, values[start : start + len(names)], strict=True))))
-        return events
 
 
 class InMemoryAgentPoolStore(AgentPoolStore):
@@ -46,7 +19,7 @@ class InMemoryAgentPoolStore(AgentPoolStore):
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.events: dict[str, _Log] = {}
+        self.events: dict[str, EventLog] = {}
         self.index: dict[str, RunSummary] = {}
         self.content: dict[str, dict[str, bytes]] = {}
         self.shared: dict[str, str] = {}
@@ -64,7 +37,7 @@ class InMemoryAgentPoolStore(AgentPoolStore):
                 self.connections = [other for other in self.connections if other is not connection]
 
 
-class _Connection:
+class _Connection(JournalConnection):
     def __init__(self, store: InMemoryAgentPoolStore) -> None:
         self._store = store
         self._loop = asyncio.get_running_loop()
@@ -77,23 +50,21 @@ class _Connection:
             missed = {}
             for name, head in heads.items():
                 if (log := store.events.get(name)) and len(log.starts) > head:
-                    missed[name] = log.read(head)
+                    missed[name] = list(log.scan(head))
             appends = decide(missed, time.time())
             for run_id, events, summary in appends:
-                log = store.events.get(run_id) or store.events.setdefault(run_id, _Log())
-                for event in events:
-                    log.starts.append(len(log.values))
-                    log.values += event.__dict__.values()
+                log = store.events.get(run_id) or store.events.setdefault(run_id, EventLog())
+                log.extend(events)
                 if summary:
                     store.index[run_id] = summary
         if appends and len(store.connections) > 1:
             self._tell_others()
 
-    async def read(
+    async def scan(
         self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
-    ) -> list[StoredEvent]:
+    ) -> Iterator[StoredEvent]:
         with self._store.lock:
-            return log.read(after, limit, task_id) if (log := self._store.events.get(run_id)) else []
+            return log.scan(after, limit, task_id) if (log := self._store.events.get(run_id)) else iter(())
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, int]:
         return {name: len(log.starts) for name in run_ids if (log := self._store.events.get(name))}
@@ -112,7 +83,7 @@ class _Connection:
     async def delete(self, run_id: str, head: int) -> bool:
         store = self._store
         with store.lock:
-            if len(store.events.get(run_id, _Log()).starts) != head:
+            if len(store.events.get(run_id, EventLog()).starts) != head:
                 return False
             for table in (store.events, store.index, store.content):
                 table.pop(run_id, None)
@@ -149,9 +120,3 @@ class _Connection:
             if other is not self:
                 with suppress(RuntimeError):  # Its loop has just closed.
                     other._loop.call_soon_threadsafe(other._news.set)
-
-
-@cache
-def _maker(kind: str) -> tuple[Callable[..., StoredEvent], list[str]]:
-    model = TYPES[kind]
-    return unchecked(model), list(model.model_fields)

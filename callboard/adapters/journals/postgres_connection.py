@@ -4,7 +4,8 @@ import asyncio
 import json
 import secrets as random
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 import anyio
@@ -12,7 +13,7 @@ import anyio
 from callboard.adapters.journals import codec, process_lock
 from callboard.adapters.journals import postgres_link as link
 from callboard.adapters.journals.postgres_schema import migrate
-from callboard.core.store import Append, CommitLost, DecideAppends
+from callboard.core.store import Append, CommitLost, DecideAppends, JournalConnection
 from callboard.errors import JournalError
 from callboard.messages.events import StoredEvent
 from callboard.messages.results import RunSummary, WorkerInfo
@@ -37,7 +38,7 @@ STORE = """INSERT INTO callboard_events SELECT * FROM json_to_recordset(%s)
     COMMIT"""
 
 
-class PostgresConnection:
+class PostgresConnection(JournalConnection):
     """Only the writer's link ever waits for a lock, so reads and heartbeats go on behind a frozen worker."""
 
     def __init__(self, address: link.Address) -> None:
@@ -130,13 +131,13 @@ class PostgresConnection:
         self._stall = link.STALL
         self._announce()
 
-    async def read(
+    async def scan(
         self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
-    ) -> list[StoredEvent]:
+    ) -> Iterator[StoredEvent]:
         query = """SELECT format, type, body FROM callboard_events WHERE run_id = %s AND seq > %s
             AND task_id = coalesce(%s, task_id) ORDER BY seq LIMIT %s"""
         rows = await self._rows(query, _key(run_id), after, task_id and _key(task_id), limit)
-        return [codec.decode(*row) for row in rows]
+        return starmap(codec.decode, rows)
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, int]:
         names = {_key(run_id): run_id for run_id in run_ids}

@@ -6,8 +6,9 @@ import os
 import random
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import TypeVar
 
@@ -69,7 +70,7 @@ class SqliteAgentPoolStore(AgentPoolStore):
             connection.close()
 
 
-class _Connection:
+class _Connection(JournalConnection):
     """Statements run on the event loop, where they take microseconds; only a slow sync to disk takes a thread."""
 
     def __init__(self, db: sqlite3.Connection, path: Path, lock_folder: Path) -> None:
@@ -134,11 +135,11 @@ class _Connection:
 
         await self._do(work, write=True, durable=durable)
 
-    async def read(
+    async def scan(
         self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
-    ) -> list[StoredEvent]:
+    ) -> Iterator[StoredEvent]:
         query = f"{READ} AND task_id = coalesce(?, task_id) ORDER BY seq LIMIT coalesce(?, -1)"
-        return [codec.decode(*row) for row in await self._rows(query, run_id, after, task_id, limit)]
+        return starmap(codec.decode, await self._rows(query, run_id, after, task_id, limit))
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, int]:
         query = "SELECT value, (SELECT max(seq) FROM events WHERE run_id = value) FROM json_each(?)"
