@@ -117,7 +117,8 @@ def settle(meters: Sequence[Meter], held_tokens: int, held_usd: float, usage: Us
             meter.total_usd = (meter.total_usd or 0) + usd
 
 
-class Quote(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class Quote:
     """The most that a model call can take."""
 
     input_tokens: int
@@ -129,7 +130,8 @@ class Quote(NamedTuple):
     """Nothing is known yet of this model's calls, so they share a budget only if it is ample."""
 
 
-class Grant(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class Grant:
     tokens: int = 0
     usd: float = 0
     max_tokens: int | None = None

@@ -1,5 +1,6 @@
 """How a conversation is made to fit: drop old tool output first, then summarise."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from callboard.core import prompts
@@ -18,7 +19,8 @@ class Compaction(NamedTuple):
     """What to ask the model for a summary, or None if dropping output is enough."""
 
 
-class PromptSize(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class PromptSize:
     counted: int
     """Tokens, as the provider counted them at its last reply."""
     added: int

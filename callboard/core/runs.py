@@ -10,8 +10,12 @@ from callboard.core.canonical import digest, duplicate
 from callboard.core.mail import HOST
 from callboard.errors import Refusal, RunBusy, RunConflict
 from callboard.messages import events as ev
+from callboard.messages.base import unchecked
 from callboard.messages.results import RunResult, RunSummary, TaskResult
 from callboard.messages.tasks import Failure, Limits, Task
+
+_task, _summary = unchecked(Task), unchecked(RunSummary)
+_of_run, _of_task = unchecked(RunResult), unchecked(TaskResult)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -177,7 +181,7 @@ def cancel(board: Board, target: str | None, reason: str) -> Events:
 def result(board: Board) -> RunResult:
     """Outputs are as stored: plain JSON."""
     results = {task.id: _task_result(board, task) for task in board.tasks.values()}
-    return RunResult(
+    return _of_run(
         id=board.run_id,
         team=board.start.team,
         status=board.status,
@@ -201,7 +205,7 @@ def answering(results: Mapping[str, TaskResult]) -> str:
 
 def summary(board: Board) -> RunSummary:
     first = next(iter(board.tasks.values()), None)
-    return RunSummary(
+    return _summary(
         id=board.run_id,
         team=board.start.team,
         title=first.task.title[:200] if first else "",
@@ -222,7 +226,7 @@ def _goes_on(board: Board, order: Order) -> bool:
 
 
 def _task_result(board: Board, task: TaskState) -> TaskResult:
-    return TaskResult(
+    return _of_task(
         id=task.id,
         title=task.task.title,
         kind=task.kind,
@@ -239,4 +243,4 @@ def _task_result(board: Board, task: TaskState) -> TaskResult:
 
 def _goal(text: str, lead: str, inputs: Sequence[str] = ()) -> Task:
     title = text.strip().partition("\n")[0][:80]
-    return Task(id=GOAL, title=title, description=text, assignee=lead, depends_on=list(inputs))
+    return _task(id=GOAL, title=title, description=text, assignee=lead, depends_on=list(inputs), metadata={})

@@ -9,11 +9,14 @@ from callboard.core.budget import Exceeded
 from callboard.core.hints import nearest
 from callboard.errors import Refusal
 from callboard.messages import events as ev
+from callboard.messages.base import unchecked
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import Failure, Task, TaskKind
 
 ATTEMPTS = 3
 RESTARTS_A_MINUTE = 3
+
+_created, _chosen, _completed = unchecked(ev.TaskCreated), unchecked(ev.ToolsChosen), unchecked(ev.TaskCompleted)
 
 
 def check_plan(board: Board, members: Sequence[str], tasks: Sequence[Task], prefix: str = "t") -> list[Task]:
@@ -50,7 +53,7 @@ def check_plan(board: Board, members: Sequence[str], tasks: Sequence[Task], pref
 
 def create(board: Board, task: Task, kind: TaskKind = "task", creator: str | None = None) -> Events:
     """Add a task that `check_plan` has passed."""
-    yield ev.TaskCreated(task_id=task.id, task=task, kind=kind, creator=creator)
+    yield _created(task_id=task.id, task=task, kind=kind, creator=creator)
     if kind == "subagent":
         yield ev.SubagentChanged(type="subagent_spawned", task_id=task.id)
     for other in (board.tasks[name] for name in task.depends_on):
@@ -62,14 +65,14 @@ def create(board: Board, task: Task, kind: TaskKind = "task", creator: str | Non
 def choose_tools(board: Board, task_id: str, fingerprint: str, tools: tuple[ToolDefinition, ...]) -> Events:
     if fingerprint not in board.toolsets:
         yield ev.ToolsDeclared(fingerprint=fingerprint, tools=tools)
-    yield ev.ToolsChosen(task_id=task_id, fingerprint=fingerprint)
+    yield _chosen(task_id=task_id, fingerprint=fingerprint)
 
 
 def complete(board: Board, task: TaskState, output: object) -> Events:
     """Accept an answer, unless mail came while it was being written."""
     if task.inbox:
         return
-    yield ev.TaskCompleted(task_id=task.id, output=output)
+    yield _completed(task_id=task.id, output=output)
     if task.kind == "subagent":
         yield ev.SubagentChanged(type="subagent_completed", task_id=task.id)
     elif goes_idle(board, task):
