@@ -39,28 +39,36 @@ async def open_task(lease: Lease, sourced: Mapping[ToolSource, Sequence[Tool]], 
     if task.tools:
         # The model is offered what it was offered before, byte for byte.
         toolset = lease.toolset = cast.toolset(board.toolsets[task.tools])
-        for name in present.keys() - {definition.name for definition in toolset.definitions}:
+        for name in present.keys() - {definition.name for definition in toolset.definitions} - {*part.barred}:
             del part.tools[name]
         return True
-    toolset = lease.toolset = cast.toolset(tuple(present.values()))
+    offered = part.offered
+    toolset = lease.toolset = cast.toolset(tuple(tool.definition for tool in offered.values()))
     # A lead's tasks met the hooks when it asked for them.
     if (task.creator is None or task.parent) and (feedback := await hooks.consult(lease, TaskCreated)):
         await lease.fail("hook_rejected", feedback)
         return False
-    briefings = []
-    for tool in part.tools.values():
-        if type(tool).briefing is not Tool.briefing and (briefing := await tool.briefing(lease.context(tool))):
-            briefings.append(briefing)
-    told = {"notes": tuple(cast.notes(board, task, part)), "briefings": tuple(briefings)}
+    told = {"notes": tuple(cast.notes(board, task, part)), "briefings": await _briefings(lease, offered)}
     assignment, builder = part.assignment.model_copy(update=told), part.role.builder
     system = await settled(builder.build_system_prompt(assignment, *cast.roots(part)))
     user = await settled(builder.build_user_message(assignment))
     if not isinstance(system, str) or not isinstance(user, str):
         raise TypeError(f"{type(builder).__name__} must build its prompts as text")
     lease.tell(lambda board: tasks.choose_tools(board, lease.task_id, toolset.fingerprint, toolset.definitions))
-    lease.say("system", system)
+    lease.say("system", system, "\n\n".join(assignment.briefings))
     lease.say("task", user)
     return True
+
+
+async def _briefings(lease: Lease, tools: Mapping[str, Tool]) -> tuple[str, ...]:
+    """The built-in tools of one workspace would all say the same, so one speaks for them: `read`, if it is there."""
+    said: dict[object, str] = {}
+    speakers = [name for name, tool in tools.items() if type(tool).briefing is not Tool.briefing]
+    for name in sorted(speakers, key=lambda name: name != "read"):
+        tool = tools[name]
+        if not said.get(subject := tool.root if tool.built_in else name):
+            said[subject] = await tool.briefing(lease.context(tool))
+    return tuple(filter(None, said.values()))
 
 
 async def close_task(lease: Lease) -> Proceed | None:
@@ -76,7 +84,7 @@ async def close_task(lease: Lease) -> Proceed | None:
 
     kind = part.role.output
     try:
-        output = answers.output_of(conversation, kind, part.tools)
+        output = answers.output_of(conversation, kind, part.offered)
     except Refusal as problem:
         if conversation.corrections < answers.CORRECTIONS:
             lease.say("correction", str(problem))

@@ -1,7 +1,7 @@
 """The team as the runtime sees it: its roles and settings, and the part that each task plays."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -72,9 +72,15 @@ class Part:
     role: Role
     assignment: Assignment
     tools: dict[str, Tool]
+    barred: Collection[str]
+    """Those of `tools` that the policy always denies. They are not offered, but a call of one is told why."""
     gated: bool
     """It may only read until a plan is approved: its own, or that of an agent above it."""
     read_only: bool
+
+    @property
+    def offered(self) -> dict[str, Tool]:
+        return {name: tool for name, tool in self.tools.items() if name not in self.barred}
 
 
 @dataclass(eq=False, repr=False)
@@ -200,19 +206,23 @@ class Cast:
             tools.setdefault(self.resource_reader.definition.name, self.resource_reader)
         if wrap := self.wrap_tool:
             tools = {name: tool if isinstance(tool, BoardTool) else wrap(tool) for name, tool in tools.items()}
-        return Part(role, assignment, tools, gated, read_only)
+        barred: Collection[str] = ()
+        if self.policy.deny or self.policy.network == "deny":
+            barred = {name for name, tool in tools.items() if self.access(tool).bars(tool.definition)}
+        return Part(role, assignment, tools, barred, gated, read_only)
 
     def notes(self, board: Board, task: TaskState, part: Part) -> list[str]:
         """What the system prompt says about an agent's place and its tools."""
-        notes = [prompts.WITH_TOOLS] if part.tools.keys() - {"final_answer"} else []
-        if "task_create" in part.tools:
+        tools = part.offered
+        notes = [prompts.WITH_TOOLS] if tools.keys() - {"final_answer"} else []
+        if "task_create" in tools:
             roster = [f"- {role.name}: {role.description}" for role in self.roles.values() if role is not part.role]
             notes.append(prompts.LEAD.format(roster="\n".join(roster) or "(spawn teammates as you need them)"))
-        elif "mail_send" in part.tools:
+        elif "mail_send" in tools:
             notes.append(prompts.TEAMMATE.format(names=", ".join(board.members[:50])))
-        if "plan_submit" in part.tools:
+        if "plan_submit" in tools:
             notes.append(prompts.PLAN_FIRST)
-        return [*notes, *([prompts.TYPED] if "final_answer" in part.tools else [])]
+        return [*notes, *([prompts.TYPED] if "final_answer" in tools else [])]
 
     def toolset(self, definitions: tuple[ToolDefinition, ...]) -> Toolset:
         key = tuple(map(id, definitions))

@@ -8,9 +8,8 @@ from callboard.actors import hooks
 from callboard.actors.commands import ExecuteTool
 from callboard.actors.executor import cut_off
 from callboard.actors.lease import Lease
-from callboard.core import board_tools, prompts, requests
+from callboard.core import board_tools, guesses, prompts, requests
 from callboard.core.board import Board, Events, OpenCall
-from callboard.core.board_tools import BoardTool
 from callboard.core.canonical import call_digest, clip, plain
 from callboard.core.content import PAGE_BYTES
 from callboard.core.conversation import CallState
@@ -51,8 +50,8 @@ class Clearance:
         lease, call = self._lease, state.call
         verdict = lease.cast.judge(order.tool, call.arguments)
         if verdict.answer == "deny":
-            text = f"Denied by the policy: {verdict.reason}. Do not retry; find another way."
-            return _refusal(_denied(text), interrupted)
+            advice = await order.tool.advice(order.arguments, order.context)
+            return _refusal(_denied(f"Denied by the policy: {verdict.reason}. {advice}"), interrupted)
         if lease.part.gated and self._needs_plan(order):
             return _refusal(_denied(f"Denied. {prompts.PLAN_FIRST}"), interrupted)
         if lease.cast.hooks and (feedback := await self._consult(order)):
@@ -97,8 +96,10 @@ class Clearance:
         if state.cut_off:
             return _failed(prompts.CUT_OFF_CALL)
         if (tool := lease.part.tools.get(call.name)) is None:
-            return _failed(f"There is no tool '{call.name}'. Call one of: {nearest(call.name, lease.part.tools, 20)}.")
-        if call.name == "final_answer" and self._is_looking():
+            return _failed(
+                f"There is no tool '{call.name}'. Call one of: {nearest(call.name, lease.part.offered, 20)}."
+            )
+        if guesses.is_guess(call, lease.conversation, lease.part.tools, lease.task.task):
             return _failed(prompts.TOO_EARLY)
         if call.malformed is not None:
             return _failed(f"The arguments are not a JSON object: {call.malformed[:200]}\nCall again with valid JSON.")
@@ -107,13 +108,6 @@ class Clearance:
         except Exception as error:
             return _failed(describe(error))
         return ExecuteTool(call, tool, arguments, lease.context(tool, call.id), not tool.definition.effects.read_only)
-
-    def _is_looking(self) -> bool:
-        """Whether an answer in this reply is a guess: the reply looks something up, and none was refused before."""
-        conversation = self._lease.conversation
-        tools = (self._lease.part.tools.get(state.call.name) for state in conversation.calls.values())
-        looks = any(tool and tool.definition.effects.read_only and not isinstance(tool, BoardTool) for tool in tools)
-        return looks and not any(message.text == prompts.TOO_EARLY for message in conversation.messages)
 
     def _needs_plan(self, order: ExecuteTool) -> bool:
         if not order.mutating and order.call.name not in board_tools.DELEGATING:

@@ -61,7 +61,8 @@ async def _check_code(runtime: Runtime, board: Board, order: Order) -> dict[str,
             present = {name: tool.definition for name, tool in part.tools.items()}
             changes = recovery.changes(board.toolsets[task.tools], present)
             differences |= dict.fromkeys(f"for '{task.agent}', {change}" for change in changes)
-            if order.accept_changes and (toolset := cast.toolset(tuple(present.values()))).fingerprint != task.tools:
+            offered = tuple(tool.definition for tool in part.offered.values())
+            if order.accept_changes and (toolset := cast.toolset(offered)).fingerprint != task.tools:
                 replaced[task.id] = toolset
     if differences and not order.accept_changes:
         raise RunConflict(

@@ -50,14 +50,14 @@ class OutputType:
             value = plain(json.loads(fenced[1] if fenced and value[0] not in '{["' else text))
         except (ValueError, RecursionError):
             for apart, found in slips.json_objects(text):
-                if apart and (found.keys() & self.parameters["properties"] or found.get("name") == "final_answer"):
+                if apart and (found.keys() & self.parameters["properties"] or _answer_call(found)):
                     value = found
         if not isinstance(value, dict):
             return self._checked(value)
-        if value.get("name") == "final_answer" and isinstance(value.get("arguments"), dict):
+        if (arguments := _answer_call(value)) is not None:
             if not as_it_stands:
                 raise Refusal("it is a call written as text.")
-            value = value["arguments"]
+            value = arguments
         return self.from_arguments(value)
 
     def load(self, stored: Any) -> Any:
@@ -71,6 +71,11 @@ class OutputType:
             found = [f"{'.'.join(map(str, e['loc'])) or 'answer'}: {e['msg']}" for e in error.errors()[:8]]
             raise Refusal(f"{'; '.join(found)}.") from None
         return value
+
+
+def _answer_call(found: dict[str, Any]) -> dict[str, Any] | None:
+    name, arguments = slips.as_call(found)
+    return arguments if name == "final_answer" and isinstance(arguments, dict) else None
 
 
 def output_of(conversation: Conversation, kind: OutputType | None, tools: Collection[str]) -> Any:

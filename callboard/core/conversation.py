@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, overload
 
 from callboard.core.mail import HOST
+from callboard.core.prompts import TOO_EARLY
 from callboard.messages import events as ev
 from callboard.messages.base import unchecked
 from callboard.messages.chat import ChatMessage, ToolCall
@@ -77,6 +78,7 @@ class Conversation:
         self.failures = self.failed_turns = 0
         self.last_failure = ""
         self.corrections = 0
+        self.guessed = False
         self.rejections = 0
         self.model_failures = 0
         self.overflowed = False
@@ -112,7 +114,10 @@ class Conversation:
             case "tool_call_waiting":
                 self.calls[event.call_id].wait = event.wait
             case "message_added":
-                self.messages.append(_message(role="system" if event.source == "system" else "user", text=event.text))
+                if event.source == "system":
+                    self.messages.append(_message(role="system", text=event.text, briefing=event.briefing))
+                else:
+                    self.messages.append(_message(role="user", text=event.text))
                 if event.sender == HOST:
                     self._request = self.messages[-1]
                 self.answer = None
@@ -129,6 +134,7 @@ class Conversation:
                 self._compact(event)
             case "task_reopened":
                 self.answer = None
+                self.guessed = False
                 self.failures = self.failed_turns = 0
                 self.corrections = self.rejections = self.model_failures = self.compactions = 0
             case "task_failed" | "task_cancelled":
@@ -171,8 +177,10 @@ class Conversation:
     def _settle(self, settled: CallState) -> None:
         """Results join the history together, in the order of their calls."""
         settled.settled = True
-        if len(self.calls) > 1 and not all(state.settled for state in self.calls.values()):
-            return
+        if len(self.calls) > 1:
+            if not all(state.settled for state in self.calls.values()):
+                return
+            self._forget_guesses()
         failed = False
         for state in self.calls.values():
             call, result = state.call, state.result
@@ -191,6 +199,15 @@ class Conversation:
             self._last_call = same
         self.failed_turns += failed and self.failures > 0
         self.calls = {}
+
+    def _forget_guesses(self) -> None:
+        """A model that sees its guess repeats it, so the reply goes on as if it had ended before that."""
+        kept = {name: state for name, state in self.calls.items() if state.result and state.result.text != TOO_EARLY}
+        if kept and len(kept) < len(self.calls):
+            self.guessed, reply = True, self.messages[-1]
+            if not reply.native:  # Signed reasoning goes back only with the very reply that it belongs to.
+                self.messages[-1] = reply.model_copy(update={"tool_calls": tuple(s.call for s in kept.values())})
+                self.calls = kept
 
     def _compact(self, event: ev.Compacted) -> None:
         old, kept = self.messages[OPENING : event.upto], self.messages[event.upto :]

@@ -66,6 +66,12 @@ class Access:
         host = host_of(url)
         return any(rule.host and rule.host.lower() == host and self.applies(rule) for rule in self.policy.allow)
 
+    def bars(self, definition: ToolDefinition) -> bool:
+        """Whether every call of the tool is denied, whatever its arguments."""
+        if self.policy.network == "deny" and "network" in definition.effects.operations:
+            return True
+        return any(self.applies(rule) and not (rule.path or rule.host or rule.command) for rule in self.policy.deny)
+
     def protects(self, resolved: Path) -> bool:
         return any(resolved.is_relative_to(path) for path in self.protected)
 

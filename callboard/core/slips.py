@@ -37,9 +37,10 @@ def correction(answer: Answer, tools: Collection[str], history: Sequence[ChatMes
         return prompts.CUT_OFF
     if not tools:
         return None if text else prompts.EMPTY
+    instead = prompts.TOOLS.format(tools=", ".join(tools))
     # Some servers drop a call to a tool that does not exist, and pass on only the words before it.
     if not text:
-        return f"{prompts.EMPTY} {prompts.TOOLS.format(tools=', '.join(tools))}"
+        return f"{prompts.EMPTY} {instead}"
     opening = CALL_OPENING.match(text) if text[-1] in "})]>`" else None
     if opening is None:
         meant = _in_prose(text[-LOOKED_AT:], tools, history)
@@ -47,13 +48,13 @@ def correction(answer: Answer, tools: Collection[str], history: Sequence[ChatMes
     name, objects = opening["named"] or opening["called"], [found for _, found in json_objects(text)]
     if any("description" in found and "parameters" in found for found in objects):
         return None  # A tool's definition.
-    calls, made = list(map(_as_call, objects)), _calls_that_worked(history)
+    calls, made = list(map(as_call, objects)), _calls(history, worked=True)
     if calls and all(_repeats(call, made) for call in calls):
         return prompts.CALLED_ALREADY
     if name in tools:
         return prompts.CALL_AS_TEXT.format(tool=name)
     if any(call[0] == name and isinstance(call[1], dict) for call in calls):
-        return f"{prompts.NO_TOOL.format(tool=name)} {prompts.TOOLS.format(tools=', '.join(tools))}"
+        return f"{prompts.NO_TOOL.format(tool=name)} {instead}"
     return None
 
 
@@ -71,13 +72,13 @@ def json_objects(text: str) -> Iterator[tuple[bool, dict[str, Any]]]:
         yield text[: opened.start()].rstrip(" ").endswith("\n") or not text[at:].strip("`.\n "), found
 
 
-def _as_call(found: dict[str, Any]) -> Call:
+def as_call(found: dict[str, Any]) -> Call:
     return str(found.get("name")).rpartition(".")[2][:64], found.get("arguments", found.get("parameters"))
 
 
-def _calls_that_worked(history: Sequence[ChatMessage]) -> list[Call]:
-    worked = {message.call_id for message in history if message.role == "tool" and not message.is_error}
-    return [(call.name, call.arguments) for message in history for call in message.tool_calls if call.id in worked]
+def _calls(history: Sequence[ChatMessage], *, worked: bool) -> list[Call]:
+    chosen = {message.call_id for message in history if message.role == "tool" and message.is_error != worked}
+    return [(call.name, call.arguments) for message in history for call in message.tool_calls if call.id in chosen]
 
 
 def _repeats(call: Call, made: list[Call]) -> bool:
@@ -91,12 +92,13 @@ def _in_prose(text: str, tools: Collection[str], history: Sequence[ChatMessage])
     """A tool whose call is spelt out or promised.
 
     A correction must not bring on an effect that was only offered, or repeat one. So a reply that speaks to the user
-    is an answer, and so is one about a tool that was called before, whatever came of that.
+    is an answer, and so is one about a tool that was called before, unless it mends a call that failed.
     """
-    written = (_as_call(found) for apart, found in json_objects(text) if apart)
-    named = [name for name, arguments in written if isinstance(arguments, dict)]
-    named += [first or second for first, second in PROMISE.findall(text)]
-    if not named or TO_THE_USER.search(text):
+    if TO_THE_USER.search(text):
         return None
-    tried = {call.name for message in history for call in message.tool_calls}
-    return next((name for name in named if name in tools and name not in tried), None)
+    written = [as_call(found) for apart, found in json_objects(text) if apart]
+    failed, used = _calls(history, worked=False), {name for name, _ in _calls(history, worked=True)}
+    named = [call[0] for call in written if isinstance(call[1], dict) and call not in failed]
+    promised = (first or second for first, second in PROMISE.findall(text))
+    named += [name for name in promised if all(name != tried for tried, _ in failed)]
+    return next((name for name in named if name in tools and name not in used), None)

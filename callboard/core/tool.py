@@ -63,21 +63,29 @@ class Tool(ABC):
         """Text for the system prompt, asked for once when a conversation starts."""
         return ""
 
+    async def advice(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        """What the model is told to do next when the policy has denied this call."""
+        return "Do not retry; find another way."
+
     def invalid(self, problems: Sequence[tuple[Iterable[object], str]]) -> Refusal:
         """The refusal for a list of (where, what is wrong) pairs."""
         found = [f"{'.'.join(map(str, place)) or 'arguments'}: {text[:300]}" for place, text in problems[:8]]
-        takes = ", ".join(self.definition.parameters.get("properties", {})) or "no named arguments"
+        takes = ", ".join(self._accepted.get("properties", {})) or "no named arguments"
         return Refusal(
             f"Invalid arguments for '{self.definition.name}'. {'; '.join(found)}. "
             f"It takes: {takes}. Fix the call and try again."
         )
+
+    @property
+    def _accepted(self) -> dict[str, Any]:
+        return self.definition.parameters
 
     @cached_property
     def _schema(self) -> Any:
         from jsonschema import Draft202012Validator, validators
         from referencing import Registry
 
-        schema = self.definition.parameters
+        schema = self._accepted
         # With an empty registry, a remote `$ref` is an error instead of a download.
         return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 

@@ -55,6 +55,8 @@ class ChatMessage(Frozen):
     native: NativeReply | None = None
     truncated: bool = False
     """The reply hit the limit on output tokens."""
+    briefing: str = ""
+    """On a system message: the part of `text` that is about this task alone, which a client may send after the task."""
 
     @classmethod
     def system(cls, text: str) -> Self:

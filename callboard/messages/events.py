@@ -203,6 +203,7 @@ class MessageAdded(Event):
     source: MessageSource
     sender: str = ""
     text: str
+    briefing: str = ""
 
 
 class ModelCallStarted(Event):

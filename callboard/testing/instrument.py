@@ -19,6 +19,7 @@ class ToolProxy(Tool):
     def __init__(self, tool: Tool) -> None:
         self.tool = tool
         self.definition, self.root, self.threaded = tool.definition, tool.root, tool.threaded
+        self.built_in = tool.built_in
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.tool.validate(arguments)
@@ -34,6 +35,9 @@ class ToolProxy(Tool):
 
     async def briefing(self, context: ToolContext[Any]) -> str:
         return await self.tool.briefing(context)
+
+    async def advice(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        return await self.tool.advice(arguments, context)
 
 
 def instrument(

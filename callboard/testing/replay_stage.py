@@ -92,7 +92,7 @@ class Unbriefed(ToolProxy):
     """A briefing describes the world as it was, so a mark holds the place of the recorded one."""
 
     async def briefing(self, context: ToolContext[Any]) -> str:
-        return PARAGRAPH if self.tool.built_in else ANY_TEXT
+        return PARAGRAPH if self.built_in else ANY_TEXT
 
     @classmethod
     def wrap(cls, tool: Tool) -> Tool:

@@ -124,7 +124,12 @@ class Walk:
             said = (each for each in self._events[event.seq : event.seq + 2] if each.type == "message_added")
             says = (each for each in lease.written if each.type == "message_added")
             names = ("the system prompt", "the first message")
-            points = _tool_points(recorded, lease.toolset.definitions)
+            # A tool that today's policy bars shows at its calls, which says more than its absence would.
+            names_then, part = {tool.name for tool in recorded}, lease.part
+            kept = [
+                tool.definition for name, tool in part.tools.items() if name in names_then or name not in part.barred
+            ]
+            points = _tool_points(recorded, kept)
             points += [
                 Point(name, old.text, with_briefings(new.text, old.text))
                 for name, old, new in zip(names, said, says, strict=False)

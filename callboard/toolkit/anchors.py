@@ -13,6 +13,11 @@ def anchor(number: int, line: str) -> str:
     return f"{number}:{zlib.crc32(printable(text).encode()) & 0xFFF:03x}"
 
 
+def without_anchors(typed: str, original: str) -> str:
+    """Models copy the anchors along with the lines that they were shown. They stay only if the file has such text."""
+    return typed if PREFIX.search(original) else PREFIX.sub("", typed)
+
+
 def line_end(text: str) -> str:
     """What ends a line. A lone CR does so only in a file without LF, as classic Mac programs save it."""
     return "\r" if "\r" in text and "\n" not in text else "\n"

@@ -130,13 +130,14 @@ class Bounds:
         try:
             yield
         except FileNotFoundError:
-            raise Refusal(f"'{text}' does not exist. The nearest paths: {self._nearest(text)}.") from None
+            one = " Give one path in each call." * ("," in text)
+            raise Refusal(f"'{text}' does not exist.{one} The nearest paths: {self.nearest(text)}.") from None
         except NotADirectoryError:
             raise Refusal(f"'{text}' takes a file or a link for a folder. Check the path with ls.") from None
         except OSError as error:
             raise Refusal(f"'{text}' cannot be used: {error.strerror or error}.") from None
 
-    def _nearest(self, path: str) -> str:
+    def nearest(self, path: str) -> str:
         known = [found for (found, _), _ in zip(self.walk(), range(2000), strict=False)]
         stem = Path(path).stem.casefold()
-        return nearest(path, [found for found in known if Path(found).stem.casefold() == stem] or known)
+        return nearest(path[-200:], [found for found in known if Path(found).stem.casefold() == stem] or known)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from callboard.core.content import PAGE_BYTES
 from callboard.core.tool import Tool
@@ -12,6 +12,8 @@ TEXT = {"type": "string"}
 NUMBER = {"type": "integer"}
 FLAG = {"type": "boolean"}
 HERE = {"type": "string", "default": "."}
+OPEN = {"additionalProperties": True}
+"""For a schema with unlisted arguments, which a server that enforces schemas would otherwise keep out."""
 
 
 def schema(*required: str, **properties: dict[str, Any]) -> dict[str, Any]:
@@ -20,10 +22,17 @@ def schema(*required: str, **properties: dict[str, Any]) -> dict[str, Any]:
 
 class BuiltInTool(Tool):
     built_in = True
+    unlisted: ClassVar[dict[str, dict[str, Any]]] = {}
+    """Arguments that the description or a result names instead of the schema, all of which small models fill in."""
+
+    @property
+    def _accepted(self) -> dict[str, Any]:
+        listed = self.definition.parameters
+        return listed | {"properties": listed["properties"] | self.unlisted}
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A null is an argument left out, "3" or "true" is the value that it spells, and 3 is "3" if text is due."""
-        known = self.definition.parameters["properties"]
+        known = self._accepted["properties"]
         if unknown := [name for name in arguments if name not in known]:
             raise self.invalid([([name], "there is no such argument") for name in unknown])
         given = {name: value for name, value in arguments.items() if value is not None}

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 from callboard.errors import Refusal
-from callboard.toolkit.anchors import PREFIX, anchor, line_end, printable, split_lines
+from callboard.toolkit.anchors import PREFIX, anchor, line_end, printable, split_lines, without_anchors
 from callboard.toolkit.encoding import encoding_of
 
 RANGE = re.compile(r"(\d{1,9}):([0-9a-f]{3})(?:\s*(?:-|\.\.)\s*(\d{1,9}):([0-9a-f]{3}))?(?:\|.*)?", re.S)
@@ -72,10 +72,9 @@ class Document:
         if not isinstance(edit.new, str) or not isinstance(edit.anchor or edit.old, str):
             raise Refusal("An edit needs the text `new`, and either `old` (the exact text to replace) or `anchor`.")
         old, new = ((text or "").replace("\r\n", "\n") for text in (edit.old, edit.new))
-        # Models copy the anchors along with the lines that they were shown.
-        if not PREFIX.search(self.text) and (edit.anchor or PREFIX.match(old)):
-            old, new = PREFIX.sub("", old), PREFIX.sub("", new)
-        # They also fill `anchor` with words of their own. Text that occurs once is found without it.
+        if edit.anchor or PREFIX.match(old):
+            old, new = without_anchors(old, self.text), without_anchors(new, self.text)
+        # Models fill `anchor` with words of their own. Text that occurs once is found without it.
         made_up = old and self.text.count(old) <= 1 and not RANGE.fullmatch((edit.anchor or "").strip())
         start, end = self._range(edit.anchor, seen) if edit.anchor and not made_up else (0, len(self.text))
         if edit.anchor and not old:

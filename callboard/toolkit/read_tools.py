@@ -1,20 +1,24 @@
 """The tools that look at a workspace: read, ls, find and grep."""
 
+import os
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
+from callboard.core import threads
 from callboard.core.context import ToolContext
 from callboard.errors import Refusal
 from callboard.messages.chat import Image, ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
-from callboard.toolkit.built_in import FLAG, HERE, NUMBER, TEXT, BuiltInTool, listing, schema
+from callboard.toolkit.built_in import FLAG, HERE, NUMBER, OPEN, TEXT, BuiltInTool, listing, schema
 from callboard.toolkit.reading.page import ReadPage
 from callboard.toolkit.workspace import BoundedWorkspace
 
 READS = ToolEffectDeclaration("read", paths="path")
 CURSOR = {"type": ["integer", "string"]}
 SHORT_FILE = 2000
+EMPTY = "The workspace has no files yet."
 READ_FIRST = "First call only read(path), for each file that you need, and wait for the results. No explanations."
 
 
@@ -23,17 +27,28 @@ class WorkspaceTool(BuiltInTool):
         self.workspace = workspace
         self.root = workspace.root
 
+    async def briefing(self, context: ToolContext[Any]) -> str:
+        outline = await self.workspace.under(context).outline()
+        return f"Files in the workspace:\n{outline}" if outline else EMPTY
+
+    async def advice(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+        bounds, path = self.workspace.under(context).bounds, arguments.get("path", ".")
+        if "\0" in path or Path(os.path.realpath(bounds.root / path)).is_relative_to(bounds.root):
+            return await super().advice(arguments, context)
+        return f"Call again with a path inside it. The nearest paths: {await threads.call(bounds.nearest, path)}."
+
 
 class WorkspaceReadExecutor(WorkspaceTool):
     definition = ToolDefinition(
         name="read",
         # No example values here: small models copy them into their calls.
-        description="Read a file (text, PDF, Office, image, archive or SQLite). "
-        "Give only path, unless a result says how to read on.",
-        parameters=schema("path", path=TEXT, start=CURSOR, limit=NUMBER, member=TEXT, encoding=TEXT),
+        description="Read a file: text, PDF, Office, image, archive or SQLite. "
+        "Only a long file needs more than path: start and limit choose lines or pages.",
+        parameters=schema("path", path=TEXT) | OPEN,
         effects=READS,
         timeout=300,
     )
+    unlisted: ClassVar = {"start": CURSOR, "limit": NUMBER, "member": TEXT, "encoding": TEXT}
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
         workspace = self.workspace.under(context)
@@ -59,8 +74,8 @@ class WorkspaceReadExecutor(WorkspaceTool):
         return f"The whole file:\n{shown.render()}"
 
     async def briefing(self, context: ToolContext[Any]) -> str:
-        outline = await self.workspace.under(context).outline()
-        return f"Files in the workspace:\n{outline}\n{READ_FIRST}" if outline else "The workspace has no files yet."
+        files = await super().briefing(context)
+        return files if files == EMPTY else f"{files}\n{READ_FIRST}"
 
 
 class WorkspaceListExecutor(WorkspaceTool):

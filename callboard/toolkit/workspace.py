@@ -209,7 +209,7 @@ class BoundedWorkspace:
 
         def transform(before: bytes | None) -> bytes:
             if before is not None and not overwrite:
-                raise Refusal(f"'{path}' exists. Set overwrite=true to replace it, or use edit to change a part.")
+                raise Refusal(f"'{path}' exists. Call edit to change a part, or set overwrite=true to replace it all.")
             return data
 
         return transform

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from callboard.core import threads
 from callboard.core.context import ToolContext
 from callboard.errors import OutcomeUnknown, Refusal, StalePreparation
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
-from callboard.toolkit.anchors import PREFIX, clip
-from callboard.toolkit.built_in import FLAG, TEXT, schema
+from callboard.toolkit.anchors import PREFIX, clip, without_anchors
+from callboard.toolkit.built_in import FLAG, OPEN, TEXT, schema
 from callboard.toolkit.changes import FileChange, Transform, digest
 from callboard.toolkit.read_tools import WorkspaceTool
 from callboard.toolkit.workspace import BoundedWorkspace
@@ -71,18 +71,16 @@ class ChangeTool(WorkspaceTool):
 class WorkspaceEditExecutor(ChangeTool):
     definition = ToolDefinition(
         name="edit",
-        description="Change an existing file: replace the exact text `old` with `new`. Give only path, old and new.",
-        parameters=schema(
-            "path",
-            path=TEXT,
-            old=TEXT,
-            new=TEXT,
-            anchor=TEXT | {"description": "For many lines, in place of old: FIRST-LAST, by their prefixes in read"},
-            replace_all=FLAG,
-            edits={"type": "array", "items": schema("new", old=TEXT, new=TEXT, anchor=TEXT)},
-        ),
+        description="Change a file that exists: replace the exact text `old` with `new`. "
+        "For many lines, give anchor in place of old: FIRST-LAST, by their prefixes in read.",
+        parameters=schema("path", path=TEXT, old=TEXT, new=TEXT) | OPEN,
         effects=WRITES,
     )
+    unlisted: ClassVar = {
+        "anchor": TEXT,
+        "replace_all": FLAG,
+        "edits": {"type": "array", "items": schema("new", old=TEXT, new=TEXT, anchor=TEXT)},
+    }
 
     def transform(self, workspace: BoundedWorkspace, arguments: dict[str, Any]) -> Transform:
         return workspace.editing(**arguments)
@@ -95,19 +93,23 @@ class WorkspaceEditExecutor(ChangeTool):
 class WorkspaceWriteExecutor(ChangeTool):
     definition = ToolDefinition(
         name="write",
-        description="Create a new text file. Call it only after you have seen the results of read, "
-        "with just the values that the task asks for.",
+        description="Create a new text file.",
         parameters=schema("path", "content", path=TEXT, content=TEXT, overwrite=FLAG),
         effects=WRITES,
     )
 
     def transform(self, workspace: BoundedWorkspace, arguments: dict[str, Any]) -> Transform:
-        lines = arguments["content"].splitlines()
-        if lines and all(map(PREFIX.match, lines)):
-            raise Refusal(
-                "Each line starts with the anchor that read shows, which is not in the file. Leave those out."
-            )
-        return workspace.writing(**arguments)
+        def transform(before: bytes | None) -> bytes | None:
+            content = arguments["content"]
+            if content and all(map(PREFIX.match, content.splitlines())):
+                if before is None:
+                    raise Refusal(
+                        "Each line starts with the anchor that read shows, which is not text. Leave those out."
+                    )
+                content = without_anchors(content, before.decode(errors="replace"))
+            return workspace.writing(**arguments | {"content": content})(before)
+
+        return transform
 
     def report(self, change: FileChange) -> str:
         verb = "Created" if change.before is None else "Replaced"

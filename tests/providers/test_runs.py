@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from callboard import Agent, AgentTeam, Budget, McpServer, Policy, Retry, ToolCall, tool
+from callboard.toolkit import build_tools
 from tests.mcp_client import awkward_server
 from tests.standin import PROVIDERS, Fail, Reply, StandIn
 
@@ -38,6 +39,15 @@ async def test_parallel_calls_with_bad_ids_each_get_their_own_result(provider):
         result = await team(server.client(provider)).run("Weather?")
     assert (result.output, result.usage.input_tokens) == ("Wet.", 300)
     assert results(server) == ["Rain in Oslo", "Rain in Lima"] * 2
+
+
+async def test_the_outline_follows_the_task_so_that_tasks_share_their_prefix(provider, tmp_path):
+    with StandIn(["One.", "Two."]) as server:
+        for name in ("one.txt", "two.txt"):
+            (tmp_path / name).write_text("x")
+            await team(server.client(provider), build_tools(tmp_path, ["read"])).run("Go")
+    (first, _), (second, task) = (request.messages for request in server.requests)
+    assert first.text == second.text and task.text.startswith("Go\n\nFiles in the workspace:\none.txt\ntwo.txt\n")
 
 
 async def test_call_cut_by_the_output_limit_does_not_run(provider):

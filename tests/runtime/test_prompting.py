@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from callboard import Agent, AgentTeam, tool
+from callboard import Agent, AgentTeam, Policy, Rule, tool
 from callboard.toolkit import build_tools
 from tests.scripts import call, steps
 
@@ -107,10 +107,29 @@ async def test_a_reply_that_only_repeats_a_call_is_pointed_to_its_result():
     assert "result is above" in model.seen[2][-1].text
 
 
-async def test_an_answer_given_beside_a_look_up_is_refused_once():
-    model = steps(*([call("add", a=1, b=1), call("final_answer", total=total)] for total in (9, 2)))
-    assert (await Agent("a", model, tools=[add], output=Sum).run("Go")).output == Sum(total=2)
-    assert model.seen[1][-1].text.startswith("Not recorded")
+async def test_a_call_that_is_mended_in_prose_is_sent_back():
+    mended = 'It needs both numbers:\n{"name": "add", "arguments": {"a": 1, "b": 1}}'
+    model = steps(call("add", a=1), mended, call("add", a=1, b=1), "2")
+    assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
+
+
+@pytest.mark.parametrize("names", [["write"], ["ls", "write", "read"]])
+async def test_any_workspace_tool_brings_the_outline_once(tmp_path, names):
+    (tmp_path / "one.txt").write_text("x")
+    model = steps("done")
+    await Agent("a", model, tools=build_tools(tmp_path, names)).run("Go")
+    system = model.seen[0][0].text
+    assert system.count("one.txt") == 1 and ("read(path)" in system) == ("read" in names)
+
+
+async def test_a_tool_that_the_policy_always_denies_is_not_offered_and_says_why_if_called(tmp_path):
+    model = steps(call("ls"), "done")
+    policy = Policy(network="deny", deny=[Rule(tool="ls"), Rule(tool="read", path="*.sql")])
+    await AgentTeam([Agent("a", model, tools=build_tools(tmp_path, ["ls", "read", "web_fetch"]))], policy=policy).run(
+        "Go"
+    )
+    assert {each.name for each in model.tools} - {"read_resource"} == {"read"}
+    assert model.seen[1][-1].text.startswith("Denied by the policy")
 
 
 @pytest.mark.parametrize(

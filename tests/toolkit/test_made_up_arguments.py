@@ -73,3 +73,19 @@ async def test_anchors_are_not_written_to_a_file(tmp_path):
 async def test_a_number_is_written_as_text_and_shown_back(tmp_path):
     assert "\n4582\n" in (await result_of(tmp_path, "write", path="code.txt", content=4582)).text
     assert (tmp_path / "code.txt").read_text() == "4582"
+
+
+async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(tmp_path):
+    (path := tmp_path / "a.txt").write_text("one\ntwo\n")
+    await result_of(tmp_path, "write", path="a.txt", content="1:6f1|one\n2:a66|three\n", overwrite=True)
+    assert path.read_text() == "one\nthree\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"), [("/path/to/stock.txt", "a path inside it"), ("stock.txt, b.txt", "one path in each call")]
+)
+async def test_an_invented_path_gets_the_nearest_real_ones(tmp_path, path, advice):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "store" / "stock.txt").write_text("x")
+    text = (await result_of(tmp_path, "read", path=path)).text
+    assert advice in text and "store/stock.txt" in text

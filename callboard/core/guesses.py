@@ -1,0 +1,45 @@
+"""Calls that a model made before it could know their arguments, since the same reply looks them up."""
+
+from collections.abc import Mapping
+from itertools import dropwhile
+
+from callboard.core.board_tools import BoardTool
+from callboard.core.conversation import Conversation
+from callboard.core.tool import Tool
+from callboard.messages.chat import ToolCall
+from callboard.messages.tasks import Task
+
+LOOKS, CHANGES = ("read", "ls"), ("write", "edit")
+
+
+def is_guess(call: ToolCall, conversation: Conversation, tools: Mapping[str, Tool], task: Task) -> bool:
+    """Only one reply's guesses are held back, so a model that insists gets its way."""
+    if conversation.guessed:
+        return False
+    if call.name == "final_answer":
+        return _answers_blind(conversation, tools)
+    return call.name in CHANGES and _changes_blind(conversation, task)
+
+
+def _answers_blind(conversation: Conversation, tools: Mapping[str, Tool]) -> bool:
+    """The reply also looks something up, or has a call that went wrong."""
+    for state in conversation.calls.values():
+        tool = tools.get(state.call.name)
+        looks = tool and tool.definition.effects.read_only and not isinstance(tool, BoardTool)
+        failed = state.result and state.result.status != "completed" and state.call.name != "final_answer"
+        if looks or failed:
+            return True
+    return False
+
+
+def _changes_blind(conversation: Conversation, task: Task) -> bool:
+    """A first reply reads a file that the task names and then only changes files.
+
+    Any other mix of reads and writes may well be meant, and a later call of another kind may need the change.
+    """
+    calls = [state.call for state in conversation.calls.values()]
+    rest = dropwhile(lambda call: call.name in LOOKS, calls)
+    if conversation.calls_made > len(calls) or any(call.name not in (*CHANGES, "final_answer") for call in rest):
+        return False
+    paths = (call.arguments.get("path") for call in calls if call.name == "read")
+    return any(isinstance(path, str) and path and path in f"{task.title}\n{task.description}" for path in paths)
