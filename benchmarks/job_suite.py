@@ -28,11 +28,15 @@ async def callboard(job, folder, options, teammates):
     shared = {"instructions": INSTRUCTIONS, "tools": tools}
     agents = [Agent("lead", output=job.output, teamwork=["tasks"] if teammates else [], **shared)]
     agents += [Agent(name, description="reads and writes files", teamwork=[], **shared) for name in teammates]
+    return await run_team(agents, job.goal, job, options)
+
+
+async def run_team(agents, goal, job, options):
     model = create_client(
         f"openai-chat:{options.model}", base_url=options.base_url, temperature=TEMPERATURE, max_tokens=MAX_TOKENS
     )
     team = AgentTeam(agents, model=model, journal=options.out / "journal.db", concurrency=options.concurrency)
-    result = await team.run(job.goal, budget=Budget(turns=TURNS))
+    result = await team.run(goal, budget=Budget(turns=TURNS))
     if result.error:
         print(f"{job.name}: {result.error.message}"[:200], file=sys.stderr)
     return result.output, result.usage.turns, result.usage.total_tokens, result.id
@@ -97,10 +101,19 @@ async def pydantic_ai(job, folder, options):
     return answer, usage.requests, usage.total_tokens, f"{folder.name}.json"
 
 
+async def no_tools(job, folder, options):
+    """The most that tools could do for a question: all its files are in the prompt. It cannot write or edit."""
+    workspace = BoundedWorkspace(folder)
+    paths = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    files = [f"Contents of {path}:\n{(await workspace.read(path)).text.strip()}" for path in paths]
+    return await run_team([Agent("lead", output=job.output)], "\n\n".join([*files, job.goal]), job, options)
+
+
 CONTENDERS = {
     "agent": lambda *given: callboard(*given, []),
     "team": lambda *given: callboard(*given, ["first", "second"]),
     "pydantic-ai": pydantic_ai,
+    "no-tools": no_tools,
 }
 
 

@@ -86,7 +86,7 @@ def output_of(conversation: Conversation, kind: OutputType | None, tools: Collec
         return answer.value
     # An answer in the right form may still name `final_answer`, and is then no slip.
     others = [name for name in tools if name != "final_answer"]
-    slip = None if last else slips.correction(answer, others, conversation.messages)
+    slip = None if last else slips.correction(answer, others, conversation.messages, conversation.asked)
     if slip and (kind is None or answer.cut_off or "final_answer" not in answer.value):
         raise Refusal(slip)
     if kind is None:

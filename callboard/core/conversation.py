@@ -93,6 +93,10 @@ class Conversation:
         self._uncounted_size = 0
         self._measured = 0
 
+    @property
+    def asked(self) -> str:
+        return (self._request or self.messages[OPENING - 1]).text
+
     def uncounted_size(self) -> int:
         """The bytes of the messages that `counted_tokens` does not cover."""
         while self._measured < len(self.messages):

@@ -37,7 +37,8 @@ CALL_AS_TEXT = (
     "That was only text, so nothing ran. "
     "Call {tool} now, inside <tool_call></tool_call> tags if that is your format for calls."
 )
-CALLED_ALREADY = "You have made that call already, and its result is above. Use it to finish the task."
+CALLED_ALREADY = "You have made that call already, and its result is above."
+GO_ON = "Go on with the task: {task}"
 CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
 CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
 TOO_EARLY = "Not done: you made this call before you saw the results of the others. Make it again from those."

@@ -24,20 +24,24 @@ PROMISE = re.compile(
 TO_THE_USER = re.compile(r"\b(?:if|once|unless|until|you|your|would|never)\b|\?", re.I)
 OBJECT = re.compile(r'\{\s*"')
 MOST_OBJECTS = 20
+SHORT_TASK = 500
 LOOKED_AT = 4000
 """How much of a reply's end is searched for a call in its prose."""
 
 Call = tuple[str, Any]
 
 
-def correction(answer: Answer, tools: Collection[str], history: Sequence[ChatMessage] = ()) -> str | None:
-    """What to say to a slip, or None for an answer."""
+def correction(
+    answer: Answer, tools: Collection[str], history: Sequence[ChatMessage] = (), task: str = ""
+) -> str | None:
+    """What to say to a slip, or None for an answer. A model that has lost the thread hears a short `task` again."""
     text = answer.value.strip()
     if answer.cut_off:
         return prompts.CUT_OFF
     if not tools:
         return None if text else prompts.EMPTY
-    instead = prompts.TOOLS.format(tools=", ".join(tools))
+    go_on = prompts.GO_ON.format(task=task if 0 < len(task) <= SHORT_TASK else "see above.")
+    instead = f"{prompts.TOOLS.format(tools=', '.join(tools))}\n{go_on}"
     # Some servers drop a call to a tool that does not exist, and pass on only the words before it.
     if not text:
         return f"{prompts.EMPTY} {instead}"
@@ -49,8 +53,8 @@ def correction(answer: Answer, tools: Collection[str], history: Sequence[ChatMes
     if any("description" in found and "parameters" in found for found in objects):
         return None  # A tool's definition.
     calls, made = list(map(as_call, objects)), _calls(history, worked=True)
-    if calls and all(_repeats(call, made) for call in calls):
-        return prompts.CALLED_ALREADY
+    if calls and _repeats(calls[0], made):
+        return f"{prompts.CALLED_ALREADY}\n{go_on}"
     if name in tools:
         return prompts.CALL_AS_TEXT.format(tool=name)
     if any(call[0] == name and isinstance(call[1], dict) for call in calls):

@@ -59,10 +59,10 @@ class WorkspaceReadExecutor(WorkspaceTool):
                 return whole
             raise
         if page.truncated and "limit" in arguments and str(arguments.get("start", 1)) in ("0", "1"):
-            return await self._if_short(context, arguments) or result_of(page)
-        return result_of(page)
+            return await self._if_short(context, arguments) or result_of(page, arguments["path"])
+        return result_of(page, arguments["path"])
 
-    async def _if_short(self, context: ToolContext[Any], arguments: dict[str, Any]) -> str | None:
+    async def _if_short(self, context: ToolContext[Any], arguments: dict[str, Any]) -> str | ToolResult | None:
         """A short file whole. It costs less than the turn in which a model mends the arguments that it made up."""
         workspace, path, encoding = self.workspace.under(context), arguments["path"], arguments.get("encoding")
         # Looked at as nobody, since lines that the model is not shown must not count as seen when it edits.
@@ -71,7 +71,7 @@ class WorkspaceReadExecutor(WorkspaceTool):
         if several or page.archive or page.picture or page.truncated or len(page.text) > SHORT_FILE:
             return None
         shown = await workspace.read(path, encoding=encoding) if page.first_line else page
-        return f"The whole file:\n{shown.render()}"
+        return result_of(shown, f"{path} (the whole file)")
 
     async def briefing(self, context: ToolContext[Any]) -> str:
         files = await super().briefing(context)
@@ -131,8 +131,9 @@ class WorkspaceSearchExecutor(WorkspaceTool):
         return text or "No matches. PDF, Office and ignored files are not searched: use read on those."
 
 
-def result_of(page: ReadPage, *, anchors: bool = True) -> str | ToolResult:
-    text = page.render(anchors=anchors)
+def result_of(page: ReadPage, name: str = "", *, anchors: bool = True) -> str | ToolResult:
+    """It says what it is of, since many chat templates leave out which call a result belongs to."""
+    text = (f"Contents of {one_line(name)}:\n" if name else "") + page.render(anchors=anchors)
     if page.picture is None:
         return text
     media_type = "image/png" if page.picture.startswith(b"\x89PNG") else "image/jpeg"

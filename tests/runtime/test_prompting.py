@@ -104,7 +104,7 @@ async def test_the_default_prompt_and_tools_are_short(tmp_path):
 async def test_a_reply_that_only_repeats_a_call_is_pointed_to_its_result():
     model = steps(call("add", a=1, b=1), '{"name": "add", "arguments": {"a": 1, "b": 1}}', "2")
     assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
-    assert "result is above" in model.seen[2][-1].text
+    assert model.seen[2][-1].text.endswith("result is above.\nGo on with the task: Go")
 
 
 async def test_a_call_that_is_mended_in_prose_is_sent_back():

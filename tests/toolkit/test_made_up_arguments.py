@@ -16,7 +16,7 @@ async def result_of(folder, name, **arguments):
 async def test_a_short_file_comes_whole(junk, tmp_path):
     (tmp_path / "a.txt").write_text("one\ntwo\n")
     text = (await result_of(tmp_path, "read", path="a.txt", **junk)).text
-    assert text.startswith("The whole file:") and "|one" in text and "|two" in text
+    assert text.startswith("Contents of a.txt (the whole file):") and "|one" in text and "|two" in text
 
 
 async def test_a_range_and_a_long_file_keep_to_their_options(tmp_path):
@@ -40,7 +40,7 @@ async def test_unique_old_text_needs_no_anchor(tmp_path):
 )
 async def test_an_edit_that_could_land_amiss_is_refused(edit, tmp_path):
     (path := tmp_path / "a.ini").write_text(before := "[server]\nx = 1\ny = 1\n")
-    first = (await result_of(tmp_path, "read", path="a.ini")).text.partition("|")[0]
+    first = (await result_of(tmp_path, "read", path="a.ini")).text.splitlines()[1].partition("|")[0]
     edit = {"new": "2"} | {name: first if value == "FIRST" else value for name, value in edit.items()}
     assert (await result_of(tmp_path, "edit", path="a.ini", **edit)).is_error and path.read_text() == before
 
@@ -53,7 +53,7 @@ async def test_lines_that_were_not_shown_do_not_count_as_seen(tmp_path):
         return call("read", path="a.txt", limit=1)
 
     def edit(messages):
-        anchors = [line.partition("|")[0] for line in messages[3].text.splitlines()]
+        anchors = [line.partition("|")[0] for line in messages[3].text.splitlines()[1:]]
         return call("edit", path="a.txt", anchor=f"{anchors[9]}-{anchors[11]}", new="mine")
 
     await Agent("a", steps(call("read", path="a.txt"), peek, edit, "done"), tools=build_tools(tmp_path)).run("Go")

@@ -29,7 +29,7 @@ async def test_globs_choose_among_files_that_are_not_ignored(workspace, glob, pa
 
 async def test_context_lines_carry_the_anchors_of_read(call):
     assert await call("grep", pattern="NEEDLE(", literal=True, ignore_case=True, path="a.py", context=1) == (
-        "a.py\n" + await call("read", path="a.py")
+        (await call("read", path="a.py")).replace("Contents of a.py:", "a.py")
     )
 
 
