@@ -62,6 +62,19 @@ class Surface:
         builtin = {str(base) for each in line for base in each.bases if str(base).endswith("Error")}
         return builtin - {each.name for each in line} | {each.name for each in line[1:] if each.path in self._exported}
 
+    def default(self, route: str) -> str | None:
+        """That of a field of a pydantic model, or None if it is required."""
+        value = self.routes[route].value
+        if isinstance(value, griffe.ExprCall) and str(value.function) == "Field":
+            keywords = (each for each in value.arguments if isinstance(each, griffe.ExprKeyword))
+            value = next((each.value for each in keywords if each.name.startswith("default")), None)
+        return self._value(value)
+
+    def is_field(self, route: str) -> bool:
+        thing = self.routes[route]
+        line = [thing.parent, *thing.parent.mro()] if thing.is_attribute and thing.parent.is_class else []
+        return any(str(base) == "BaseModel" for each in line for base in each.bases)
+
     def _add(self, route: str, thing: griffe.Object, above: tuple[str, ...]) -> None:
         self.routes[route] = thing
         if thing.is_class:
@@ -129,6 +142,8 @@ def python_breaks(old: Surface, new: Surface) -> Iterator[str]:
             yield f"{route}: was a {before.kind.value}, is now a {now.kind.value}"
         elif before.is_class:
             yield from (f"{route}: no longer derives from {base}" for base in old.bases(route) - new.bases(route))
+        elif old.is_field(route) and old.default(route) not in (None, new.default(route)):
+            yield f"{route}: {'has another default' if new.default(route) else 'is now required'}"
         elif before.is_function:
             if ("async" in before.labels) != ("async" in now.labels):
                 yield f"{route}: changed between sync and async"
@@ -153,6 +168,11 @@ def command_line(tree: Path) -> set[str]:
             choices = [word for listed in re.findall(r"[\[<](\w+(?:\|\w+)+)", option) for word in listed.split("|")]
             found |= {f"{name} {flag}" for flag in flags} | {f"{name} {flags[-1]} {word}" for word in choices}
     return found
+
+
+def variables(tree: Path, files: str) -> set[str]:
+    texts = (file.read_text(encoding="utf-8") for file in tree.glob(files))
+    return {name for text in texts for name in re.findall(r"\bCALLBOARD_[A-Z_]+", text)}
 
 
 def internal_members(tree: Path) -> set[str]:
@@ -186,7 +206,8 @@ def breaks_since(commit: str, tree: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         unpack(commit, old := Path(folder))
         internal = internal_members(old)  # The list as it was then: a promise cannot be taken back by editing it.
-        lost = sorted(command_line(old) - command_line(tree))
+        unread = variables(old, "docs/*.md") - variables(tree, "callboard/**/*.py")
+        lost = sorted(command_line(old) - command_line(tree) | unread)
         commands = [f"{words}: removed" for words in lost if words.rpartition(" ")[0] not in lost]
         return [*python_breaks(Surface(old, internal), Surface(tree, internal)), *commands]
 

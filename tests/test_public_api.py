@@ -14,7 +14,7 @@ from tests.parts import need
 
 CHECK = ROOT / ".ci/check_api.py"
 FILES = {
-    "docs/api.md": "# API\n\n## Internal members\n\n| Class | Members |\n|---|---|\n| `Team` | `options` |\n",
+    "docs/api.md": "`CALLBOARD_HOME`\n## Internal members\n| Class | Members |\n|---|---|\n| `Team` | `options` |\n",
     ".ci/releases": "# None yet.\n",
     "callboard/toolkit.py": "",
     "callboard/testing.py": "",
@@ -30,11 +30,15 @@ else:
 """,
     "callboard/team.py": """
 from typing import Literal, TypedDict, Unpack
+from pydantic import BaseModel, Field
 PATIENCE = 30
+HOME = "CALLBOARD_HOME"
 class Options(TypedDict, total=False):
     budget: int
-class Report:
+class Report(BaseModel):
     problems: list[str]
+    tries: int = Field(default=3, ge=1)
+    owner: str = ""
 class Pool:
     def cancel(self, run_id): ...
 class Team(Pool):
@@ -106,6 +110,9 @@ def test_each_broken_promise_is_named(repository):
         ("budget: int", "limit: int"): "callboard.Team.run(budget): parameter was removed",
         ("def run(self", "async def run(self"): "callboard.Team.run: changed between sync and async",
         ("problems:", "faults:"): "callboard.Team.run().problems: removed",
+        ("default=3", "default=4"): "callboard.Team.run().tries: has another default",
+        ('owner: str = ""', "owner: str"): "callboard.Team.run().owner: is now required",
+        ('"CALLBOARD_HOME"', '"CALLBOARD_BASE"'): "CALLBOARD_HOME: removed",
         ("    epoch: float\n", ""): "callboard.Event[stopped].epoch: removed",
         ("LookupError", "Exception"): "callboard.Busy: no longer derives from LookupError",
         ("def undo", "def revert"): "callboard undo: removed",
