@@ -60,14 +60,15 @@ def _set_apart(work: Awaitable[Any], crew: Crew) -> Generator[Any, Any, Any]:
     context, steps, waited = copy_context(), work.__await__(), False
     step: Callable[[Any], Any] = steps.send
     value, task = None, asyncio.current_task(crew.loop)
-    references = sys.getrefcount(task)
+    # Not counted through `task`: whether loading a local adds a reference varies with the Python and the place.
+    references = sys.getrefcount(asyncio.current_task(crew.loop))
     while True:
         try:
             awaited = context.run(step, value)
         except StopIteration as end:
             return end.value
         finally:
-            if waited or sys.getrefcount(task) > references:
+            if waited or sys.getrefcount(asyncio.current_task(crew.loop)) > references:
                 crew.retire(task)
         waited = True
         try:

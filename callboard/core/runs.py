@@ -211,7 +211,7 @@ def summary(board: Board) -> RunSummary:
         title=first.task.title[:200] if first else "",
         status=board.status,
         pooled=board.pooled,
-        metadata=board.start.metadata,
+        metadata=duplicate(board.start.metadata),
         created=board.start.time,
         changed=board.now,
     )
@@ -233,7 +233,7 @@ def _task_result(board: Board, task: TaskState) -> TaskResult:
         status="pending" if board.exhausted and task.status == "waiting" else task.status,
         agent=task.agent,
         parent=task.creator.id if task.creator else None,
-        output=task.output if task.status == "completed" else None,
+        output=duplicate(task.output) if task.status == "completed" else None,
         error=task.error,
         usage=task.meters[0].usage(),
         worker=task.worker,

@@ -399,3 +399,13 @@ async def test_a_lone_agent_takes_every_keyword_of_a_run_and_names_a_wrong_one()
     assert (await agent.run("Go", id="r", retry_failed=True)).output == "done"
     with pytest.raises(CallboardError, match="jornal"):
         await agent.run("Go", jornal="x")
+
+
+async def test_changing_what_a_run_reports_leaves_its_journal_alone():
+    team = AgentTeam([Agent("a", steps(call("final_answer", answer=[1])), output=list[int])])
+    await team.run("Go", id="r", metadata={"user": "ann"})
+    pool = AgentPool(team.store)
+    (await pool.summaries())[0].metadata.clear()
+    (await pool.get("r")).output.append(2)
+    again = await pool.get("r")
+    assert (again.output, again.metadata) == ([1], {"user": "ann"})
