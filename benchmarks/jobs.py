@@ -57,7 +57,9 @@ def named(places, text):
 
 
 def last_number(text):
-    return [float(found.replace(",", "")) for found in re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", str(text))][-1:]
+    """Those under 100 count branches or files, never units."""
+    found = (float(found.replace(",", "")) for found in re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", str(text)))
+    return [number for number in found if number >= 100][-1:]
 
 
 def text_of(path):
@@ -147,7 +149,8 @@ def wide_table(rng, folder, kind):
     sales = branches(rng, folder, kind)
 
     def passes(_, folder):
-        rows = [(named(sales, line), last_number(line)) for line in text_of(folder / "summary.csv").splitlines()]
+        cells = (line.partition(",") for line in text_of(folder / "summary.csv").splitlines())
+        rows = [(named(sales, name), last_number(units)) for name, _, units in cells]
         return sorted(row for row in rows if any(row)) == sorted(([branch], [sold]) for branch, sold in sales.items())
 
     return (

@@ -6,7 +6,7 @@ from callboard.actors import hooks
 from callboard.actors.cast import require_prices, settled
 from callboard.actors.commands import Proceed
 from callboard.actors.lease import Lease
-from callboard.core import answers, board_tools, prompts, recovery, tasks
+from callboard.core import answers, board_tools, guesses, prompts, recovery, tasks
 from callboard.core.board import ENDED, Board, Events
 from callboard.core.canonical import plain
 from callboard.core.hooks import REJECTIONS, TaskCompleted, TaskCreated, TeammateIdle
@@ -91,6 +91,9 @@ async def close_task(lease: Lease) -> Proceed | None:
             return Proceed()
         await lease.fail("invalid_output", str(problem))
         return None
+    if conversation.owed:
+        lease.say("feedback", guesses.reminder(conversation.owed))
+        return Proceed()
 
     if lease.cast.hooks:
         feedback = await hooks.consult(lease, TaskCompleted, output=kind.load(output) if kind else output)

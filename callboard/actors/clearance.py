@@ -17,6 +17,7 @@ from callboard.core.hints import nearest
 from callboard.core.hooks import BeforeToolCall, PlanSubmitted, TaskCreated
 from callboard.core.intake import take_result
 from callboard.core.recovery import may_rerun
+from callboard.core.tool import Tool
 from callboard.errors import describe
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
@@ -48,9 +49,10 @@ class Clearance:
             return _refusal(order, interrupted)
 
         lease, call = self._lease, state.call
-        verdict = lease.cast.judge(order.tool, call.arguments)
+        verdict = lease.cast.judge(order.tool, order.arguments if order.tool.built_in else call.arguments)
         if verdict.answer == "deny":
-            advice = await order.tool.advice(order.arguments, order.context)
+            adviser = Tool if call.name in lease.part.barred else type(order.tool)
+            advice = await adviser.advice(order.tool, order.arguments, order.context)
             return _refusal(_denied(f"Denied by the policy: {verdict.reason}. {advice}"), interrupted)
         if lease.part.gated and self._needs_plan(order):
             return _refusal(_denied(f"Denied. {prompts.PLAN_FIRST}"), interrupted)

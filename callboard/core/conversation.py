@@ -14,6 +14,7 @@ from callboard.messages.tasks import Wait
 
 OPENING = 2
 """The system prompt and the task, which no compaction touches."""
+CHANGES = ("write", "edit")
 DROPPED = "[This output was dropped to save room. Call the tool again if you need it.]"
 IMAGE_SIZE = 4800
 """About what a picture takes of a context, in bytes of text."""
@@ -79,6 +80,8 @@ class Conversation:
         self.last_failure = ""
         self.corrections = 0
         self.guessed = False
+        self.owed: list[ToolCall] = []
+        """Changes that were held back without the model's knowing, and that it has not made since."""
         self.rejections = 0
         self.model_failures = 0
         self.overflowed = False
@@ -125,6 +128,8 @@ class Conversation:
                 if event.sender == HOST:
                     self._request = self.messages[-1]
                 self.answer = None
+                if event.source == "feedback":
+                    self.owed = []
                 self.corrections += event.source == "correction"
                 self.repeats = 0
             case "answer_given":
@@ -153,6 +158,9 @@ class Conversation:
         self.overflowed = False
         self.calls_made += len(message.tool_calls)
         self.calls = {call.id: CallState(call, message.truncated) for call in message.tool_calls}
+        if self.owed:
+            changed = [call.arguments.get("path") for call in message.tool_calls if call.name in CHANGES]
+            self.owed = [call for call in self.owed if call.arguments.get("path") not in changed]
         self.answer = None if self.calls else Answer(message.text, cut_off=message.truncated)
         if usage.input_tokens and usage.output_tokens is not None:
             self.counted_tokens = usage.input_tokens + usage.output_tokens
@@ -195,7 +203,7 @@ class Conversation:
             )
             if good:
                 self.failures = self.failed_turns = 0
-            if state.rejected or result.status in ("failed", "timed_out", "unknown"):
+            elif result.text != TOO_EARLY and (state.rejected or result.status in ("failed", "timed_out", "unknown")):
                 self.failures += 1
                 failed, self.last_failure = True, f"{call.name}: {result.text[:500]}"
             same = (call.name, call.arguments, result.text)
@@ -211,6 +219,7 @@ class Conversation:
             self.guessed, reply = True, self.messages[-1]
             if not reply.native:  # Signed reasoning goes back only with the very reply that it belongs to.
                 self.messages[-1] = reply.model_copy(update={"tool_calls": tuple(s.call for s in kept.values())})
+                self.owed = [s.call for name, s in self.calls.items() if name not in kept and s.call.name in CHANGES]
                 self.calls = kept
 
     def _compact(self, event: ev.Compacted) -> None:

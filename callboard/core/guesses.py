@@ -1,15 +1,18 @@
 """Calls that a model made before it could know their arguments, since the same reply looks them up."""
 
+import posixpath
+import re
 from collections.abc import Mapping
 from itertools import dropwhile
 
+from callboard.core import prompts
 from callboard.core.board_tools import BoardTool
-from callboard.core.conversation import Conversation
+from callboard.core.conversation import CHANGES, Conversation
 from callboard.core.tool import Tool
 from callboard.messages.chat import ToolCall
 from callboard.messages.tasks import Task
 
-LOOKS, CHANGES = ("read", "ls"), ("write", "edit")
+LOOKS = ("read", "ls")
 
 
 def is_guess(call: ToolCall, conversation: Conversation, tools: Mapping[str, Tool], task: Task) -> bool:
@@ -21,13 +24,20 @@ def is_guess(call: ToolCall, conversation: Conversation, tools: Mapping[str, Too
     return call.name in CHANGES and _changes_blind(conversation, task)
 
 
+def reminder(owed: list[ToolCall]) -> str:
+    """What a model hears if it answers without having made a change that was held back."""
+    calls = (f"{call.name}({str(call.arguments.get('path'))[:200]})" for call in owed)
+    return prompts.NOT_MADE.format(calls=", ".join(dict.fromkeys(calls)))
+
+
 def _answers_blind(conversation: Conversation, tools: Mapping[str, Tool]) -> bool:
-    """The reply also looks something up, or has a call that went wrong."""
+    """The reply also looks something up, or has a call that went wrong or may yet."""
     for state in conversation.calls.values():
         tool = tools.get(state.call.name)
-        looks = tool and tool.definition.effects.read_only and not isinstance(tool, BoardTool)
-        failed = state.result and state.result.status != "completed" and state.call.name != "final_answer"
-        if looks or failed:
+        own = isinstance(tool, BoardTool)
+        looks = tool and tool.definition.effects.read_only and not own
+        unsure = state.result.status != "completed" if state.result else not own
+        if looks or (unsure and state.call.name != "final_answer"):
             return True
     return False
 
@@ -42,4 +52,9 @@ def _changes_blind(conversation: Conversation, task: Task) -> bool:
     if conversation.calls_made > len(calls) or any(call.name not in (*CHANGES, "final_answer") for call in rest):
         return False
     paths = (call.arguments.get("path") for call in calls if call.name == "read")
-    return any(isinstance(path, str) and path and path in f"{task.title}\n{task.description}" for path in paths)
+    return any(isinstance(path, str) and _names(f"{task.title}\n{task.description}", path) for path in paths)
+
+
+def _names(text: str, path: str) -> bool:
+    path = posixpath.normpath(path)
+    return path != "." and path in text and bool(re.search(rf"(?<![\w-]){re.escape(path)}(?!\.?[\w-])", text))

@@ -42,6 +42,10 @@ GO_ON = "Go on with the task: {task}"
 CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
 CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
 TOO_EARLY = "Not done: you made this call before you saw the results of the others. Make it again from those."
+NOT_MADE = (
+    "Nothing came of {calls}, which you called before you had read the files. "
+    "If the task needs that change, call the tool now. Otherwise give your answer again."
+)
 WRONG_TYPE = "Rewrite your answer as JSON of this form, and nothing else: {form}\nWhat was wrong: {problem}"
 REPEATED = "You have made the same call three times or more and got the same result. Do something else, or answer."
 SENT_BACK = "Your answer was sent back: {feedback}"

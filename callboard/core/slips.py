@@ -13,7 +13,7 @@ from callboard.messages.chat import ChatMessage
 CALL_OPENING = re.compile(
     r"""(?:\s|`{1,3}\w*|<[\w|/]{1,20}>|\[)*+
         (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)"
-          | (?P<called>[\w-]+) (?: \( | \s? \{ ) )""",
+          | (?P<called>[\w-]+) (?: \( (?! [^()"'\n]*+ \) \ \w+\ ) | \s? \{ ) )""",
     re.VERBOSE | re.DOTALL,
 )
 PROMISE = re.compile(

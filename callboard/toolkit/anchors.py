@@ -18,6 +18,14 @@ def without_anchors(typed: str, original: str) -> str:
     return typed if PREFIX.search(original) else PREFIX.sub("", typed)
 
 
+def copies_anchors(typed: str, original: str) -> bool:
+    """Whether a line of `original` is in `typed` as it was shown, anchor and all."""
+    if not PREFIX.search(typed):
+        return False
+    lines, copied = split_lines(original, line_end(original)), set(PREFIX.findall(typed))
+    return any(f"{anchor(number, line)}|" in copied for number, line in enumerate(lines, 1))
+
+
 def line_end(text: str) -> str:
     """What ends a line. A lone CR does so only in a file without LF, as classic Mac programs save it."""
     return "\r" if "\r" in text and "\n" not in text else "\n"

@@ -6,7 +6,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -113,12 +113,18 @@ class Bounds:
         return sorted(found, key=lambda entry: entry[0].casefold())
 
     def walk(self) -> Iterator[tuple[str, bool]]:
-        """Paths and whether each is a folder, the shallowest first. Hidden and bulky folders stay shut."""
+        """Paths that may be read too, and whether each is a folder, the shallowest first.
+
+        Hidden and bulky folders stay shut.
+        """
+        reader = replace(self, access=replace(self.access, tool="read")) if self.access else self
         waiting = deque([self.root])
         while waiting:
             place = waiting.popleft()
             with contextlib.suppress(OSError):
                 for name, is_folder, _ in self.entries(place):
+                    if reader.hides(place / name, ()):
+                        continue
                     yield self.relative(place / name), is_folder
                     if is_folder and name not in BULKY and not name.startswith("."):
                         waiting.append(place / name)

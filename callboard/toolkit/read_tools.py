@@ -18,7 +18,7 @@ from callboard.toolkit.workspace import BoundedWorkspace
 READS = ToolEffectDeclaration("read", paths="path")
 CURSOR = {"type": ["integer", "string"]}
 SHORT_FILE = 2000
-EMPTY = "The workspace has no files yet."
+EMPTY = "The workspace has no files yet, hidden ones aside."
 READ_FIRST = "First call only read(path), for each file that you need, and wait for the results. No explanations."
 
 
@@ -33,7 +33,7 @@ class WorkspaceTool(BuiltInTool):
 
     async def advice(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         bounds, path = self.workspace.under(context).bounds, arguments.get("path", ".")
-        if "\0" in path or Path(os.path.realpath(bounds.root / path)).is_relative_to(bounds.root):
+        if "\0" in path or Path(os.path.realpath(bounds.root / os.path.expanduser(path))).is_relative_to(bounds.root):
             return await super().advice(arguments, context)
         return f"Call again with a path inside it. The nearest paths: {await threads.call(bounds.nearest, path)}."
 

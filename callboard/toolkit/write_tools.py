@@ -8,7 +8,7 @@ from callboard.core import threads
 from callboard.core.context import ToolContext
 from callboard.errors import OutcomeUnknown, Refusal, StalePreparation
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
-from callboard.toolkit.anchors import PREFIX, clip, without_anchors
+from callboard.toolkit.anchors import PREFIX, clip, copies_anchors, without_anchors
 from callboard.toolkit.built_in import FLAG, OPEN, TEXT, schema
 from callboard.toolkit.changes import FileChange, Transform, digest
 from callboard.toolkit.read_tools import WorkspaceTool
@@ -101,12 +101,13 @@ class WorkspaceWriteExecutor(ChangeTool):
     def transform(self, workspace: BoundedWorkspace, arguments: dict[str, Any]) -> Transform:
         def transform(before: bytes | None) -> bytes | None:
             content = arguments["content"]
-            if content and all(map(PREFIX.match, content.splitlines())):
-                if before is None:
-                    raise Refusal(
-                        "Each line starts with the anchor that read shows, which is not text. Leave those out."
-                    )
-                content = without_anchors(content, before.decode(errors="replace"))
+            throughout = content and all(map(PREFIX.match, content.splitlines()))
+            if before is None and throughout:
+                raise Refusal("Each line starts with the anchor that read shows, which is not text. Leave those out.")
+            if before is not None:
+                original = before.decode(errors="replace")
+                if throughout or copies_anchors(content, original):
+                    content = without_anchors(content, original)
             return workspace.writing(**arguments | {"content": content})(before)
 
         return transform

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from callboard import Agent, AgentTeam, ChatMessage
+from callboard import Agent, AgentTeam, Budget, ChatMessage
 from callboard.messages.chat import NativeReply
 from callboard.toolkit import build_tools
 from tests.scripts import FULL, add, call, ledger_tool, results, steps
@@ -56,3 +56,42 @@ async def test_an_answer_beside_a_look_up_or_a_failed_call_is_held_back_once(oth
     model = steps(*([other, call("final_answer", total=total)] for total in (9, 2)))
     assert (await Agent("a", model, tools=[add], output=Sum).run("Go")).output == Sum(total=2)
     assert [each.name for each in model.seen[1][2].tool_calls] == [other.name]
+
+
+async def test_a_model_that_answers_without_the_change_that_was_held_back_is_told(run):
+    model = steps([READ, GUESS], "done", RIGHT, "done")
+    assert await run(model) == "7"
+    assert "Nothing came of write(out.txt)" in model.seen[2][-1].text
+
+
+async def test_it_is_told_once_and_only_of_the_changes_that_it_has_not_made(run, tmp_path):
+    model = steps([READ, GUESS, call("write", path="more.txt", content="?")], RIGHT, "done", "done")
+    assert await run(model) == "7" and not (tmp_path / "more.txt").exists()
+    assert len(model.seen) == 4 and "Nothing came of write(more.txt)," in model.seen[3][-1].text
+
+
+@pytest.mark.parametrize(
+    ("path", "goal", "saved"),
+    [
+        ("in.txt", "Leave a mark on main.txt.", "?"),
+        ("in", "Copy in.txt", "?"),
+        (".", "Leave a mark.", "?"),
+        ("./in.txt", "Copy in.txt.", "7"),
+    ],
+)
+async def test_a_file_counts_as_named_only_by_its_whole_name(run, path, goal, saved):
+    assert await run(steps([call("read", path=path), GUESS], RIGHT, "done"), goal) == saved
+
+
+async def test_a_call_that_is_held_back_is_no_failure(tmp_path):
+    (tmp_path / "in.txt").write_text("7")
+    writes = (call("write", path=f"{n}.txt", content="?") for n in range(3))
+    reply = ChatMessage(role="assistant", tool_calls=(READ, *writes), native=NativeReply(origin="x", data=1))
+    agent = Agent("a", steps(reply, "done"), tools=build_tools(tmp_path, ["read", "write"]))
+    assert (await agent.run("Copy in.txt", budget=Budget(tool_failures=2))).output == "done"
+
+
+async def test_an_answer_ahead_of_another_call_waits_for_its_result():
+    model = steps([call("final_answer", total=9), call("charge", item="tea")], call("final_answer", total=2))
+    agent = Agent("a", model, tools=[ledger_tool(ledger := [])], output=Sum)
+    assert (await AgentTeam([agent], policy=FULL).run("Go")).output == Sum(total=2) and len(ledger) == 1

@@ -49,6 +49,7 @@ async def test_a_slip_is_sent_back_twice_and_never_executed(slip, advice):
         "Plan:\n1. I will call add.\nShall I go ahead?",
         "We need to fix the add function.",
         "add (version 5.2)",
+        "add(2) is a system call (see the manual)",
         '{"name": "add", "description": "Adds.", "parameters": {}}',
     ],
 )
@@ -143,3 +144,28 @@ async def test_a_tool_that_the_policy_always_denies_is_not_offered_and_says_why_
 )
 async def test_a_value_is_not_picked_out_of_an_answer_that_does_not_fit(reply):
     assert (await Agent("a", steps(reply), output=Sum).run("Go")).error.code == "invalid_output"
+
+
+async def test_a_file_that_read_is_denied_is_not_named_by_other_tools(tmp_path):
+    for name in ("pay.txt", "play.txt"):
+        (tmp_path / name).write_text("x")
+    model = steps(call("edit", path="pai.txt", old="x", new="y"), "done")
+    policy = Policy(deny=[Rule(tool="read", path="pay.txt")])
+    await AgentTeam([Agent("a", model, tools=build_tools(tmp_path, ["edit"]))], policy=policy).run("Go")
+    for message in (model.seen[1][0], model.seen[1][-1]):
+        assert "play.txt" in message.text and "pay.txt" not in message.text
+
+
+@pytest.mark.parametrize(
+    ("made", "told"),
+    [
+        (call("read", path=2024), "|figures"),
+        (call("read", path="~/2024"), "The nearest paths: 2024"),
+        (call("write", path="/2024", content="x"), "Do not retry"),
+    ],
+)
+async def test_a_path_that_is_amiss_gets_advice_that_can_work(made, told, tmp_path):
+    (tmp_path / "2024").write_text("figures")
+    agent = Agent("a", model := steps(made, "done"), tools=build_tools(tmp_path, ["read", "write"]))
+    await AgentTeam([agent], policy=Policy(deny=[Rule(tool="write")])).run("Go")
+    assert told in model.seen[1][-1].text

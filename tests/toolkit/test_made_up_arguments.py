@@ -75,10 +75,14 @@ async def test_a_number_is_written_as_text_and_shown_back(tmp_path):
     assert (tmp_path / "code.txt").read_text() == "4582"
 
 
-async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(tmp_path):
+@pytest.mark.parametrize(
+    ("typed", "saved"),
+    [("1:6f1|one\n2:a66|three\n", "one\nthree\n"), ("1:6f1|one\nthree\n", "one\nthree\n"), ("at\n12:345|x\n",) * 2],
+)
+async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(typed, saved, tmp_path):
     (path := tmp_path / "a.txt").write_text("one\ntwo\n")
-    await result_of(tmp_path, "write", path="a.txt", content="1:6f1|one\n2:a66|three\n", overwrite=True)
-    assert path.read_text() == "one\nthree\n"
+    await result_of(tmp_path, "write", path="a.txt", content=typed, overwrite=True)
+    assert path.read_text() == saved
 
 
 @pytest.mark.parametrize(
