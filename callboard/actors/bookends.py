@@ -87,7 +87,9 @@ async def close_task(lease: Lease) -> Proceed | None:
         output = answers.output_of(conversation, kind, part.offered)
     except Refusal as problem:
         if conversation.corrections < answers.CORRECTIONS:
-            lease.say("correction", str(problem))
+            # A model that slips again is copying its own slip, and stops once it no longer sees it.
+            stuck = isinstance(problem, answers.Slip) and conversation.just_corrected
+            lease.say("correction", str(problem), afresh=stuck)
             return Proceed()
         await lease.fail("invalid_output", str(problem))
         return None

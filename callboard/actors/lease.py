@@ -125,9 +125,9 @@ class Lease:
     async def fail(self, code: str, message: str) -> None:
         await self.commit(lambda board: tasks.fail(board, self.task, code, message))
 
-    def say(self, source: ev.MessageSource, text: str, briefing: str = "") -> None:
-        redact = self.cast.redactor.text
-        self.note(ev.MessageAdded(task_id=self.task_id, source=source, text=redact(text), briefing=redact(briefing)))
+    def say(self, source: ev.MessageSource, text: str, briefing: str = "", *, afresh: bool = False) -> None:
+        text, briefing = map(self.cast.redactor.text, (text, briefing))
+        self.note(ev.MessageAdded(task_id=self.task_id, source=source, text=text, briefing=briefing, afresh=afresh))
 
     def context(self, tool: Tool, call_id: str = "") -> ToolContext[Any]:
         return ToolContext(

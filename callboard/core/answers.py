@@ -17,6 +17,10 @@ CORRECTIONS = 2
 FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*?)```", re.DOTALL)
 
 
+class Slip(Refusal):
+    """The reply was no answer at all, so nothing in it is worth mending."""
+
+
 class OutputType:
     """An agent's `output=`, as the answer tool's schema and as a check."""
 
@@ -86,9 +90,9 @@ def output_of(conversation: Conversation, kind: OutputType | None, tools: Collec
         return answer.value
     # An answer in the right form may still name `final_answer`, and is then no slip.
     others = [name for name in tools if name != "final_answer"]
-    slip = None if last else slips.correction(answer, others, conversation.messages, conversation.asked)
+    slip = None if last else slips.correction(answer, others, conversation.messages, conversation.asked, bool(kind))
     if slip and (kind is None or answer.cut_off or "final_answer" not in answer.value):
-        raise Refusal(slip)
+        raise Slip(slip)
     if kind is None:
         return answer.value
     try:

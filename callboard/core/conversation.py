@@ -79,6 +79,7 @@ class Conversation:
         self.failures = self.failed_turns = 0
         self.last_failure = ""
         self.corrections = 0
+        self._correction: ChatMessage | None = None
         self.guessed = False
         self.owed: list[ToolCall] = []
         """Changes that were held back without the model's knowing, and that it has not made since."""
@@ -98,7 +99,13 @@ class Conversation:
 
     @property
     def asked(self) -> str:
-        return (self._request or self.messages[OPENING - 1]).text
+        """The task in the words that it came in, unless the user has said more since."""
+        return "" if self._request else self.messages[OPENING - 1].text
+
+    @property
+    def just_corrected(self) -> bool:
+        """Whether the last reply is the one to a correction."""
+        return self.messages[-2] is self._correction
 
     def uncounted_size(self) -> int:
         """The bytes of the messages that `counted_tokens` does not cover."""
@@ -124,13 +131,15 @@ class Conversation:
                 if event.source == "system":
                     self.messages.append(_message(role="system", text=event.text, briefing=event.briefing))
                 else:
-                    self.messages.append(_message(role="user", text=event.text))
+                    self.messages.append(_message(role="user", text=event.text, afresh=event.afresh))
                 if event.sender == HOST:
                     self._request = self.messages[-1]
                 self.answer = None
                 if event.source == "feedback":
                     self.owed = []
-                self.corrections += event.source == "correction"
+                if event.source == "correction":
+                    self.corrections += 1
+                    self._correction = self.messages[-1]
                 self.repeats = 0
             case "answer_given":
                 self.answer = Answer(event.output, typed=True)

@@ -29,18 +29,20 @@ SUMMARISE = (
     "done and found (with exact names, paths and figures), and what remains. Reply with the summary only."
 )
 
-EMPTY = "Your reply was empty. Give your answer."
-NO_TOOL = "There is no tool '{tool}', so nothing ran. Give your answer."
-TOOLS = "Or call one of these tools, which are all that there are: {tools}."
+EMPTY = "Your reply was empty."
+NO_TOOL = "There is no tool '{tool}', so nothing ran."
+TOOLS = "The only tools are {tools}."
 # Many open models call tools in these tags and forget them in mid-conversation. Vaguer words do not bring them back.
 CALL_AS_TEXT = (
     "That was only text, so nothing ran. "
     "Call {tool} now, inside <tool_call></tool_call> tags if that is your format for calls."
 )
-CALLED_ALREADY = "You have made that call already, and its result is above."
-GO_ON = "Go on with the task: {task}"
+CALLED_ALREADY = "Do not make that call again: its result is above."
+GO_ON = "If you have all that you need, {answer}{task}"
+IN_WORDS, AS_TYPED = "answer in plain words", "call final_answer"
 CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
 CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
+# The journal holds these words, and a held-back call is known by them, so they cannot change.
 TOO_EARLY = "Not done: you made this call before you saw the results of the others. Make it again from those."
 NOT_MADE = (
     "Nothing came of {calls}, which you called before you had read the files. "

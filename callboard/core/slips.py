@@ -32,19 +32,24 @@ Call = tuple[str, Any]
 
 
 def correction(
-    answer: Answer, tools: Collection[str], history: Sequence[ChatMessage] = (), task: str = ""
+    answer: Answer, tools: Collection[str], history: Sequence[ChatMessage] = (), task: str = "", typed: bool = False
 ) -> str | None:
     """What to say to a slip, or None for an answer. A model that has lost the thread hears a short `task` again."""
     text = answer.value.strip()
     if answer.cut_off:
         return prompts.CUT_OFF
-    if not tools:
-        return None if text else prompts.EMPTY
-    go_on = prompts.GO_ON.format(task=task if 0 < len(task) <= SHORT_TASK else "see above.")
-    instead = f"{prompts.TOOLS.format(tools=', '.join(tools))}\n{go_on}"
+
+    def lost(what: str, *, name_tools: bool) -> str:
+        listed = f" {prompts.TOOLS.format(tools=', '.join(tools))}" if tools and name_tools else ""
+        again = f": {task}" if 0 < len(task) <= SHORT_TASK else "."
+        go_on = prompts.GO_ON.format(answer=prompts.AS_TYPED if typed else prompts.IN_WORDS, task=again)
+        return f"{what}{listed}\n{go_on}"
+
     # Some servers drop a call to a tool that does not exist, and pass on only the words before it.
     if not text:
-        return f"{prompts.EMPTY} {instead}"
+        return lost(prompts.EMPTY, name_tools=True)
+    if not tools:
+        return None
     opening = CALL_OPENING.match(text) if text[-1] in "})]>`" else None
     if opening is None:
         meant = _in_prose(text[-LOOKED_AT:], tools, history)
@@ -54,11 +59,11 @@ def correction(
         return None  # A tool's definition.
     calls, made = list(map(as_call, objects)), _calls(history, worked=True)
     if calls and _repeats(calls[0], made):
-        return f"{prompts.CALLED_ALREADY}\n{go_on}"
+        return lost(prompts.CALLED_ALREADY, name_tools=False)
     if name in tools:
         return prompts.CALL_AS_TEXT.format(tool=name)
     if any(call[0] == name and isinstance(call[1], dict) for call in calls):
-        return f"{prompts.NO_TOOL.format(tool=name)} {instead}"
+        return lost(prompts.NO_TOOL.format(tool=name), name_tools=True)
     return None
 
 

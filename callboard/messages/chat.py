@@ -57,6 +57,8 @@ class ChatMessage(Frozen):
     """The reply hit the limit on output tokens."""
     briefing: str = ""
     """On a system message: the part of `text` that is about this task alone, which a client may send after the task."""
+    afresh: bool = False
+    """On the second correction in a row: a client may leave out the first, and the two replies around it."""
 
     @classmethod
     def system(cls, text: str) -> Self:

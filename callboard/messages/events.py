@@ -204,6 +204,7 @@ class MessageAdded(Event):
     sender: str = ""
     text: str
     briefing: str = ""
+    afresh: bool = False
 
 
 class ModelCallStarted(Event):

@@ -19,7 +19,10 @@ READS = ToolEffectDeclaration("read", paths="path")
 CURSOR = {"type": ["integer", "string"]}
 SHORT_FILE = 2000
 EMPTY = "The workspace has no files yet, hidden ones aside."
-READ_FIRST = "First call only read(path), for each file that you need, and wait for the results. No explanations."
+READ_FIRST = (
+    "Before anything else, call only read(path), for each file that you need, and wait for the results. "
+    "Then do the task."
+)
 
 
 class WorkspaceTool(BuiltInTool):
@@ -133,7 +136,7 @@ class WorkspaceSearchExecutor(WorkspaceTool):
 
 def result_of(page: ReadPage, name: str = "", *, anchors: bool = True) -> str | ToolResult:
     """It says what it is of, since many chat templates leave out which call a result belongs to."""
-    text = (f"Contents of {one_line(name)}:\n" if name else "") + page.render(anchors=anchors)
+    text = (f"Contents of {one_line(name[:200])}:\n" if name else "") + page.render(anchors=anchors)
     if page.picture is None:
         return text
     media_type = "image/png" if page.picture.startswith(b"\x89PNG") else "image/jpeg"

@@ -105,7 +105,7 @@ async def test_the_default_prompt_and_tools_are_short(tmp_path):
 async def test_a_reply_that_only_repeats_a_call_is_pointed_to_its_result():
     model = steps(call("add", a=1, b=1), '{"name": "add", "arguments": {"a": 1, "b": 1}}', "2")
     assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
-    assert model.seen[2][-1].text.endswith("result is above.\nGo on with the task: Go")
+    assert model.seen[2][-1].text.endswith("result is above.\nIf you have all that you need, answer in plain words: Go")
 
 
 async def test_a_call_that_is_mended_in_prose_is_sent_back():
@@ -169,3 +169,9 @@ async def test_a_path_that_is_amiss_gets_advice_that_can_work(made, told, tmp_pa
     agent = Agent("a", model := steps(made, "done"), tools=build_tools(tmp_path, ["read", "write"]))
     await AgentTeam([agent], policy=Policy(deny=[Rule(tool="write")])).run("Go")
     assert told in model.seen[1][-1].text
+
+
+async def test_a_correction_repeats_neither_the_task_nor_a_follow_up_once_the_user_has_said_more():
+    team = AgentTeam([Agent("a", model := steps("Shall I?", "", "done"), tools=[add])])
+    await team.resume((await team.run("Go")).id, "no")
+    assert model.seen[-1][-1].text.endswith("answer in plain words.")

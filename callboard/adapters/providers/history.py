@@ -47,7 +47,8 @@ class History(NamedTuple):
 def arrange(messages: Sequence[ChatMessage], origin: str, vision: bool) -> History:
     """Each call gets a legal, unique id and one result. `native` stays only if it came from `origin`.
 
-    A message's form depends on those before it alone, so one request is a prefix of the next.
+    A message's form depends on those before it alone, so one request is a prefix of the next, unless that one
+    starts `afresh`.
     """
     system: list[str] = []
     briefing = ""
@@ -72,6 +73,8 @@ def arrange(messages: Sequence[ChatMessage], origin: str, vision: bool) -> Histo
             system.append(message.text.replace(moved, "", 1))
             briefing += moved if moved in message.text else ""
         else:
+            if message.afresh and len(turns) > 3 and all(isinstance(t, Said) and not t.calls for t in turns[-3::2]):
+                del turns[-3:]
             turns.append(_content(message, vision))
     if not turns or isinstance(turns[0], Said):
         turns.insert(0, Content("Begin."))
