@@ -104,7 +104,7 @@ def crowds(rounds):
 def messages(rounds):
     found = best(min(rounds, 2), *(sample(module, "round_trips", trips=10_000) for module in (OURS, AUTOGEN)))
     ours, theirs = (each["cpu"] / 10_000 * 1e6 for each in found)
-    yield Row("A mailbox round trip: CPU", "µs", ours, "autogen-core", theirs, 1 / 5)
+    yield Row("A round trip to an internal actor: CPU", "µs", ours, "autogen-core", theirs, 1 / 5)
 
 
 def starting(rounds):

@@ -1,5 +1,6 @@
-"""Callboard's side of the framework comparison, through its public API with policy, budgets and journal on.
+"""Callboard's side of the framework comparison.
 
+Agents run through the public API, with policy, budgets and journal on. Messages go to an internal actor, without those.
 The harness supplies a script: `script.tool()` is the agent's tool, and `await script.model(newest_result)`
 says which call to make next, or None to answer.
 """
