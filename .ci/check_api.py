@@ -66,9 +66,18 @@ class Surface:
         """That of a field of a pydantic model, or None if it is required."""
         value = self.routes[route].value
         if isinstance(value, griffe.ExprCall) and str(value.function) == "Field":
-            keywords = (each for each in value.arguments if isinstance(each, griffe.ExprKeyword))
-            value = next((each.value for each in keywords if each.name.startswith("default")), None)
-        return self._value(value)
+            given = {each.name: each.value for each in value.arguments if isinstance(each, griffe.ExprKeyword)}
+            if factory := given.get("default_factory"):
+                return {"list": "[]", "dict": "{}"}.get(str(factory), f"{factory}()")
+            placed = (each for each in value.arguments if not isinstance(each, griffe.ExprKeyword))
+            value = given.get("default", next(placed, None))
+        return None if str(value) == "..." else self._value(value)
+
+    def required(self, route: str) -> set[str]:
+        """The fields that a program must give to make an exported model."""
+        kind = self.routes[route]
+        members = (f"{route}.{name}" for name in kind.all_members) if kind.path in self._exported else ()
+        return {each for each in members if each in self.routes and self.is_field(each) and not self.default(each)}
 
     def is_field(self, route: str) -> bool:
         thing = self.routes[route]
@@ -142,6 +151,7 @@ def python_breaks(old: Surface, new: Surface) -> Iterator[str]:
             yield f"{route}: was a {before.kind.value}, is now a {now.kind.value}"
         elif before.is_class:
             yield from (f"{route}: no longer derives from {base}" for base in old.bases(route) - new.bases(route))
+            yield from (f"{field}: was added as required" for field in sorted(new.required(route) - old.routes.keys()))
         elif old.is_field(route) and old.default(route) not in (None, new.default(route)):
             yield f"{route}: {'has another default' if new.default(route) else 'is now required'}"
         elif before.is_function:
@@ -170,9 +180,9 @@ def command_line(tree: Path) -> set[str]:
     return found
 
 
-def variables(tree: Path, files: str) -> set[str]:
+def variables(tree: Path, files: str, quote: str = "") -> set[str]:
     texts = (file.read_text(encoding="utf-8") for file in tree.glob(files))
-    return {name for text in texts for name in re.findall(r"\bCALLBOARD_[A-Z_]+", text)}
+    return {name for text in texts for name in re.findall(rf"{quote}\b(CALLBOARD_[A-Z_]+){quote}", text)}
 
 
 def internal_members(tree: Path) -> set[str]:
@@ -206,7 +216,7 @@ def breaks_since(commit: str, tree: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         unpack(commit, old := Path(folder))
         internal = internal_members(old)  # The list as it was then: a promise cannot be taken back by editing it.
-        unread = variables(old, "docs/*.md") - variables(tree, "callboard/**/*.py")
+        unread = variables(old, "docs/*.md") - variables(tree, "callboard/**/*.py", quote='"')
         lost = sorted(command_line(old) - command_line(tree) | unread)
         commands = [f"{words}: removed" for words in lost if words.rpartition(" ")[0] not in lost]
         return [*python_breaks(Surface(old, internal), Surface(tree, internal)), *commands]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from callboard.team import Team as Team
     from callboard.team import Event as Event
     from callboard.team import Busy as Busy
+    from callboard.team import Retry as Retry
 else:
     def __getattr__(name): raise AttributeError(name)
 """,
@@ -32,7 +33,10 @@ else:
 from typing import Literal, TypedDict, Unpack
 from pydantic import BaseModel, Field
 PATIENCE = 30
-HOME = "CALLBOARD_HOME"
+HOME, HINT = "CALLBOARD_HOME", "Set CALLBOARD_HOME."
+class Retry(BaseModel):
+    attempts: int = Field(2)
+    codes: list[int] = []
 class Options(TypedDict, total=False):
     budget: int
 class Report(BaseModel):
@@ -110,6 +114,8 @@ def test_each_broken_promise_is_named(repository):
         ("budget: int", "limit: int"): "callboard.Team.run(budget): parameter was removed",
         ("def run(self", "async def run(self"): "callboard.Team.run: changed between sync and async",
         ("problems:", "faults:"): "callboard.Team.run().problems: removed",
+        ("Field(2)", "Field(5)"): "callboard.Retry.attempts: has another default",
+        ("    codes:", "    jitter: float\n    codes:"): "callboard.Retry.jitter: was added as required",
         ("default=3", "default=4"): "callboard.Team.run().tries: has another default",
         ('owner: str = ""', "owner: str"): "callboard.Team.run().owner: is now required",
         ('"CALLBOARD_HOME"', '"CALLBOARD_BASE"'): "CALLBOARD_HOME: removed",
@@ -132,6 +138,9 @@ def test_an_internal_refactor_and_additions_pass(repository):
         ("callboard.team", "callboard.crew"),
         *((name, f"Other{name}") for name in ("Report", "Pool", "Started", "PATIENCE")),
         ("def unexported(): ...", ""),
+        ("Field(2)", "2"),
+        ("list[int] = []", "list[int] = Field(default_factory=list)\n    jitter: float = 0"),
+        ("    owner:", "    checked: int\n    owner:"),
         ("    options = {}\n", "    def submit(self): ...\n"),
         ("run_id)", "run_id, by=None)"),
         ("def show()", "def show(json: bool = False)"),
