@@ -3,6 +3,8 @@
 import re
 import zlib
 
+from callboard.errors import Refusal
+
 LINE_CHARS = 8000
 """A longer line is cut where it is shown, and its anchor covers this much of it."""
 PREFIX = re.compile(r"^\d+:[0-9a-f]{3}\|", re.M)
@@ -18,12 +20,19 @@ def without_anchors(typed: str, original: str) -> str:
     return typed if PREFIX.search(original) else PREFIX.sub("", typed)
 
 
-def copies_anchors(typed: str, original: str) -> bool:
-    """Whether a line of `original` is in `typed` as it was shown, anchor and all."""
-    if not PREFIX.search(typed):
-        return False
-    lines, copied = split_lines(original, line_end(original)), set(PREFIX.findall(typed))
-    return any(f"{anchor(number, line)}|" in copied for number, line in enumerate(lines, 1))
+def as_meant(typed: str, original: str) -> str:
+    """What a model means to put in place of `original`. Only a line copied whole shows that anchors are not text."""
+    if not PREFIX.search(typed) or PREFIX.search(original):
+        return typed
+    lines = enumerate(split_lines(original, line_end(original)), 1)
+    shown = {f"{anchor(number, line)}|": line.rstrip() for number, line in lines}
+    given = typed.splitlines()
+    anchored = [(found[0], line[found.end() :].rstrip()) for line in given if (found := PREFIX.match(line))]
+    if any(shown.get(prefix) == text for prefix, text in anchored):
+        return PREFIX.sub("", typed)
+    if len(anchored) == len(given) or any(prefix in shown for prefix, _ in anchored):
+        raise Refusal("Lines start with the anchor that read shows, which is not text. Leave those out.")
+    return typed
 
 
 def line_end(text: str) -> str:

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 from callboard.core import threads
 from callboard.core.context import ToolContext
-from callboard.errors import OutcomeUnknown, Refusal, StalePreparation
+from callboard.errors import OutcomeUnknown, StalePreparation
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
-from callboard.toolkit.anchors import PREFIX, clip, copies_anchors, without_anchors
+from callboard.toolkit.anchors import as_meant, clip
 from callboard.toolkit.built_in import FLAG, OPEN, TEXT, schema
 from callboard.toolkit.changes import FileChange, Transform, digest
+from callboard.toolkit.encoding import encoding_of
 from callboard.toolkit.read_tools import WorkspaceTool
 from callboard.toolkit.workspace import BoundedWorkspace
 
@@ -100,15 +101,10 @@ class WorkspaceWriteExecutor(ChangeTool):
 
     def transform(self, workspace: BoundedWorkspace, arguments: dict[str, Any]) -> Transform:
         def transform(before: bytes | None) -> bytes | None:
-            content = arguments["content"]
-            throughout = content and all(map(PREFIX.match, content.splitlines()))
-            if before is None and throughout:
-                raise Refusal("Each line starts with the anchor that read shows, which is not text. Leave those out.")
-            if before is not None:
-                original = before.decode(errors="replace")
-                if throughout or copies_anchors(content, original):
-                    content = without_anchors(content, original)
-            return workspace.writing(**arguments | {"content": content})(before)
+            found = before and encoding_of(before)
+            original = before[len(found.mark) :].decode(found.name, "replace") if before and found else ""
+            meant: dict[str, Any] = arguments | {"content": as_meant(arguments["content"], original)}
+            return workspace.writing(**meant)(before)
 
         return transform
 

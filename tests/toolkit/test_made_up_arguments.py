@@ -75,12 +75,20 @@ async def test_a_number_is_written_as_text_and_shown_back(tmp_path):
     assert (tmp_path / "code.txt").read_text() == "4582"
 
 
+@pytest.mark.parametrize("typed", ["10:100|alice\n11:200|bob\n", "id:room|name\n1:6f1|zed\n2:140|yan\n"])
+async def test_text_that_only_looks_anchored_is_refused_and_never_altered(typed, tmp_path):
+    (path := tmp_path / "a.txt").write_text("one\ntwo\n")
+    assert "Leave those out" in (await result_of(tmp_path, "write", path="a.txt", content=typed, overwrite=True)).text
+    assert path.read_text() == "one\ntwo\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     ("typed", "saved"),
     [("1:6f1|one\n2:a66|three\n", "one\nthree\n"), ("1:6f1|one\nthree\n", "one\nthree\n"), ("at\n12:345|x\n",) * 2],
 )
-async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(typed, saved, tmp_path):
-    (path := tmp_path / "a.txt").write_text("one\ntwo\n")
+async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(typed, saved, encoding, tmp_path):
+    (path := tmp_path / "a.txt").write_text("one\ntwo\n", encoding)
     await result_of(tmp_path, "write", path="a.txt", content=typed, overwrite=True)
     assert path.read_text() == saved
 
