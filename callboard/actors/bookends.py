@@ -88,13 +88,12 @@ async def close_task(lease: Lease) -> Proceed | None:
     except Refusal as problem:
         if conversation.corrections < answers.CORRECTIONS:
             # A model that slips again is copying its own slip, and stops once it no longer sees it.
-            stuck = isinstance(problem, answers.Slip) and conversation.just_corrected
-            lease.say("correction", str(problem), afresh=stuck)
+            lease.say("correction", str(problem), afresh=answers.is_stuck(conversation, kind, part.offered))
             return Proceed()
         await lease.fail("invalid_output", str(problem))
         return None
-    if conversation.owed:
-        lease.say("feedback", guesses.reminder(conversation.owed))
+    if conversation.owed and (owed := [call for call in conversation.owed if call.name in part.offered]):
+        lease.say("feedback", guesses.reminder(owed))
         return Proceed()
 
     if lease.cast.hooks:

@@ -65,12 +65,10 @@ class CallGate:
 
     async def ask_ahead(self, state: CallState) -> None:
         """Open the request that a later call will need, so that a person sees a turn's questions together."""
-        lease, call = self._lease, state.call
-        tool = lease.part.tools.get(call.name)
-        if tool and not state.result and lease.cast.judge(tool, call.arguments).answer == "ask":
-            clearing = await self._clearance.clear(state, call.id in self._stale)
+        if not state.result and self._clearance.would_ask(state):
+            clearing = await self._clearance.clear(state, state.call.id in self._stale)
             if state.rejected and isinstance(clearing, ToolResult):
-                await self._finish(call, clearing, ran=False)
+                await self._finish(state.call, clearing, ran=False)
 
     async def _start(self, order: ExecuteTool) -> ExecuteTool | CallAdvanced:
         """Check the budget and record the intent, in one transaction."""

@@ -16,6 +16,7 @@ from callboard.core.conversation import CallState
 from callboard.core.hints import nearest
 from callboard.core.hooks import BeforeToolCall, PlanSubmitted, TaskCreated
 from callboard.core.intake import take_result
+from callboard.core.policy import Verdict
 from callboard.core.recovery import may_rerun
 from callboard.core.tool import Tool
 from callboard.errors import describe
@@ -49,9 +50,9 @@ class Clearance:
             return _refusal(order, interrupted)
 
         lease, call = self._lease, state.call
-        verdict = lease.cast.judge(order.tool, order.arguments if order.tool.built_in else call.arguments)
+        verdict = self._judge(order)
         if verdict.answer == "deny":
-            adviser = Tool if call.name in lease.part.barred else type(order.tool)
+            adviser = Tool if order.tool.built_in and call.name in lease.part.barred else type(order.tool)
             advice = await adviser.advice(order.tool, order.arguments, order.context)
             return _refusal(_denied(f"Denied by the policy: {verdict.reason}. {advice}"), interrupted)
         if lease.part.gated and self._needs_plan(order):
@@ -82,6 +83,10 @@ class Clearance:
             return await self._ask(order, "approval", verdict.reason)
         return order
 
+    def would_ask(self, state: CallState) -> bool:
+        order = self._validate(state)
+        return isinstance(order, ExecuteTool) and self._judge(order).answer == "ask"
+
     async def prepare(self, order: ExecuteTool) -> Preparation | ToolResult | None:
         try:
             with anyio.fail_after(order.tool.definition.timeout):
@@ -110,6 +115,10 @@ class Clearance:
         except Exception as error:
             return _failed(describe(error))
         return ExecuteTool(call, tool, arguments, lease.context(tool, call.id), not tool.definition.effects.read_only)
+
+    def _judge(self, order: ExecuteTool) -> Verdict:
+        """A built-in tool is judged on what it will act on, such as the path that it makes of a number."""
+        return self._lease.cast.judge(order.tool, order.arguments if order.tool.built_in else order.call.arguments)
 
     def _needs_plan(self, order: ExecuteTool) -> bool:
         if not order.mutating and order.call.name not in board_tools.DELEGATING:

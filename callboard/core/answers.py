@@ -9,16 +9,12 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from callboard.core import prompts, slips
 from callboard.core.canonical import plain
-from callboard.core.conversation import Conversation
+from callboard.core.conversation import Answer, Conversation
 from callboard.core.signature import PlainSchema
 from callboard.errors import ConfigurationError, Refusal
 
 CORRECTIONS = 2
 FENCED = re.compile(r"```(?:json)?[ \t\r]*\n(.*?)```", re.DOTALL)
-
-
-class Slip(Refusal):
-    """The reply was no answer at all, so nothing in it is worth mending."""
 
 
 class OutputType:
@@ -88,11 +84,8 @@ def output_of(conversation: Conversation, kind: OutputType | None, tools: Collec
     assert answer is not None
     if answer.typed:
         return answer.value
-    # An answer in the right form may still name `final_answer`, and is then no slip.
-    others = [name for name in tools if name != "final_answer"]
-    slip = None if last else slips.correction(answer, others, conversation.messages, conversation.asked, bool(kind))
-    if slip and (kind is None or answer.cut_off or "final_answer" not in answer.value):
-        raise Slip(slip)
+    if not last and (slip := _slip(answer, conversation, kind, tools)):
+        raise Refusal(slip)
     if kind is None:
         return answer.value
     try:
@@ -100,3 +93,18 @@ def output_of(conversation: Conversation, kind: OutputType | None, tools: Collec
     except Refusal as wrong:
         why = f"The answer does not fit the agent's output type: {wrong}"
         raise Refusal(why if last else kind.correction(wrong)) from None
+
+
+def is_stuck(conversation: Conversation, kind: OutputType | None, tools: Collection[str]) -> bool:
+    """The replies on both sides of a correction are slips, so nothing in them is worth mending."""
+    replies = conversation.messages[-3::2] if conversation.just_corrected else []
+    slipped = (not reply.truncated and _slip(Answer(reply.text), conversation, kind, tools) for reply in replies)
+    return bool(replies) and all(slipped)
+
+
+def _slip(answer: Answer, conversation: Conversation, kind: OutputType | None, tools: Collection[str]) -> str | None:
+    # An answer in the right form may still name `final_answer`, and is then no slip.
+    if kind and not answer.cut_off and "final_answer" in answer.value:
+        return None
+    others = [name for name in tools if name != "final_answer"]
+    return slips.correction(answer, others, conversation.messages, conversation.asked, bool(kind))

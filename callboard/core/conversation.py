@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from os.path import normpath
+from pathlib import PurePath
 from typing import Any, overload
 
 from callboard.core.mail import HOST
@@ -135,7 +137,7 @@ class Conversation:
                 if event.sender == HOST:
                     self._request = self.messages[-1]
                 self.answer = None
-                if event.source == "feedback":
+                if event.source == "feedback" or event.sender == HOST:
                     self.owed = []
                 if event.source == "correction":
                     self.corrections += 1
@@ -167,9 +169,6 @@ class Conversation:
         self.overflowed = False
         self.calls_made += len(message.tool_calls)
         self.calls = {call.id: CallState(call, message.truncated) for call in message.tool_calls}
-        if self.owed:
-            changed = [call.arguments.get("path") for call in message.tool_calls if call.name in CHANGES]
-            self.owed = [call for call in self.owed if call.arguments.get("path") not in changed]
         self.answer = None if self.calls else Answer(message.text, cut_off=message.truncated)
         if usage.input_tokens and usage.output_tokens is not None:
             self.counted_tokens = usage.input_tokens + usage.output_tokens
@@ -215,6 +214,8 @@ class Conversation:
             elif result.text != TOO_EARLY and (state.rejected or result.status in ("failed", "timed_out", "unknown")):
                 self.failures += 1
                 failed, self.last_failure = True, f"{call.name}: {result.text[:500]}"
+            if self.owed and call.name in CHANGES and result.status != "failed":
+                self.owed = [held for held in self.owed if not _same_file(held, call)]
             same = (call.name, call.arguments, result.text)
             self.repeats = self.repeats + 1 if same == self._last_call else 1
             self._last_call = same
@@ -244,6 +245,12 @@ class Conversation:
         self.counted_tokens = self._uncounted_size = self._measured = 0
         self.overflowed = False
         self.compactions += 1
+
+
+def _same_file(*calls: ToolCall) -> bool:
+    """As far as the paths alone tell: an absolute one may be the same as any relative one that it ends with."""
+    short, long = sorted((PurePath(normpath(str(call.arguments.get("path")))) for call in calls), key=lambda p: p.root)
+    return short == long or (bool(long.root) and long.parts[-len(short.parts) :] == short.parts)
 
 
 def is_droppable(message: ChatMessage) -> bool:

@@ -13,7 +13,7 @@ from callboard.messages.chat import ChatMessage
 CALL_OPENING = re.compile(
     r"""(?:\s|`{1,3}\w*|<[\w|/]{1,20}>|\[)*+
         (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)"
-          | (?P<called>[\w-]+) (?: \( (?! [^()"'\n]*+ \) \ \w+\ ) | \s? \{ ) )""",
+          | (?P<called>[\w-]+) (?: \( (?! [^()"'\n]*+ \) \ \w+\  (?! .* \w\( [^()]*+ \) \Z ) ) | \s? \{ ) )""",
     re.VERBOSE | re.DOTALL,
 )
 PROMISE = re.compile(
@@ -40,7 +40,8 @@ def correction(
         return prompts.CUT_OFF
 
     def lost(what: str, *, name_tools: bool) -> str:
-        listed = f" {prompts.TOOLS.format(tools=', '.join(tools))}" if tools and name_tools else ""
+        names = ", ".join([*tools, "final_answer"] if typed else tools)
+        listed = f" {prompts.TOOLS.format(tools=names)}" if tools and name_tools else ""
         again = f": {task}" if 0 < len(task) <= SHORT_TASK else "."
         go_on = prompts.GO_ON.format(answer=prompts.AS_TYPED if typed else prompts.IN_WORDS, task=again)
         return f"{what}{listed}\n{go_on}"

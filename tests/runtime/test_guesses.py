@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from callboard import Agent, AgentTeam, Budget, ChatMessage
+from callboard import Agent, AgentTeam, Budget, ChatMessage, Policy, Rule
 from callboard.messages.chat import NativeReply
 from callboard.toolkit import build_tools
 from tests.scripts import FULL, add, call, ledger_tool, results, steps
@@ -62,6 +62,29 @@ async def test_a_model_that_answers_without_the_change_that_was_held_back_is_tol
     model = steps([READ, GUESS], "done", RIGHT, "done")
     assert await run(model) == "7"
     assert "Nothing came of write(out.txt)" in model.seen[2][-1].text
+
+
+@pytest.mark.parametrize("path", ["./out.txt", "{}/out.txt"])
+async def test_it_is_not_told_if_it_has_made_the_change_under_another_spelling(run, path, tmp_path):
+    model = steps([READ, call("write", path=path.format(tmp_path), content="?")], RIGHT, "done")
+    assert await run(model) == "7" and len(model.seen) == 3
+
+
+async def test_it_is_told_if_its_second_try_failed(run):
+    assert await run(steps([READ, GUESS], call("edit", path="out.txt", old="?", new="7"), "done", RIGHT, "done")) == "7"
+
+
+async def test_it_is_not_told_to_call_a_tool_that_is_denied(tmp_path):
+    agent = Agent("a", steps([READ, GUESS], "done"), tools=build_tools(tmp_path, ["read", "write"]))
+    assert (await AgentTeam([agent], policy=Policy(deny=[Rule(tool="write")])).run("Copy in.txt")).usage.turns == 2
+
+
+async def test_it_is_not_told_once_the_user_has_said_more(tmp_path):
+    model = steps([READ, GUESS], "7")
+    team = AgentTeam([Agent("a", model, tools=build_tools(tmp_path, ["read", "write"]))])
+    stopped = await team.run("Copy in.txt", budget=Budget(turns=1))
+    assert (await team.resume(stopped.id, "Just tell me.", budget=Budget(turns=9))).output == "7"
+    assert len(model.seen) == 2
 
 
 async def test_it_is_told_once_and_only_of_the_changes_that_it_has_not_made(run, tmp_path):

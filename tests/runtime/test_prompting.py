@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from callboard import Agent, AgentTeam, Policy, Rule, tool
+from callboard import Agent, AgentTeam, ChatMessage, Policy, Rule, Tool, ToolDefinition, tool
 from callboard.toolkit import build_tools
 from tests.scripts import call, steps
 
@@ -24,6 +24,7 @@ class Sum(BaseModel):
         ("", "add, read_resource"),
         ('<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>', "Call add now"),
         ("add(a=1, b=2)", "Call add now"),
+        ("add(1, 2) and then add(3, 4)", "Call add now"),
         ('The calls:\n  {"name": "tools.add", "arguments": {"a": 1}}\nThat gives the sum.', "Call add now"),
         ("The numbers are 1 and 2. I will call the add function with them.", "Call add now"),
         ('{"name": "compare", "arguments": {"a": 1}}', "There is no tool 'compare'"),
@@ -175,3 +176,33 @@ async def test_a_correction_repeats_neither_the_task_nor_a_follow_up_once_the_us
     team = AgentTeam([Agent("a", model := steps("Shall I?", "", "done"), tools=[add])])
     await team.resume((await team.run("Go")).id, "no")
     assert model.seen[-1][-1].text.endswith("answer in plain words.")
+
+
+@pytest.mark.parametrize(
+    ("first", "afresh"), [("", True), ("It is 2.", False), (ChatMessage(role="assistant", truncated=True), False)]
+)
+async def test_only_a_slip_after_a_slip_starts_afresh(first, afresh):
+    model = steps(first, "", call("final_answer", total=2))
+    assert (await Agent("a", model, tools=[add], output=Sum).run("Go")).output == Sum(total=2)
+    assert model.seen[2][-1].afresh is afresh and "read_resource, final_answer." in model.seen[2][-1].text
+
+
+async def test_a_tool_of_ones_own_gives_its_advice_though_it_is_denied_outright():
+    class Pay(Tool):
+        definition = ToolDefinition(name="pay", description="Pay.", effects="external")
+
+        async def execute(self, arguments, context):
+            raise AssertionError
+
+        async def advice(self, arguments, context):
+            return "Ask finance instead."
+
+    agent = Agent("a", model := steps(call("pay"), "done"), tools=[Pay()])
+    await AgentTeam([agent], policy=Policy(deny=[Rule(tool="pay")])).run("Go")
+    assert model.seen[1][-1].text.endswith("Ask finance instead.")
+
+
+async def test_calls_whose_paths_are_numbers_are_asked_about_together(tmp_path):
+    model = steps([call("write", path=n, content="x") for n in (1, 2)], "done")
+    agent = Agent("a", model, tools=build_tools(tmp_path, ["write"]))
+    assert len((await AgentTeam([agent], policy=Policy(mode="ask")).run("Go")).waiting) == 2
