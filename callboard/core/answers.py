@@ -98,8 +98,8 @@ def output_of(conversation: Conversation, kind: OutputType | None, tools: Collec
 def is_stuck(conversation: Conversation, kind: OutputType | None, tools: Collection[str]) -> bool:
     """The replies on both sides of a correction are slips, so nothing in them is worth mending."""
     replies = conversation.messages[-3::2] if conversation.just_corrected else []
-    slipped = (not reply.truncated and _slip(Answer(reply.text), conversation, kind, tools) for reply in replies)
-    return bool(replies) and all(slipped)
+    said = [_slip(Answer(reply.text, cut_off=reply.truncated), conversation, kind, tools) for reply in replies]
+    return bool(said) and all(said) and prompts.CUT_OFF not in said
 
 
 def _slip(answer: Answer, conversation: Conversation, kind: OutputType | None, tools: Collection[str]) -> str | None:

@@ -36,8 +36,6 @@ def correction(
 ) -> str | None:
     """What to say to a slip, or None for an answer. A model that has lost the thread hears a short `task` again."""
     text = answer.value.strip()
-    if answer.cut_off:
-        return prompts.CUT_OFF
 
     def lost(what: str, *, name_tools: bool) -> str:
         names = ", ".join([*tools, "final_answer"] if typed else tools)
@@ -46,6 +44,10 @@ def correction(
         go_on = prompts.GO_ON.format(answer=prompts.AS_TYPED if typed else prompts.IN_WORDS, task=again)
         return f"{what}{listed}\n{go_on}"
 
+    if answer.cut_off:  # A model that retypes its calls goes on to the limit, and asking for less does not stop it.
+        first = next(json_objects(text), None) if CALL_OPENING.match(text) else None
+        looping = first and _repeats(as_call(first[1]), _calls(history, worked=True))
+        return lost(prompts.CALLED_ALREADY, name_tools=False) if looping else prompts.CUT_OFF
     # Some servers drop a call to a tool that does not exist, and pass on only the words before it.
     if not text:
         return lost(prompts.EMPTY, name_tools=True)

@@ -206,3 +206,12 @@ async def test_calls_whose_paths_are_numbers_are_asked_about_together(tmp_path):
     model = steps([call("write", path=n, content="x") for n in (1, 2)], "done")
     agent = Agent("a", model, tools=build_tools(tmp_path, ["write"]))
     assert len((await AgentTeam([agent], policy=Policy(mode="ask")).run("Go")).waiting) == 2
+
+
+@pytest.mark.parametrize(("b", "advice"), [(1, "its result is above"), (5, "more briefly")])
+async def test_a_reply_that_retypes_a_call_up_to_the_output_limit_is_pointed_to_its_result(b, advice):
+    text = (json.dumps({"name": "add", "arguments": {"a": 1, "b": b}}) + "\n") * 9
+    looping = ChatMessage(role="assistant", text=text[:-20], truncated=True)
+    model = steps(call("add", a=1, b=1), looping, looping, "2")
+    assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
+    assert advice in model.seen[2][-1].text and model.seen[3][-1].afresh is (b == 1)
