@@ -38,8 +38,9 @@ def check_plan(board: Board, members: Sequence[str], tasks: Sequence[Task], pref
     for task in named.values():
         for other in task.depends_on:
             if other not in named and (other not in board.tasks or other == GOAL):
-                known = nearest(other, (name for name in (*named, *board.tasks) if name not in (GOAL, task.id)))
-                raise Refusal(f"Task '{task.id}' depends on an unknown task, '{other}'. The nearest: {known}.")
+                known = [name for name in (*named, *board.tasks) if name not in (GOAL, task.id)]
+                hint = f"The nearest: {nearest(other, known)}" if known else "There are none, so leave depends_on out"
+                raise Refusal(f"Task '{task.id}' depends on an unknown task, '{other}'. {hint}.")
     place = {name: index for index, name in enumerate(named)}
     if all(place.get(other, -1) < place[task.id] for task in named.values() for other in task.depends_on):
         return list(named.values())

@@ -50,7 +50,7 @@ async def test_unassigned_tasks_go_to_the_freest_agent():
     [
         ([Task(id="x", title="x", depends_on=["y"]), Task(id="y", title="y", depends_on=["x"])], "cycle: . -> . -> ."),
         ([Task(id="x", title="x", depends_on=["x"])], "cycle"),
-        ([Task(id="x", title="x", depends_on=["ghost"])], "unknown task, 'ghost'"),
+        ([Task(id="x", title="x", depends_on=["ghost"])], "'ghost'. There are none, so leave depends_on out"),
         ([Task(id="x", title="x", assignee="ghost")], "unknown assignee, 'ghost'"),
         ([Task(id="x", title="x"), Task(id="x", title="y")], "used twice"),
         ([], "at least one task"),
