@@ -102,7 +102,7 @@ async def pydantic_ai(job, folder, options):
 
 
 async def no_tools(job, folder, options):
-    """The most that tools could do for a question: all its files are in the prompt. It cannot write or edit."""
+    """A control for the questions: all of a job's files are in the prompt. It cannot write or edit."""
     workspace = BoundedWorkspace(folder)
     paths = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     files = [f"Contents of {path}:\n{(await workspace.read(path)).text.strip()}" for path in paths]
