@@ -64,8 +64,10 @@ class Surface:
 
     def default(self, route: str) -> str | None:
         """That of a field of a pydantic model, or None if it is required."""
-        value = self.routes[route].value
-        if isinstance(value, griffe.ExprCall) and str(value.function) == "Field":
+        field = self.routes[route]
+        notes = field.annotation.slice.elements if str(field.annotation).startswith("Annotated[") else ()
+        value = field.value or next((note for note in notes if str(note).startswith("Field(")), None)
+        if str(value).startswith("Field("):
             given = {each.name: each.value for each in value.arguments if isinstance(each, griffe.ExprKeyword)}
             if factory := given.get("default_factory"):
                 return {"list": "[]", "dict": "{}"}.get(str(factory), f"{factory}()")
@@ -82,7 +84,7 @@ class Surface:
     def is_field(self, route: str) -> bool:
         thing = self.routes[route]
         line = [thing.parent, *thing.parent.mro()] if thing.is_attribute and thing.parent.is_class else []
-        return any(str(base) == "BaseModel" for each in line for base in each.bases)
+        return "property" not in thing.labels and any(str(base) == "BaseModel" for each in line for base in each.bases)
 
     def _add(self, route: str, thing: griffe.Object, above: tuple[str, ...]) -> None:
         self.routes[route] = thing

@@ -140,6 +140,7 @@ def test_an_internal_refactor_and_additions_pass(repository):
         ("def unexported(): ...", ""),
         ("Field(2)", "2"),
         ("list[int] = []", "list[int] = Field(default_factory=list)\n    jitter: float = 0"),
+        ("    codes:", "    @property\n    def slow(self): ...\n    cap: Annotated[int, Field(default=3)]\n    codes:"),
         ("    owner:", "    checked: int\n    owner:"),
         ("    options = {}\n", "    def submit(self): ...\n"),
         ("run_id)", "run_id, by=None)"),

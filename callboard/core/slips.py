@@ -13,7 +13,9 @@ from callboard.messages.chat import ChatMessage
 CALL_OPENING = re.compile(
     r"""(?:\s|`{1,3}\w*|<[\w|/]{1,20}>|\[)*+
         (?: \{ .{0,80}? "(?:name|tool|function)" \s*:\s* "(?P<named>[\w-]+)"
-          | (?P<called>[\w-]+) (?: \( (?! [^()"'\n]*+ \) \ \w+\  (?! .* \w\( [^()]*+ \) \Z ) ) | \s? \{ ) )""",
+          | (?P<called>[\w-]+) (?: \s? \{ | \( (?:
+                (?= [^()]*+ \) (?: (?:\ and|\ then)++ \ [\w-]++ \( [^()]*+ \) )++ \Z )  # A chain of calls.
+              | (?! [^()"'\n]*+ \) \ \w+\ ) ) ) )  # Not the subject of a sentence.""",
     re.VERBOSE | re.DOTALL,
 )
 PROMISE = re.compile(

@@ -51,6 +51,7 @@ async def test_a_slip_is_sent_back_twice_and_never_executed(slip, advice):
         "We need to fix the add function.",
         "add (version 5.2)",
         "add(2) is a system call (see the manual)",
+        "add(2) is the call that you want; see also fsync(2)",
         '{"name": "add", "description": "Adds.", "parameters": {}}',
     ],
 )
