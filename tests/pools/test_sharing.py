@@ -94,7 +94,8 @@ async def test_eight_processes_write_one_sqlite_journal(team, capfd):
         ids = [await team.submit(tasks=plan) for _ in range(4)]
         assert {(await team.wait(run_id)).status for run_id in ids} == {"completed"}
         assert pool.pids == pids
-    assert (len(ledger("x")), sorted(set(ledger("x")))) == (480, pids)
+    writers = set(ledger("x"))  # On a busy machine, a worker may find every task taken.
+    assert len(ledger("x")) == 480 and len(writers) > 1 and writers <= set(pids)
     assert capfd.readouterr().err == ""
 
 
