@@ -92,7 +92,7 @@ async def close_task(lease: Lease) -> Proceed | None:
             return Proceed()
         await lease.fail("invalid_output", str(problem))
         return None
-    if conversation.owed and (owed := [call for call in conversation.owed if call.name in part.offered]):
+    if owed := [call for call in conversation.owed if call.name in part.offered]:
         lease.say("feedback", guesses.reminder(owed))
         return Proceed()
 

@@ -4,6 +4,7 @@ import re
 import zlib
 
 from callboard.errors import Refusal
+from callboard.toolkit.encoding import text_of
 
 LINE_CHARS = 8000
 """A longer line is cut where it is shown, and its anchor covers this much of it."""
@@ -20,9 +21,12 @@ def without_anchors(typed: str, original: str) -> str:
     return typed if PREFIX.search(original) else PREFIX.sub("", typed)
 
 
-def as_meant(typed: str, original: str) -> str:
-    """What a model means to put in place of `original`. Only a line copied whole shows that anchors are not text."""
-    if not PREFIX.search(typed) or PREFIX.search(original):
+def as_meant(typed: str, before: bytes) -> str:
+    """What a model means to put in place of `before`. Only a line copied whole shows that anchors are not text."""
+    if not PREFIX.search(typed):
+        return typed
+    original = text_of(before)
+    if PREFIX.search(original):
         return typed
     lines = enumerate(split_lines(original, line_end(original)), 1)
     shown = {f"{anchor(number, line)}|": line.rstrip() for number, line in lines}

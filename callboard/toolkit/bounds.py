@@ -117,13 +117,14 @@ class Bounds:
 
         Hidden and bulky folders stay shut.
         """
-        reader = replace(self, access=replace(self.access, tool="read")) if self.access else self
+        access = self.access
+        reader = replace(self, access=replace(access, tool="read")) if access and access.tool != "read" else None
         waiting = deque([self.root])
         while waiting:
             place = waiting.popleft()
             with contextlib.suppress(OSError):
                 for name, is_folder, _ in self.entries(place):
-                    if reader.hides(place / name, ()):
+                    if reader and reader.hides(place / name, ()):
                         continue
                     yield self.relative(place / name), is_folder
                     if is_folder and name not in BULKY and not name.startswith("."):

@@ -53,6 +53,12 @@ def encoding_of(data: bytes) -> Encoding | None:
     return None if b"\0" in head else _guess(data)
 
 
+def text_of(data: bytes) -> str:
+    """A whole file as text to look at, not to save again. Empty if it is not text."""
+    found = encoding_of(data)
+    return data[len(found.mark) :].decode(found.name, "replace") if found else ""
+
+
 def _reads_as(head: bytes, name: str) -> bool:
     """Outside Latin scripts UTF-16 has few zero bytes, but its line ends still have them."""
     text = head.decode(name, "replace")[:-1]

@@ -11,7 +11,6 @@ from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDe
 from callboard.toolkit.anchors import as_meant, clip
 from callboard.toolkit.built_in import FLAG, OPEN, TEXT, schema
 from callboard.toolkit.changes import FileChange, Transform, digest
-from callboard.toolkit.encoding import encoding_of
 from callboard.toolkit.read_tools import WorkspaceTool
 from callboard.toolkit.workspace import BoundedWorkspace
 
@@ -101,9 +100,7 @@ class WorkspaceWriteExecutor(ChangeTool):
 
     def transform(self, workspace: BoundedWorkspace, arguments: dict[str, Any]) -> Transform:
         def transform(before: bytes | None) -> bytes | None:
-            found = before and encoding_of(before)
-            original = before[len(found.mark) :].decode(found.name, "replace") if before and found else ""
-            meant: dict[str, Any] = arguments | {"content": as_meant(arguments["content"], original)}
+            meant: dict[str, Any] = arguments | {"content": as_meant(arguments["content"], before or b"")}
             return workspace.writing(**meant)(before)
 
         return transform

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from callboard.errors import CallboardError, MissingExtra, Refusal, describe
 from callboard.toolkit import system
 from callboard.toolkit.anchors import clip, printable
-from callboard.toolkit.encoding import encoding_of
+from callboard.toolkit.encoding import text_of
 from callboard.toolkit.reading.page import (
     ReadPage,
     ReadWarning,
@@ -123,9 +123,7 @@ class ReadSource:
 
     def sidecar_text(self, role: str) -> str | None:
         """None also for a sidecar that says nothing."""
-        data = self.sidecar(role) or b""
-        found = encoding_of(data)
-        text = data[len(found.mark) :].decode(found.name, "replace") if found else ""
+        text = text_of(self.sidecar(role) or b"")
         return text if text.strip() else None
 
     def page(self, text: str, following: int | str | None, first_line: int | None = None) -> ReadPage:
