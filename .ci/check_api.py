@@ -138,7 +138,8 @@ def _real(thing: griffe.Object | griffe.Alias) -> griffe.Object:
 def _exports(module: griffe.Module) -> list[str]:
     """A literal `__all__`, or else what a lazy module shows to type checkers with `import name as name`."""
     literal = [name for name in module.exports or () if isinstance(name, str) and name in module.members]
-    return literal or re.findall(r"\b(\w+) as \1\b", module.source)
+    stub = module.filepath.with_suffix(".pyi")
+    return literal or re.findall(r"\b(\w+) as \1\b", stub.read_text("utf-8") if stub.exists() else module.source)
 
 
 def python_breaks(old: Surface, new: Surface) -> Iterator[str]:

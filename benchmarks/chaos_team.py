@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from callboard import Agent, AgentTeam, ToolContext, tool
-from callboard.core.conversation import Conversation
+from callboard.core.conversation.state import Conversation
 from callboard.testing import FunctionClient
 from tests.scripts import FULL, assert_valid, call
 

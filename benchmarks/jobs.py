@@ -9,7 +9,7 @@ from pathlib import Path
 from openpyxl import Workbook
 from pydantic import BaseModel
 
-from callboard.cli.demo.files import write_pdf
+from callboard.hosts.cli.demo.files import write_pdf
 
 PLACES = ["Alder", "Birch", "Cedar", "Damson", "Elm", "Fir", "Hazel", "Juniper", "Larch", "Maple", "Rowan", "Spruce"]
 GOODS = ["bolts", "hinges", "lamps", "ropes", "valves", "pulleys", "brushes", "ladders"]

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks import scaling_team
 from callboard import Task, WorkerPool
-from callboard.core.store import Append
+from callboard.core.ports.journal import Append
 from callboard.messages import events as ev
 from tests.postgres import Server
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from textual.events import Key
 
 from callboard import Agent, AgentPool, AgentTeam, Task, ToolCall, tool
-from callboard.cli.tui.app import WatchApp
+from callboard.hosts.tui.app import WatchApp
 from callboard.testing import FunctionClient
 
 AGENTS, TURNS = 200, 125

@@ -1,3 +1,3 @@
-from callboard.cli import main
+from callboard.hosts.cli import main
 
 main()

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from callboard import Agent, AgentTeam, Budget, ChatMessage, LlmClient, Policy, Price, Rule, ToolCall, Usage
-from callboard.cli.tui.app import WatchApp
+from callboard.hosts.tui.app import WatchApp
 from callboard.toolkit import BoundedWorkspace, build_tools
 
 PICTURE = Path(__file__).with_suffix(".png")

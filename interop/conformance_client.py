@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from callboard.adapters.mcp import McpServer
-from callboard.core.context import ToolContext
+from callboard.core.tools.context import ToolContext
 
 
 async def main(url):

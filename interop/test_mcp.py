@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from callboard.adapters.mcp import load_mcp_servers
-from callboard.core.context import ToolContext
+from callboard.core.tools.context import ToolContext
 from callboard.messages.chat import ChatMessage
 from tests.standin import PROVIDERS, StandIn
 

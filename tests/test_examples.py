@@ -13,7 +13,7 @@ import httpx2
 import pytest
 import uvicorn
 
-from callboard.cli.demo.files import write_pdf
+from callboard.hosts.cli.demo.files import write_pdf
 from callboard.testing import FunctionClient
 from tests.commands import ROOT, callboard
 from tests.parts import need

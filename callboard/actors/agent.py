@@ -18,9 +18,9 @@ from callboard.actors.commands import (
     UsageSeen,
 )
 from callboard.actors.lease import Lease
-from callboard.core.canonical import clean_text, clip
-from callboard.core.conversation import History
-from callboard.core.intake import take_reply
+from callboard.core.conversation.state import History
+from callboard.core.tools.results import take_reply
+from callboard.core.values import clean_text, clip
 from callboard.errors import ModelError, describe
 from callboard.messages import events as ev
 from callboard.messages.base import unchecked

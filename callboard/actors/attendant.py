@@ -2,13 +2,14 @@
 
 import anyio
 
+from callboard import threads
 from callboard.actors.actor import is_cancellation
 from callboard.actors.cast import Cast
-from callboard.actors.log import warn
 from callboard.actors.open_run import OpenRun
-from callboard.core import requests, threads
-from callboard.core.board import Board, Events
+from callboard.core.board import requests
+from callboard.core.board.state import Board, Events
 from callboard.errors import CallboardError, describe
+from callboard.log import warn
 from callboard.messages import events as ev
 from callboard.messages.tasks import Decision, Request
 

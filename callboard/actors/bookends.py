@@ -6,12 +6,15 @@ from callboard.actors import hooks
 from callboard.actors.cast import require_prices, settled
 from callboard.actors.commands import Proceed
 from callboard.actors.lease import Lease
-from callboard.core import answers, board_tools, guesses, prompts, recovery, tasks
-from callboard.core.board import ENDED, Board, Events
-from callboard.core.canonical import plain
-from callboard.core.hooks import REJECTIONS, TaskCompleted, TaskCreated, TeammateIdle
-from callboard.core.intake import fit
-from callboard.core.tool import Tool, ToolSource
+from callboard.core.board import tasks
+from callboard.core.board.state import ENDED, Board, Events
+from callboard.core.conversation import guesses, prompts
+from callboard.core.conversation import output as answers
+from callboard.core.ports.hooks import REJECTIONS, TaskCompleted, TaskCreated, TeammateIdle
+from callboard.core.tools import board_tools, recovery
+from callboard.core.tools.contract import Tool, ToolSource
+from callboard.core.tools.results import fit
+from callboard.core.values import plain
 from callboard.errors import ConfigurationError, Refusal, RunConflict
 from callboard.messages import events as ev
 from callboard.messages.tasks import Wait

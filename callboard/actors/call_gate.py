@@ -4,13 +4,14 @@ from callboard.actors import hooks
 from callboard.actors.clearance import Clearance
 from callboard.actors.commands import CallAdvanced, ExecuteTool, ToolReturned
 from callboard.actors.lease import Lease
-from callboard.core import board_tools, budget
-from callboard.core.board import Board, Events, no_events
-from callboard.core.board_tools import BoardTool, Desk
-from callboard.core.conversation import CallState
-from callboard.core.hooks import AfterToolCall
-from callboard.core.intake import fit
-from callboard.core.tool import Tool
+from callboard.core.board import budget
+from callboard.core.board.state import Board, Events, no_events
+from callboard.core.conversation.state import CallState
+from callboard.core.ports.hooks import AfterToolCall
+from callboard.core.tools import board_tools
+from callboard.core.tools.board_tools import BoardTool, Desk
+from callboard.core.tools.contract import Tool
+from callboard.core.tools.results import fit
 from callboard.messages import events as ev
 from callboard.messages.base import unchecked
 from callboard.messages.chat import ToolCall, ToolResult
@@ -125,7 +126,9 @@ class CallGate:
             text=await fit(lease.cast.redactor.text(result.text), lease.content),
             images=result.images,
             review=ran and bool(lease.cast.hooks),
+            notes=lease.call_notes.pop(call.id, {}),
         )
+        lease.tool_notes.update(finished.notes)
         lease.note(*also, finished)
         if status == "unknown":
             await lease.commit(no_events)  # The next call must find it on the board.

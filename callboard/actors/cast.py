@@ -7,17 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from callboard.core import board_tools, prompts
-from callboard.core.answers import OutputType
-from callboard.core.board import Board, TaskState
-from callboard.core.board_tools import AnswerTool, BoardTool
-from callboard.core.canonical import digest, duplicate
-from callboard.core.hooks import Hook
-from callboard.core.llm import LlmClient
-from callboard.core.policy import Access, Verdict, judge
-from callboard.core.prompts import PromptBuilder
+from callboard.core.board.state import Board, TaskState
+from callboard.core.conversation import prompts
+from callboard.core.conversation.output import OutputType
+from callboard.core.conversation.prompts import PromptBuilder
+from callboard.core.ports.hooks import Hook
+from callboard.core.ports.model import LlmClient
 from callboard.core.redaction import Redactor
-from callboard.core.tool import Tool, ToolRegistry, ToolSource
+from callboard.core.tools import board_tools
+from callboard.core.tools.board_tools import AnswerTool, BoardTool
+from callboard.core.tools.contract import Tool, ToolRegistry, ToolSource
+from callboard.core.tools.policy import Access, Verdict, judge
+from callboard.core.values import digest, duplicate
 from callboard.errors import ConfigurationError, RunConflict
 from callboard.messages.base import unchecked
 from callboard.messages.chat import Usage

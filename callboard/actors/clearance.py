@@ -8,17 +8,18 @@ from callboard.actors import hooks
 from callboard.actors.commands import ExecuteTool
 from callboard.actors.executor import cut_off
 from callboard.actors.lease import Lease
-from callboard.core import board_tools, guesses, prompts, requests
-from callboard.core.board import Board, Events, OpenCall
-from callboard.core.canonical import call_digest, clip, plain
-from callboard.core.content import PAGE_BYTES
-from callboard.core.conversation import CallState
-from callboard.core.hints import nearest
-from callboard.core.hooks import BeforeToolCall, PlanSubmitted, TaskCreated
-from callboard.core.intake import take_result
-from callboard.core.policy import Verdict
-from callboard.core.recovery import may_rerun
-from callboard.core.tool import Tool
+from callboard.core.board import requests
+from callboard.core.board.state import Board, Events, OpenCall
+from callboard.core.conversation import guesses, prompts
+from callboard.core.conversation.state import CallState
+from callboard.core.ports.content import PAGE_BYTES
+from callboard.core.ports.hooks import BeforeToolCall, PlanSubmitted, TaskCreated
+from callboard.core.tools import board_tools
+from callboard.core.tools.contract import Tool
+from callboard.core.tools.policy import Verdict
+from callboard.core.tools.recovery import may_rerun
+from callboard.core.tools.results import take_result
+from callboard.core.values import call_digest, clip, nearest, plain
 from callboard.errors import describe
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult

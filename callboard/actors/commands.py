@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from callboard.core.budget import Exceeded
-from callboard.core.canonical import digest
-from callboard.core.compaction import Compaction
-from callboard.core.context import ToolContext
-from callboard.core.llm import LlmClient
-from callboard.core.tool import Tool
+from callboard.core.board.budget import Exceeded
+from callboard.core.conversation.compaction import Compaction
+from callboard.core.ports.model import LlmClient
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import Tool
+from callboard.core.values import digest
 from callboard.errors import ModelError
 from callboard.messages.chat import ChatMessage, ToolCall, ToolResult, Usage
 from callboard.messages.tasks import Wait

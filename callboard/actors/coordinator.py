@@ -18,10 +18,10 @@ from callboard.actors.lease import Lease
 from callboard.actors.open_run import OpenRun
 from callboard.actors.supervisor import Supervisor
 from callboard.actors.writer import Commit
-from callboard.core import runs, schedule, tasks
-from callboard.core.board import Board, Decide, Events, no_events
-from callboard.core.conversation import Conversation
-from callboard.core.schedule import Claimant
+from callboard.core.board import runs, schedule, tasks
+from callboard.core.board.schedule import Claimant
+from callboard.core.board.state import Board, Decide, Events, no_events
+from callboard.core.conversation.state import Conversation
 from callboard.errors import CallboardError, JournalError, RunBusy, RunSuspended
 from callboard.messages import events as ev
 from callboard.messages.results import RunResult

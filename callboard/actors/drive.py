@@ -4,8 +4,8 @@ from callboard.actors import preflight
 from callboard.actors.coordinator import Coordinator, Finished
 from callboard.actors.open_run import OpenRun
 from callboard.actors.runtime import Runtime
-from callboard.core import runs
-from callboard.core.runs import Order
+from callboard.core.board import runs
+from callboard.core.board.runs import Order
 from callboard.messages.results import RunResult
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from callboard.actors.actor import Actor, Crew, is_cancellation
 from callboard.actors.commands import ExecuteTool, SupervisorMessage, ToolReturned
-from callboard.core.intake import take_result
+from callboard.core.tools.results import take_result
 from callboard.errors import OutcomeUnknown, StalePreparation, describe
 from callboard.messages.chat import ToolResult
 

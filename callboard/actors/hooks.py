@@ -5,12 +5,12 @@ from typing import Any, cast
 
 import anyio
 
+from callboard import threads
 from callboard.actors.actor import is_cancellation
 from callboard.actors.lease import Lease
-from callboard.actors.log import warn
-from callboard.core import threads
-from callboard.core.hooks import Continue, Hook, HookEvent, Reject
+from callboard.core.ports.hooks import Continue, Hook, HookEvent, Reject
 from callboard.errors import describe
+from callboard.log import warn
 from callboard.messages import events as ev
 from callboard.messages.tasks import Task
 

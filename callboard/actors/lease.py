@@ -3,20 +3,21 @@
 import asyncio
 import threading
 import time
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from callboard.actors.cast import Cast, Part, Toolset
 from callboard.actors.open_run import OpenRun
 from callboard.actors.writer import PAGE, Commit, JournalWriter
-from callboard.core import tasks
-from callboard.core.board import Board, Decide, TaskState, no_events
-from callboard.core.canonical import plain
-from callboard.core.content import PAGE_BYTES, content_uri
-from callboard.core.context import ToolContext
-from callboard.core.conversation import Conversation
-from callboard.core.store import JournalConnection
-from callboard.core.tool import Tool
+from callboard.core.board import tasks
+from callboard.core.board.state import Board, Decide, TaskState, no_events
+from callboard.core.conversation.state import Conversation
+from callboard.core.ports.content import PAGE_BYTES, content_uri
+from callboard.core.ports.journal import JournalConnection
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import Tool
+from callboard.core.values import plain
 from callboard.errors import Refusal
 from callboard.messages import events as ev
 from callboard.messages.base import slim
@@ -64,6 +65,8 @@ class Lease:
         self.epoch = start.epoch
         self.conversation = Conversation()
         self.content = RunContent(journal, run.id)
+        self.tool_notes = dict(run.board.tasks[start.task_id].notes) if start.task_id in run.board.tasks else {}
+        self.call_notes: dict[str, dict[str, Any]] = {}
         self._writer = writer
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._fence = start.task_id, start.epoch
@@ -141,6 +144,8 @@ class Lease:
             content=self.content,
             access=self.cast.access(tool),
             emit=self._emit,
+            notes=ChainMap(self.call_notes.setdefault(call_id, {}), self.tool_notes),
+            redactor=self.cast.redactor,
         )
 
     def _flush(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Protocol
 
-from callboard.core.board import Board, Events
+from callboard.core.board.state import Board, Events
 from callboard.messages import events as ev
 
 RING = 4096

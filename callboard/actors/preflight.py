@@ -5,9 +5,10 @@ import secrets
 from callboard.actors.cast import Cast, Toolset, require_prices
 from callboard.actors.open_run import OpenRun
 from callboard.actors.runtime import Runtime
-from callboard.core import recovery, runs, schedule, tasks
-from callboard.core.board import ENDED, Board, Decide, Events
-from callboard.core.runs import Order
+from callboard.core.board import runs, schedule, tasks
+from callboard.core.board.runs import Order
+from callboard.core.board.state import ENDED, Board, Decide, Events
+from callboard.core.tools import recovery
 from callboard.errors import RunConflict
 
 

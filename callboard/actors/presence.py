@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from callboard.actors.coordinator import Look, ReapWorkers
-from callboard.core import schedule
+from callboard.core.board import schedule
 from callboard.messages.results import WorkerInfo
 
 if TYPE_CHECKING:

@@ -15,17 +15,17 @@ from anyio.abc import TaskGroup, TaskStatus
 from callboard.actors.actor import Crew, Leaving, see_off
 from callboard.actors.cast import Cast
 from callboard.actors.coordinator import Coordinator, Suspend
-from callboard.actors.log import warn
 from callboard.actors.open_run import OpenRun
 from callboard.actors.presence import Presence
 from callboard.actors.shift import Shift
 from callboard.actors.writer import Commit, JournalWriter
-from callboard.core import mail
-from callboard.core.board import Board, Decide, Events
-from callboard.core.schedule import Claimant
-from callboard.core.store import AgentPoolStore, JournalConnection
-from callboard.core.tool import Tool, ToolSource
+from callboard.core.board import mail
+from callboard.core.board.schedule import Claimant
+from callboard.core.board.state import Board, Decide, Events
+from callboard.core.ports.journal import AgentPoolStore, JournalConnection
+from callboard.core.tools.contract import Tool, ToolSource
 from callboard.errors import Refusal, RunConflict, RunSuspended, describe
+from callboard.log import warn
 from callboard.messages import events as ev
 
 ACTIVE = ("queued", "running")

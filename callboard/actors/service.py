@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from callboard.actors.coordinator import Finished, Look
-from callboard.actors.log import warn
 from callboard.actors.runtime import ACTIVE, Runtime
 from callboard.actors.shift import Service, Shift
-from callboard.core.board import no_events
-from callboard.core.schedule import PATIENCE
+from callboard.core.board.schedule import PATIENCE
+from callboard.core.board.state import no_events
 from callboard.errors import ConfigurationError, JournalError
+from callboard.log import warn
 from callboard.messages.results import RunSummary
 
 SETTLED = 2.0

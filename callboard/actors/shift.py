@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from callboard.core import schedule
-from callboard.core.board import Board
-from callboard.core.schedule import Claimant
+from callboard.core.board import schedule
+from callboard.core.board.schedule import Claimant
+from callboard.core.board.state import Board
 
 
 class Service(NamedTuple):

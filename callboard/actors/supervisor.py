@@ -25,11 +25,11 @@ from callboard.actors.executor import ToolExecutor
 from callboard.actors.lease import Lease
 from callboard.actors.turn_gate import TurnGate
 from callboard.actors.writer import Fenced
-from callboard.core import tasks
-from callboard.core.board_tools import BoardTool
-from callboard.core.budget import Exceeded
-from callboard.core.conversation import CallState
-from callboard.core.tool import Tool, ToolSource
+from callboard.core.board import tasks
+from callboard.core.board.budget import Exceeded
+from callboard.core.conversation.state import CallState
+from callboard.core.tools.board_tools import BoardTool
+from callboard.core.tools.contract import Tool, ToolSource
 from callboard.errors import JournalError, describe
 from callboard.messages import events as ev
 from callboard.messages.tasks import Wait

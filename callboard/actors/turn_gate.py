@@ -8,12 +8,13 @@ import anyio
 from callboard.actors.cast import with_fallbacks
 from callboard.actors.commands import CallModel, ModelFailed, Proceed
 from callboard.actors.lease import Lease
-from callboard.core import budget, compaction, mail, prompts, rate, tasks
-from callboard.core.board import Board, Events, TaskState
-from callboard.core.budget import Exceeded, Grant, Quote
-from callboard.core.compaction import Compaction, PromptSize
-from callboard.core.conversation import size_of
-from callboard.core.recovery import retry_wait
+from callboard.core.board import budget, mail, rate, tasks
+from callboard.core.board.budget import Exceeded, Grant, Quote
+from callboard.core.board.state import Board, Events, TaskState
+from callboard.core.conversation import compaction, prompts
+from callboard.core.conversation.compaction import Compaction, PromptSize
+from callboard.core.conversation.state import size_of
+from callboard.core.tools.recovery import retry_wait
 from callboard.errors import ContextOverflow
 from callboard.messages import events as ev
 from callboard.messages.base import unchecked

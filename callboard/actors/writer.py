@@ -8,10 +8,10 @@ from itertools import islice
 
 from callboard.actors.actor import Actor, Crew
 from callboard.actors.open_run import UNREAD, OpenRun
-from callboard.core import runs
-from callboard.core.board import Board, Decide
-from callboard.core.fold import fold
-from callboard.core.store import Append, CommitLost, JournalConnection
+from callboard.core.board import runs
+from callboard.core.board.fold import fold
+from callboard.core.board.state import Board, Decide
+from callboard.core.ports.journal import Append, CommitLost, JournalConnection
 from callboard.errors import CallboardError, JournalError
 from callboard.messages.events import StoredEvent
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from callboard.core.canonical import clean_text
+from callboard.core.values import clean_text
 
 MARK = "[REDACTED]"
 Model = TypeVar("Model", bound=BaseModel)

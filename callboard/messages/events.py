@@ -278,6 +278,8 @@ class ToolCallFinished(Event):
     images: tuple[Image, ...] = ()
     review: bool = False
     """Hooks have yet to see this result."""
+    notes: dict[str, Any] = Field(default_factory=dict)
+    """What the tool set in `context.notes`."""
 
 
 class AnswerGiven(Event):

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from callboard.agent import Agent
-from callboard.core.store import AgentPoolStore, Append, JournalConnection
+from callboard.api.agent import Agent
+from callboard.api.team import AgentTeam
+from callboard.core.ports.journal import AgentPoolStore, Append, JournalConnection
 from callboard.messages import events as ev
 from callboard.messages.chat import ChatMessage
 from callboard.messages.results import RunSummary, WorkerInfo
 from callboard.messages.tasks import RunStatus, Task
-from callboard.team import AgentTeam
 from callboard.testing.models import FunctionClient
 
 AWKWARD = "nul \0, quote ', percent %s, é and 🎭"

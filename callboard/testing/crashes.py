@@ -10,18 +10,18 @@ from typing import Any, Self, cast
 
 from callboard.actors.executor import cut_off
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
-from callboard.core.context import ToolContext
-from callboard.core.intake import take_result
-from callboard.core.llm import LlmClient
-from callboard.core.store import Append, DecideAppends, JournalConnection
-from callboard.core.tool import Tool
+from callboard.api.team import AgentTeam
+from callboard.core.ports.journal import Append, DecideAppends, JournalConnection
+from callboard.core.ports.model import LlmClient
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import Tool
+from callboard.core.tools.results import take_result
 from callboard.errors import JournalError, describe
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.events import StoredEvent
 from callboard.messages.results import RunResult
 from callboard.messages.tasks import Task
-from callboard.team import AgentTeam
 from callboard.testing.instrument import ToolProxy, instrument
 
 Effects = Iterable[object] | Callable[[], Iterable[object]]

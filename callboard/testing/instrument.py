@@ -6,11 +6,11 @@ from functools import cache
 from typing import Any
 
 from callboard.actors.cast import Role
-from callboard.core.context import ToolContext
-from callboard.core.llm import LlmClient
-from callboard.core.tool import Tool
+from callboard.api.team import AgentTeam
+from callboard.core.ports.model import LlmClient
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import Tool
 from callboard.messages.effects import Preparation
-from callboard.team import AgentTeam
 
 
 class ToolProxy(Tool):

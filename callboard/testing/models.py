@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from callboard.core.llm import LlmClient, Price
+from callboard.core.ports.model import LlmClient, Price
 from callboard.errors import ModelError
 from callboard.messages.chat import ChatMessage, ToolCall, Usage
 from callboard.messages.effects import ToolDefinition

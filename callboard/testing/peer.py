@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import AnyByteReceiveStream, AnyByteSendStream, ByteStream
 
-from callboard.core import threads
+from callboard import threads
 from callboard.protocol.endpoint import Handler, JsonRpcLineEndpoint
 
 

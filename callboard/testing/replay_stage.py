@@ -12,11 +12,11 @@ from callboard.actors.clearance import Clearance
 from callboard.actors.commands import ExecuteTool
 from callboard.actors.lease import Lease
 from callboard.actors.open_run import OpenRun
-from callboard.core.board import Board, Decide, TaskState
-from callboard.core.context import ToolContext
-from callboard.core.conversation import Conversation
-from callboard.core.llm import LlmClient, Price
-from callboard.core.tool import Tool, ToolSource
+from callboard.core.board.state import Board, Decide, TaskState
+from callboard.core.conversation.state import Conversation
+from callboard.core.ports.model import LlmClient, Price
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import Tool, ToolSource
 from callboard.messages import events as ev
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition

@@ -15,14 +15,14 @@ from typing import NamedTuple
 from callboard.actors import bookends, hooks
 from callboard.actors.cast import Cast, Part
 from callboard.actors.commands import ExecuteTool
-from callboard.core import tasks
-from callboard.core.board import Board, TaskState
-from callboard.core.board_tools import BoardTool
-from callboard.core.canonical import as_text, plain
-from callboard.core.conversation import Conversation
-from callboard.core.fold import fold
-from callboard.core.hooks import AfterToolCall
-from callboard.core.tool import Tool, ToolSource
+from callboard.core.board import tasks
+from callboard.core.board.fold import fold
+from callboard.core.board.state import Board, TaskState
+from callboard.core.conversation.state import Conversation
+from callboard.core.ports.hooks import AfterToolCall
+from callboard.core.tools.board_tools import BoardTool
+from callboard.core.tools.contract import Tool, ToolSource
+from callboard.core.values import as_text, plain
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition

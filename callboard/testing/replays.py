@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from callboard import wiring
+from callboard.api import wiring
+from callboard.api.pool import AgentPool
+from callboard.api.team import AgentTeam
 from callboard.errors import ConfigurationError, describe
 from callboard.messages.events import AgentEvent, StoredEvent
-from callboard.pool import AgentPool
-from callboard.team import AgentTeam
 from callboard.testing.instrument import instrument
 from callboard.testing.replay_stage import AbsentModel, Unbriefed
 from callboard.testing.replay_walk import Point, Walk

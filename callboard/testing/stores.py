@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from callboard.core.content import content_uri
+from callboard.core.ports.content import content_uri
 from callboard.errors import Refusal
 
 

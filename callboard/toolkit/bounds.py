@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from callboard.core.hints import nearest
-from callboard.core.policy import Access
+from callboard.core.tools.policy import Access
+from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.toolkit import system
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterable
 
-from callboard.core.hints import nearest
-from callboard.core.tool import Tool, ToolRegistry
+from callboard.core.tools.contract import Tool, ToolRegistry
+from callboard.core.values import nearest
 from callboard.errors import ConfigurationError
 from callboard.toolkit import git, read_tools, write_tools
 from callboard.toolkit.scripts import load_script_tools

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-from callboard.core.content import PAGE_BYTES
-from callboard.core.tool import Tool
+from callboard.core.ports.content import PAGE_BYTES
+from callboard.core.tools.contract import Tool
 
 TEXT = {"type": "string"}
 NUMBER = {"type": "integer"}

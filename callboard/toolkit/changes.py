@@ -11,7 +11,7 @@ from pathlib import Path
 import aiofiles
 import anyio
 
-from callboard.core import threads
+from callboard import threads
 from callboard.errors import Refusal, StalePreparation
 from callboard.toolkit import system
 from callboard.toolkit.anchors import printable

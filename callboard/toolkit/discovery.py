@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from callboard.core.context import ToolContext
-from callboard.core.tool import Tool
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import Tool
 from callboard.messages.effects import ToolDefinition
 from callboard.toolkit.built_in import TEXT, BuiltInTool, listing, schema
 

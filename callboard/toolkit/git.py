@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from callboard.core.context import ToolContext
+from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.messages.effects import ToolDefinition
 from callboard.toolkit import system

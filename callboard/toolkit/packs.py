@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from callboard.core.canonical import digest
-from callboard.core.tool import Tool, ToolRegistry
+from callboard.core.tools.contract import Tool, ToolRegistry
+from callboard.core.values import digest
 
 
 @dataclass(frozen=True)

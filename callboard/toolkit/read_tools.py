@@ -6,8 +6,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
-from callboard.core import threads
-from callboard.core.context import ToolContext
+from callboard import threads
+from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.messages.chat import Image, ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration

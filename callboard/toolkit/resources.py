@@ -4,9 +4,9 @@ import codecs
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from callboard.core import threads
-from callboard.core.content import PAGE_BYTES, SCHEME
-from callboard.core.context import ToolContext
+from callboard import threads
+from callboard.core.ports.content import PAGE_BYTES, SCHEME
+from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.messages.effects import ToolDefinition
 from callboard.toolkit.built_in import NUMBER, TEXT, BuiltInTool, schema

@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from types import ModuleType
 
-from callboard.core.tool import Tool, ToolRegistry
+from callboard.core.tools.contract import Tool, ToolRegistry
 from callboard.errors import describe
 
 

@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from callboard.core import threads
+from callboard import threads
 from callboard.errors import Refusal
 from callboard.toolkit import system
 from callboard.toolkit.anchors import LINE_CHARS, anchor, printable

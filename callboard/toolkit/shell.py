@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from callboard.core import threads
-from callboard.core.context import ToolContext
+from callboard import threads
+from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from callboard.core.content import ContentStore
+from callboard.core.ports.content import ContentStore
 from callboard.errors import CallboardError, Refusal
 from callboard.toolkit import changes, system
 from callboard.toolkit.bounds import Bounds

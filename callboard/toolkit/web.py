@@ -8,8 +8,8 @@ from typing import Any
 
 import anyio
 
-from callboard.core.context import ToolContext
-from callboard.core.policy import Access, host_of
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.policy import Access, host_of
 from callboard.errors import Refusal, describe
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from callboard.core import threads
-from callboard.core.context import ToolContext
+from callboard import threads
+from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, Refusal
 from callboard.toolkit import changes, search
 from callboard.toolkit.anchors import printable

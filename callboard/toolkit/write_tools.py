@@ -4,8 +4,8 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
 
-from callboard.core import threads
-from callboard.core.context import ToolContext
+from callboard import threads
+from callboard.core.tools.context import ToolContext
 from callboard.errors import OutcomeUnknown, StalePreparation
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
 from callboard.toolkit.anchors import as_meant, clip

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callboard import ConfigurationError, Policy, Rule, ToolDefinition, ToolEffectDeclaration
-from callboard.core.policy import Access, judge
+from callboard.core.tools.policy import Access, judge
 from callboard.messages.effects import OPERATIONS
 
 WORK, SOURCE = Path("/nowhere/work").resolve(), Path("/nowhere/source").resolve()

@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 
 from callboard import ChatMessage, ModelError, RateLimit, Refusal, Retry, Task, ToolCall, Usage
 from callboard.adapters.journals import codec
-from callboard.core import compaction, rate, slips, tasks
-from callboard.core.board import Board
-from callboard.core.budget import Grant, Meter, Quote, grant_turn, reserve, settle
-from callboard.core.conversation import Answer, Conversation, History, size_of
-from callboard.core.intake import take_reply, take_result
-from callboard.core.recovery import retry_wait
+from callboard.core.board import rate, tasks
+from callboard.core.board.budget import Grant, Meter, Quote, grant_turn, reserve, settle
+from callboard.core.board.state import Board
+from callboard.core.conversation import compaction, slips
+from callboard.core.conversation.state import Answer, Conversation, History, size_of
 from callboard.core.redaction import Redactor
+from callboard.core.tools.recovery import retry_wait
+from callboard.core.tools.results import take_reply, take_result
 from callboard.messages import events as ev
 from tests.scripts import assert_valid
 

@@ -1,7 +1,7 @@
 import asyncio
 import threading
 
-from callboard.core import threads
+from callboard import threads
 
 
 async def test_what_a_quick_function_sent_to_the_loop_arrives_before_its_result(monkeypatch):

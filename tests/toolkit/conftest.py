@@ -1,6 +1,6 @@
 import pytest
 
-from callboard.core.context import ToolContext
+from callboard.core.tools.context import ToolContext
 from callboard.toolkit import BoundedWorkspace, build_tools
 
 

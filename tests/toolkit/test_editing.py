@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from callboard.core.context import ToolContext
+from callboard.core.tools.context import ToolContext
 from callboard.errors import OutcomeUnknown, Refusal, StalePreparation
 from callboard.testing.stores import InMemoryToolkitContentStore
 from callboard.toolkit.editing import Document, Edit

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from callboard.core.context import ToolContext
+from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.testing.stores import InMemoryJsonArgumentStore, InMemoryToolkitContentStore
 from callboard.toolkit import (

@@ -11,8 +11,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from callboard.core.context import ToolContext
-from callboard.core.policy import Access
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.policy import Access
 from callboard.errors import ConfigurationError, Refusal
 from callboard.messages.policy import Policy, Rule
 from callboard.toolkit import ProcessRunner, ShellExecutor, system

@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from callboard.core.context import ToolContext
-from callboard.core.policy import Access
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.policy import Access
 from callboard.errors import Refusal
 from callboard.messages.policy import Policy, Rule
 from callboard.toolkit import WebFetchExecutor

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from callboard.core.context import ToolContext
-from callboard.core.policy import Access
-from callboard.core.tool import BUILT_IN_NAMES
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import BUILT_IN_NAMES
+from callboard.core.tools.policy import Access
 from callboard.errors import ConfigurationError, Refusal
 from callboard.messages.policy import Policy, Rule
 from callboard.toolkit import build_tools, system

@@ -18,7 +18,7 @@ from callboard import (
     Task,
     tool,
 )
-from callboard.core.hooks import AfterToolCall, BeforeToolCall, TaskCompleted, TaskCreated, TeammateIdle
+from callboard.core.ports.hooks import AfterToolCall, BeforeToolCall, TaskCompleted, TaskCreated, TeammateIdle
 from callboard.errors import JournalError
 from callboard.testing import FunctionClient, ScriptedClient, replay
 from callboard.testing.crashes import _CrashingStore

@@ -1,7 +1,7 @@
 import pytest
 
 from callboard import Agent, AgentPool, AgentTeam, Budget, ChatMessage, LlmClient, Policy, RunSuspended, Task, Usage
-from callboard.cli.tui.app import WatchApp
+from callboard.hosts.tui.app import WatchApp
 from callboard.toolkit import BoundedWorkspace, build_tools
 from tests.scripts import FULL, Gate, call, echo_results, ledger_tool, steps, stored
 

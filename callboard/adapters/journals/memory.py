@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import asynccontextmanager, suppress
 
 from callboard.adapters.journals.event_log import EventLog
-from callboard.core.store import AgentPoolStore, DecideAppends, JournalConnection
+from callboard.core.ports.journal import AgentPoolStore, DecideAppends, JournalConnection
 from callboard.messages.events import StoredEvent
 from callboard.messages.results import RunSummary, WorkerInfo
 

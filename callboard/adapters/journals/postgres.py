@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from callboard.core.store import AgentPoolStore, JournalConnection
+from callboard.core.ports.journal import AgentPoolStore, JournalConnection
 from callboard.errors import MissingExtra
 
 

@@ -13,7 +13,7 @@ import anyio
 from callboard.adapters.journals import codec, process_lock
 from callboard.adapters.journals import postgres_link as link
 from callboard.adapters.journals.postgres_schema import migrate
-from callboard.core.store import Append, CommitLost, DecideAppends, JournalConnection
+from callboard.core.ports.journal import Append, CommitLost, DecideAppends, JournalConnection
 from callboard.errors import JournalError
 from callboard.messages.events import StoredEvent
 from callboard.messages.results import RunSummary, WorkerInfo

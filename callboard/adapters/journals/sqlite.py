@@ -15,7 +15,7 @@ from typing import TypeVar
 import anyio
 
 from callboard.adapters.journals import codec, process_lock
-from callboard.core.store import AgentPoolStore, DecideAppends, JournalConnection
+from callboard.core.ports.journal import AgentPoolStore, DecideAppends, JournalConnection
 from callboard.errors import JournalError
 from callboard.messages.events import StoredEvent
 from callboard.messages.results import RunSummary, WorkerInfo

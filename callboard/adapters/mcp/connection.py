@@ -19,9 +19,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, Implementation, JSONRPCResponse
 
+from callboard import threads
 from callboard.adapters.credentials import hide
 from callboard.adapters.mcp.server import McpServer
-from callboard.core import threads
 from callboard.errors import CallboardError, ConfigurationError, OutcomeUnknown, describe
 
 T = TypeVar("T")

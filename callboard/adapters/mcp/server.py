@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+from callboard import threads
 from callboard.adapters.credentials import secret_values
-from callboard.core import threads
-from callboard.core.tool import Tool, ToolSource
+from callboard.core.tools.contract import Tool, ToolSource
 from callboard.errors import ConfigurationError, MissingExtra
 from callboard.messages.effects import DEFAULT_TIMEOUT, Effects, ToolEffectDeclaration
 

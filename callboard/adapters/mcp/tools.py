@@ -15,9 +15,9 @@ from mcp.shared.exceptions import MCPError
 
 from callboard.adapters.mcp.connection import Connection
 from callboard.adapters.mcp.server import McpServer
-from callboard.core.canonical import digest
-from callboard.core.context import ToolContext
-from callboard.core.tool import Tool
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import Tool
+from callboard.core.values import digest
 from callboard.errors import CallboardError, ConfigurationError, OutcomeUnknown, Refusal
 from callboard.messages.chat import Image, ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration

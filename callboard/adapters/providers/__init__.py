@@ -8,7 +8,7 @@ from callboard.adapters.providers.config import LlmConfig
 from callboard.adapters.providers.ollama import OllamaClient
 from callboard.adapters.providers.openai_chat import ChatClient
 from callboard.adapters.providers.openai_responses import ResponsesClient
-from callboard.core.llm import LlmClient
+from callboard.core.ports.model import LlmClient
 
 __all__ = ["LlmConfig", "create_client"]
 

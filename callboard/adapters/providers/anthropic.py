@@ -7,7 +7,7 @@ from callboard.adapters.providers.client import DEFAULT_MAX_TOKENS, ProviderClie
 from callboard.adapters.providers.config import PROVIDERS, LlmConfig
 from callboard.adapters.providers.history import Call, Content, History, Json, Said, encoded
 from callboard.adapters.providers.reply import Draft, Ending, Reader, StreamError, joined
-from callboard.core.llm import OnDelta
+from callboard.core.ports.model import OnDelta
 from callboard.messages.chat import Usage
 
 _CACHE = {"type": "ephemeral"}

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import anyio
 import pydantic_core
 
+from callboard import threads
 from callboard.adapters.credentials import hide
 from callboard.adapters.providers.config import LlmConfig, locate
 from callboard.adapters.providers.failures import failure, smaller_limit
@@ -20,8 +21,7 @@ from callboard.adapters.providers.history import History, Json, arrange, to_json
 from callboard.adapters.providers.prices import Listing, look_up
 from callboard.adapters.providers.reply import Reader, StreamError
 from callboard.adapters.providers.schema import portable
-from callboard.core import threads
-from callboard.core.llm import LlmClient, OnDelta
+from callboard.core.ports.model import LlmClient, OnDelta
 from callboard.errors import ModelError, describe
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition

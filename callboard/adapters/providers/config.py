@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import ConfigDict, Field, JsonValue, PositiveInt, ValidationError
 
 from callboard.adapters.credentials import secret_values
-from callboard.core.llm import LlmClient, Price
+from callboard.core.ports.model import LlmClient, Price
 from callboard.errors import ConfigurationError
 from callboard.messages.base import Frozen
 

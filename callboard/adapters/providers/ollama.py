@@ -10,7 +10,7 @@ import anyio
 from callboard.adapters.providers.client import CONNECT_TIMEOUT
 from callboard.adapters.providers.history import History, Json, Said, to_json
 from callboard.adapters.providers.openai_chat import ChatClient
-from callboard.core.llm import OnDelta
+from callboard.core.ports.model import OnDelta
 from callboard.errors import ContextOverflow
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition

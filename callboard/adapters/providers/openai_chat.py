@@ -7,7 +7,7 @@ from callboard.adapters.providers.client import ProviderClient
 from callboard.adapters.providers.config import LlmConfig
 from callboard.adapters.providers.history import Content, History, Json, Said, data_url, to_json
 from callboard.adapters.providers.reply import Draft, Ending, Reader, StreamError, joined, openai_usage
-from callboard.core.llm import OnDelta
+from callboard.core.ports.model import OnDelta
 
 _ENDINGS: dict[str, Ending] = {"length": "truncated", "model_length": "truncated", "content_filter": "refused"}
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from callboard.adapters.providers.client import ProviderClient
 from callboard.adapters.providers.history import Content, History, Json, Said, data_url, to_json
 from callboard.adapters.providers.reply import Draft, Reader, StreamError, joined, openai_usage
-from callboard.core.llm import OnDelta
+from callboard.core.ports.model import OnDelta
 
 _LEAST_OUTPUT = 16
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from callboard.adapters.providers.history import Json, free_id, to_json
-from callboard.core.llm import OnDelta
+from callboard.core.ports.model import OnDelta
 from callboard.messages.chat import ChatMessage, NativeReply, ToolCall, Usage
 
 Ending = Literal["complete", "truncated", "refused"]

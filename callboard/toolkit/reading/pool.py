@@ -16,7 +16,7 @@ from typing import Any
 import anyio
 from pydantic import TypeAdapter
 
-from callboard.core import threads
+from callboard import threads
 from callboard.errors import MissingExtra, Refusal
 from callboard.toolkit import system
 from callboard.toolkit.reading.page import ReadPage

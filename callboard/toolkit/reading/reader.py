@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from urllib.parse import unquote_to_bytes
 
-from callboard.core import threads
+from callboard import threads
 from callboard.errors import Refusal
 from callboard.toolkit.bounds import Bounds
 from callboard.toolkit.reading import pool

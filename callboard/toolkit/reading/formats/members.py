@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import IO, BinaryIO, cast
 
-from callboard.core.hints import nearest
+from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.toolkit.reading.detect import detect, read_any
 from callboard.toolkit.reading.page import WorkspaceReaderStep

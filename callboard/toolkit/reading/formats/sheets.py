@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from callboard.core.hints import nearest
+from callboard.core.values import nearest
 from callboard.errors import Refusal, describe
 from callboard.toolkit.reading.formats.package import Package
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata

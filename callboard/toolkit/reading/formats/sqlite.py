@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from callboard.core.hints import nearest
+from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.toolkit import system
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata

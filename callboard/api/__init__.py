@@ -1,0 +1,1 @@
+"""What a user holds: agents, teams, runs and pools."""

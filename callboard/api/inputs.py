@@ -1,0 +1,65 @@
+"""What callers hand in, checked and redacted as the journal will hold it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+from callboard.core.redaction import Redactor
+from callboard.core.values import plain
+from callboard.errors import ConfigurationError
+from callboard.messages.tasks import Budget, Task
+
+LONGEST_INPUT = 16 * 1024 * 1024
+
+
+class RunOptions(TypedDict, total=False):
+    tasks: Sequence[Task] | None
+    """A plan, in place of a goal or beside one."""
+    id: str | None
+    """An id that exists continues that run, or gives its result if it has ended."""
+    budget: Budget | None
+    metadata: Mapping[str, Any] | None
+    """JSON that is stored with the run. Tools, hooks and prompt builders see it; models do not."""
+    message: str | None
+    """A follow-up to the run `id`."""
+    key: str | None
+    """A follow-up whose key was used before gives the first one's result."""
+    retry_failed: bool
+    accept_changes: bool
+    """Go on with today's tools although they differ from those that the run began with."""
+
+
+def check_options(goal: str | None, options: RunOptions) -> None:
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
+        known = ", ".join(RunOptions.__annotations__)
+        raise ConfigurationError(f"A run takes no '{min(unknown)}'. Its keywords: {known}.")
+    run_id, plan, message = options.get("id"), options.get("tasks"), options.get("message")
+    for text in (goal, message):
+        if text is not None and not (isinstance(text, str) and text.strip() and len(text) <= LONGEST_INPUT):
+            raise ConfigurationError(f"A goal or message is text of 1 to {LONGEST_INPUT:,} characters.")
+    if goal is None and not plan and (run_id is None or plan is not None):
+        raise ConfigurationError("A run needs a goal or at least one task, or the id of a run to continue.")
+    if message is not None and run_id is None:
+        raise ConfigurationError("A follow-up message needs the id of its run.")
+    for name, kind, what in (("budget", Budget, "a Budget"), ("metadata", Mapping, "a dict"), ("key", str, "text")):
+        if (value := options.get(name)) is not None and not isinstance(value, kind):
+            raise ConfigurationError(f"A run's {name} is {what}; got {type(value).__name__}.")
+
+
+def check_id(run_id: str) -> str:
+    if not isinstance(run_id, str) or not 0 < len(run_id) <= 200 or not run_id.isprintable():
+        raise ConfigurationError(f"A run's id is 1 to 200 printable characters; got {run_id!r:.250}.")
+    return run_id
+
+
+def take_json(value: Any, what: str, redactor: Redactor) -> Any:
+    try:
+        return redactor.text(value) if isinstance(value, str) else redactor.value(plain(value))
+    except ValueError as error:
+        raise ConfigurationError(f"{what} must be JSON: {error}.") from None
+
+
+def take_plan(tasks: Iterable[Task], redactor: Redactor) -> list[Task]:
+    plan = list(tasks)
+    if not all(isinstance(task, Task) for task in plan):
+        raise ConfigurationError('tasks is a list of tasks, like [Task(title="...")].')
+    return [Task(**take_json(task.model_dump(exclude_defaults=True), "A task", redactor)) for task in plan]

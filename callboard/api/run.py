@@ -1,0 +1,67 @@
+"""A run that this process is driving."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
+
+from callboard.actors.drive import Drive
+from callboard.actors.stream import stream
+from callboard.messages.events import AgentEvent
+from callboard.messages.results import Receipt, RunResult
+from callboard.messages.tasks import Task
+
+if TYPE_CHECKING:
+    from callboard.api.team import AgentTeam
+
+
+class Run:
+    """Made by `team.start`."""
+
+    def __init__(self, team: "AgentTeam", drive: Drive) -> None:
+        self.id = drive.run.id
+        self.resumed_at = drive.resumed_at
+        """The last event that the journal held before this handle took the run up."""
+        self._team = team
+        self._drive = drive
+
+    async def events(self, after: int | None = None) -> AsyncIterator[AgentEvent]:
+        """The events of the goal or of the latest follow-up, text deltas included, until the run stops."""
+        drive = self._drive
+        async with self._team._session() as runtime:
+            start = drive.first_seq - 1 if after is None else after
+            async for event in stream(runtime, drive.run, start, drive.last_seq, drive.live_from):
+                yield event
+
+    async def result(self) -> RunResult:
+        """Wait for the run to stop. Raises `RunSuspended` if it was let go first."""
+        return self._team._present(await self._drive.result())
+
+    async def send(self, text: str, to: str | None = None, *, key: str | None = None) -> Receipt:
+        """Mail that an agent reads before its next model call. By default it goes to the lead."""
+        return await self._team.send(self.id, text, to, key=key)
+
+    async def add(self, tasks: Sequence[Task]) -> list[str]:
+        return await self._team.add_tasks(self.id, tasks)
+
+    async def cancel(self, agent: str | None = None) -> None:
+        """Cancel the run, or the work of one agent or task."""
+        await self._team.cancel(self.id, agent)
+
+
+class Starting:
+    """What `team.start` returns: enter it, or await it inside `async with team`."""
+
+    def __init__(
+        self, attached: AbstractAsyncContextManager[Run], detached: Callable[[], Coroutine[Any, Any, Run]]
+    ) -> None:
+        self._attached = attached
+        self._detached = detached
+
+    def __await__(self) -> Generator[Any, None, Run]:
+        return self._detached().__await__()
+
+    async def __aenter__(self) -> Run:
+        return await self._attached.__aenter__()
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._attached.__aexit__(*error)

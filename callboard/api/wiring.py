@@ -1,0 +1,127 @@
+"""From what a user writes to what the runtime takes: stores, clients, roles and secrets."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from callboard.actors.cast import Role, with_fallbacks
+from callboard.adapters.journals.memory import InMemoryAgentPoolStore
+from callboard.api.agent import TEAMWORK, Agent
+from callboard.core.conversation.prompts import PromptBuilder
+from callboard.core.ports.journal import AgentPoolStore
+from callboard.core.ports.model import LlmClient
+from callboard.core.tools.contract import Tool, ToolSource
+from callboard.errors import ConfigurationError
+from callboard.messages.chat import ChatMessage, Usage
+from callboard.messages.effects import ToolDefinition
+from callboard.messages.tasks import limits_of
+
+Journal = str | os.PathLike[str] | AgentPoolStore | None
+KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OLLAMA_API_KEY")
+SHORTEST_KEY = 8
+"""A shorter one is a placeholder for a local server, and redacting it would garble ordinary text."""
+
+
+def open_store(journal: Journal) -> AgentPoolStore:
+    if journal is None or journal == ":memory:":
+        return InMemoryAgentPoolStore()
+    if isinstance(journal, AgentPoolStore):
+        return journal
+    if not isinstance(journal, str | os.PathLike):
+        raise ConfigurationError(f"A journal is a path, a postgresql:// URL or a store; got {type(journal).__name__}.")
+    scheme, found, _ = os.fspath(journal).partition("://")
+    if not found:
+        # A mistyped address would pass for a file's name, and errors would show its password.
+        if re.search(r"^postgres(ql)?:|\bpassword\s*=|:[^/\\]+@", scheme, re.IGNORECASE):
+            raise ConfigurationError("Write a server's address as postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
+        from callboard.adapters.journals.sqlite import SqliteAgentPoolStore
+
+        return SqliteAgentPoolStore(journal)
+    if scheme not in ("postgresql", "postgres"):
+        raise ConfigurationError(f"A journal cannot be a {scheme}:// URL. Give a file's path or a postgresql:// URL.")
+    from callboard.adapters.journals.postgres import PostgresAgentPoolStore
+
+    return PostgresAgentPoolStore(os.fspath(journal))
+
+
+def roles_of(agents: Sequence[Agent], model: Any, builder: PromptBuilder | None) -> dict[str, Role]:
+    """Clients are made when a run first needs them, so reading and deciding take no API key."""
+    clients: dict[object, Callable[[], LlmClient]] = {}
+
+    def role_of(agent: Agent, inherited: Any) -> Role:
+        chosen = inherited if agent.model is None else agent.model
+        key = chosen if isinstance(chosen, str) else id(chosen)
+        return Role(
+            name=agent.name,
+            description=agent.description,
+            instructions=agent.instructions,
+            client=clients.setdefault(key, cache(lambda: _client(agent.name, chosen))),
+            tools=[item for item in agent.tools if not isinstance(item, Agent)],
+            subagents={item.name: role_of(item, chosen) for item in agent.tools if isinstance(item, Agent)},
+            presets=agent.subagents,
+            teamwork=(TEAMWORK if len(agents) > 1 else ()) if agent.teamwork is None else list(agent.teamwork),
+            output=agent._output_type,
+            limits=limits_of(agent.budget),
+            plan_approval=agent.plan_approval,
+            builder=agent.prompt_builder or builder or PromptBuilder(),
+        )
+
+    if not agents or not all(isinstance(agent, Agent) for agent in agents):
+        raise ConfigurationError("A team is a list of one or more agents; the first is the lead.")
+    roles = {agent.name: role_of(agent, model) for agent in agents}
+    if len(roles) < len(agents):
+        names = [agent.name for agent in agents]
+        raise ConfigurationError(f"Two agents are named '{max(names, key=names.count)}'. Rename one of them.")
+    return roles
+
+
+@cache
+def resource_reader() -> Tool:
+    from callboard.toolkit.resources import ResourceReaderExecutor
+
+    return ResourceReaderExecutor()
+
+
+def known_secrets(named: Iterable[str], store: AgentPoolStore, things: Iterable[Any] = ()) -> list[str]:
+    """Those that the user names, and the keys of the environment, the store, and these agents and models."""
+    keys = [*filter(None, map(os.environ.get, KEY_VARIABLES)), *store.secrets]
+    pending = list(things)
+    while pending:
+        thing = pending.pop()
+        if isinstance(thing, Agent):
+            pending += [thing.model, *(item for item in thing.tools if isinstance(item, Agent | ToolSource))]
+        elif isinstance(thing, LlmClient):
+            keys += [key for client in with_fallbacks(thing) for key in client.secrets]
+        elif isinstance(thing, ToolSource):
+            keys += thing.secrets
+        elif thing is not None and not isinstance(thing, str):
+            pending.append(_client("", thing))
+    given = [named] if isinstance(named, str) else list(filter(None, named))
+    return [*given, *(key for key in keys if len(key) >= SHORTEST_KEY)]
+
+
+class _Duck(LlmClient):
+    """A client that has `chat` but does not derive from `LlmClient`."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    async def chat(self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition]) -> tuple[ChatMessage, Usage]:
+        return await self._client.chat(messages, tools)  # type: ignore[no-any-return]
+
+
+def _client(agent: str, model: Any) -> LlmClient:
+    if isinstance(model, LlmClient):
+        return model
+    if hasattr(model, "chat"):
+        return _Duck(model)
+    from callboard.adapters.providers import LlmConfig, create_client
+
+    if not isinstance(model := model or os.environ.get("CALLBOARD_MODEL") or None, str | LlmConfig):
+        raise ConfigurationError(
+            f"Agent '{agent}' has no usable model. Give it or its team one, such as model=\"anthropic:NAME\" "
+            'or model="ollama:NAME", or set CALLBOARD_MODEL.'
+        )
+    return create_client(model)

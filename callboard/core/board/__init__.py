@@ -1,0 +1,1 @@
+"""A run's shared state, folded from its events, and the decisions that are made on it."""

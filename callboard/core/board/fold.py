@@ -1,0 +1,300 @@
+"""The board as a fold over a run's events."""
+
+import heapq
+
+from callboard.core.board import budget
+from callboard.core.board.budget import Meter
+from callboard.core.board.state import ENDED, Board, MailState, OpenCall, RequestState, Round, TaskState
+from callboard.core.values import call_digest
+from callboard.messages import events as ev
+from callboard.messages.chat import Usage
+from callboard.messages.tasks import Failure, TaskStatus
+
+_QUIET = frozenset({"tools_declared", "memory_changed", "mail_sent", "topic_joined", "topic_left"})
+"""Events of a run that, by themselves, call for neither a claim nor a stop."""
+
+
+def fold(board: Board, event: ev.StoredEvent) -> TaskState | None:
+    """Returns the task that the event is about."""
+    board.seq = event.seq
+    if event.time > board.now:
+        board.now = event.time
+    if task := board.tasks.get(event.task_id):
+        _fold_task(board, task, event)
+    elif event.type == "task_created":
+        return _create(board, event)
+    else:
+        _fold_run(board, event)
+    return task
+
+
+def _fold_run(board: Board, event: ev.StoredEvent) -> None:
+    board.stirred |= event.type not in _QUIET
+    match event.type:
+        case "run_started" | "run_resumed":
+            if event.type == "run_started":
+                board.start = event
+            board.driver, board.pooled = event.driver, event.driver is None
+            board.stop = board.exhausted = board.round.last = None
+            board.meter.limits = board.meter.limits | event.limits
+        case "run_continued":
+            board.round = Round(event.seq, event.message)
+            board.shut_down.clear()
+            if event.key is not None:
+                board.keyed_rounds[event.key] = board.round
+        case "run_suspended":
+            board.driver = None
+        case "budget_exceeded":
+            board.exhausted = event.message
+        case "run_stopped":
+            board.stop, board.driver = event, None
+            if board.ended:
+                for each in (board.round, *board.keyed_rounds.values()):
+                    each.last = each.last or event.seq
+        case "teammate_spawned":
+            board.teammates[event.name] = event
+        case "teammate_shutdown":
+            board.shut_down.add(event.name)
+        case "tools_declared":
+            board.toolsets[event.fingerprint] = event.tools
+        case "memory_changed" if event.value is None:
+            board.memory.pop(event.key, None)
+        case "memory_changed":
+            board.memory[event.key] = event.value
+        case "topic_joined":
+            board.topics[event.topic][event.member] = None
+        case "topic_left":
+            board.topics[event.topic].pop(event.member, None)
+        case "mail_sent":
+            _post(board, event)
+        case "mail_relayed":
+            board.unrelayed.pop(event.id, None)
+
+
+def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
+    match event.type:
+        case "model_call_started":
+            task.reservation = event
+            task.turns += 1
+            budget.reserve(task.meters, event.tokens, event.usd, event.time)
+        case "model_replied":
+            _settle(board, task, event.usage)
+            task.losses, task.compaction_due = 0, False
+            for call in event.message.tool_calls:
+                task.calls[call.id] = OpenCall(call)
+        case "tool_call_started":
+            opened = task.calls[event.call_id]
+            for meter in task.meters:
+                meter.tool_calls += opened.intent is None
+                meter.last_seen = event.time
+            opened.intent, opened.doubt = event, None
+        case "tool_call_finished":
+            _finish_call(board, task, event)
+        case "model_call_failed":
+            task.turns -= not event.billed
+            _settle(board, task, None, event.billed)
+        case "compacted":
+            task.compaction_due = False
+            _settle(board, task, event.usage)
+        case "compaction_requested":
+            task.compaction_due = True
+        case "tools_chosen":
+            task.tools = event.fingerprint
+        case "mail_sent":
+            _post(board, event)
+        case "mail_delivered":
+            task.inbox = [mail for mail in task.inbox if mail.id not in event.ids]
+            for mail_id in event.ids:
+                board.mail[mail_id].read_by.append(event.agent)
+        case "outputs_delivered":
+            for other in event.tasks:
+                task.unreported.pop(other, None)
+        case "request_opened":
+            request = RequestState(event.request, event.attendant)
+            board.requests[event.request.id] = board.open_requests[event.request.id] = request
+            opened = task.calls[event.request.call_id]
+            if event.request.kind == "in_doubt":
+                opened.doubt = request
+            elif event.request.kind == "approval":
+                opened.approval = request
+            board.stirred = True
+        case "request_parked":
+            board.requests[event.request_id].attendant = None
+            board.stirred = True
+        case "request_decided":
+            board.open_requests.pop(event.request_id).decision = event.decision
+            board.stirred = True
+            if any(wait.request == event.request_id for wait in task.waits):
+                _move(board, task, "pending")
+        case "plan_approved":
+            task.plan_approved = True
+        case "task_started":
+            _start(board, task, event)
+        case "task_released":
+            task.errors += event.reason == "error"
+            task.losses += event.reason == "lost"
+            if event.reason == "crashed":
+                task.crashes = (*task.crashes[-9:], event.time)
+            for opened in task.calls.values():
+                opened.maybe_running |= event.maybe_running and opened.intent is not None
+            _move(board, task, "pending", lost=event.reason == "lost")
+        case "task_waiting":
+            _wait(board, task, event)
+        case "task_woken":
+            _move(board, task, "pending")
+        case "task_completed":
+            task.output = event.output
+            _end(board, task, "completed", None)
+        case "task_failed":
+            _end(board, task, "failed", event.error)
+        case "task_cancelled":
+            _end(board, task, "cancelled", event.error)
+        case "task_skipped":
+            _end(board, task, "skipped", event.error)
+        case "task_reopened":
+            _reopen(board, task, event)
+
+
+def _create(board: Board, event: ev.TaskCreated) -> TaskState:
+    creator = board.tasks[event.creator] if event.creator else None
+    given, parent = event.task, creator if event.kind == "subagent" else None
+    meters = [Meter(f"task '{given.id}'"), *(parent.meters if parent else [board.meter])]
+    number = len(board.tasks) + 1
+    task = TaskState(given.id, given, event.kind, number, creator, parent, meters, given.assignee, event.time)
+    board.tasks[task.id] = task
+    board.unfinished += 1
+    board.subagents += event.kind == "subagent"
+    if creator:
+        creator.unreported[task.id] = None
+    for name in given.depends_on:
+        if (other := board.tasks[name]).status != "completed":
+            other.dependants.append(task)
+            task.blockers += 1
+    _move(board, task, "pending")
+    return task
+
+
+def _start(board: Board, task: TaskState, event: ev.TaskStarted) -> None:
+    task.agent, task.worker, task.epoch = event.agent, event.worker, event.epoch
+    task.first_seq = task.first_seq or event.seq
+    task.meters[0].limits = event.limits | task.raised
+    _move(board, task, "running")
+    board.running[task.id] = task
+    board.load[event.agent] += 1
+    for meter in task.meters:
+        meter.start_clock(event.time)
+    if task.kind != "subagent":
+        board.conversations[event.agent][task.id] = task
+        task.inbox += board.held.pop(event.agent, ())
+
+
+def _reopen(board: Board, task: TaskState, event: ev.TaskReopened) -> None:
+    board.unfinished += 1
+    task.error, task.crashes = None, ()
+    task.errors = task.losses = task.turns = 0
+    task.meters[0].restart()
+    task.raised = task.raised | {name: value for name, value in event.limits.items() if name in task.meters[0].limits}
+    if event.follow_up:
+        # A new request: neither the old plan's approval nor its loose ends carry over.
+        task.plan_approved = False
+        task.unreported = {name: None for name in task.unreported if board.tasks[name].status not in ENDED}
+    if task.creator:
+        task.creator.unreported[task.id] = None
+    _move(board, task, "pending")
+
+
+def _wait(board: Board, task: TaskState, event: ev.TaskWaiting) -> None:
+    if any(board.is_met(wait, task) for wait in event.waits):
+        return _move(board, task, "pending")
+    _move(board, task, "waiting")
+    board.waiting[task.id] = task
+    task.waits = event.waits
+    task.awaited = [{name for name in wait.tasks if board.tasks[name].status not in ENDED} for wait in event.waits]
+    for wait, names in zip(task.waits, task.awaited, strict=True):
+        for name in names:
+            board.watchers[name][task.id] = task
+        if wait.until is not None:
+            heapq.heappush(board.alarms, (wait.until, task.id, task.epoch))
+    return None
+
+
+def _end(board: Board, task: TaskState, status: TaskStatus, error: Failure | None) -> None:
+    _move(board, task, status)
+    task.error = error
+    board.unfinished -= 1
+    if task.agent and task.kind != "subagent":
+        board.conversations[task.agent].pop(task.id, None)
+        board.held[task.agent] += task.inbox
+        task.inbox = []
+    if status == "completed":
+        for dependant in task.dependants:
+            dependant.blockers -= 1
+            if not dependant.blockers and dependant.status == "pending":
+                _move(board, dependant, "pending")
+        task.dependants = []
+    for watcher in board.watchers.pop(task.id, {}).values():
+        for names in watcher.awaited:
+            if task.id in names:
+                names.remove(task.id)
+                if not names:
+                    _move(board, watcher, "pending")
+                    break
+
+
+def _move(board: Board, task: TaskState, status: TaskStatus, lost: bool = False) -> None:
+    """Leave the present status, with all that goes with it, for another."""
+    board.stirred = True
+    if board.running.pop(task.id, None):
+        _settle(board, task, None)
+        task.worker = None
+        board.load[task.agent or ""] -= 1
+        for meter in task.meters:
+            meter.stop_clock(board.now, lost)
+    board.waiting.pop(task.id, None)
+    board.ready.discard(task.id)
+    task.status, task.since, task.waits, task.awaited = status, board.now, (), []
+    if status == "pending" and not task.blockers:
+        board.ready.add(task.id)
+        heapq.heappush(board.queues[board.queue_of(task)], (-task.task.priority, task.number, task.id))
+    if board.stop and not board.ended:
+        board.stop = None
+
+
+def _settle(board: Board, task: TaskState, usage: Usage | None, billed: bool = True) -> None:
+    if (held := task.reservation) is None:
+        return
+    task.reservation = None
+    budget.settle(task.meters, held.tokens, held.usd, usage, billed)
+    if usage is not None and held.tokens and (size := usage.total_tokens) > board.largest_call.get(held.model, -1):
+        board.largest_call[held.model] = size
+
+
+def _finish_call(board: Board, task: TaskState, event: ev.ToolCallFinished) -> None:
+    opened = task.calls.pop(event.call_id)
+    task.losses = 0
+    task.notes.update(event.notes)
+    if board.open_requests:
+        for request in [r.request for r in board.open_requests.values() if r.request.call_id == event.call_id]:
+            del board.open_requests[request.id]
+            board.stirred = True
+    if event.status == "unknown":
+        if opened.intent and opened.intent.operations != ("read",) and not opened.intent.idempotent:
+            board.unknown |= {call_digest(opened.call), opened.intent.digest}
+    elif board.unknown and event.status == "completed":
+        board.unknown -= {call_digest(opened.call), opened.intent.digest if opened.intent else ""}
+
+
+def _post(board: Board, mail: ev.MailSent) -> None:
+    readers = [board.tasks[name] for name in mail.tasks]
+    board.mail[mail.id] = MailState([*(task.agent or task.id for task in readers), *mail.held_for])
+    if mail.key is not None:
+        board.mail_keys[mail.sender, mail.key] = mail.id
+    if mail.to == "pool" and mail.task_id:
+        board.unrelayed[mail.id] = mail
+        board.stirred = True
+    for agent in mail.held_for:
+        board.held[agent].append(mail)
+    for task in readers:
+        task.inbox.append(mail)
+        if any(wait.mail for wait in task.waits):
+            _move(board, task, "pending")

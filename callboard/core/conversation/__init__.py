@@ -1,0 +1,1 @@
+"""What one model has seen and said, and what the runtime says to it."""

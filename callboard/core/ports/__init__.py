@@ -1,0 +1,1 @@
+"""What the runtime needs from the outside: a model, a journal, a content store and hooks."""

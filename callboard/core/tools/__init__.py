@@ -1,0 +1,1 @@
+"""The tool contract, and the rules that every call passes."""

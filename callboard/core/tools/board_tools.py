@@ -1,0 +1,322 @@
+"""Tools that act on the board. They are decisions, so their change commits together with their result."""
+
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from callboard.core.board import mail, requests, tasks
+from callboard.core.board.state import ENDED, GOAL, Board, Events, TaskState
+from callboard.core.conversation import prompts
+from callboard.core.conversation.output import OutputType
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.signature import Signature, TypedTool
+from callboard.core.values import as_text, clip, nearest
+from callboard.errors import Refusal, RunConflict
+from callboard.messages import events as ev
+from callboard.messages.chat import ToolCall, ToolResult
+from callboard.messages.effects import ToolDefinition
+from callboard.messages.tasks import Decision, Task, Wait
+
+DEEPEST = 3
+MOST_SUBAGENTS = 100
+MOST_TEAMMATES = 100
+LONGEST_VALUE = 16 * 1024
+MOST_KEYS = 1000
+LONGEST_SLEEP = 30 * 24 * 3600
+
+Outcome = Generator[ev.StoredEvent, None, str | Wait]
+
+
+@dataclass(frozen=True)
+class Desk:
+    """Where a call is made from."""
+
+    board: Board
+    task: TaskState
+    call: ToolCall
+    attendant: str | None
+    lead_reviews: bool
+    pool_mail: bool
+    review: bool
+    """Whether hooks must see a result before the model does."""
+
+
+class BoardTool(TypedTool):
+    built_in = True
+
+    def __init__(self, function: Callable[..., Outcome], name: str = "", description: str = "") -> None:
+        self.function = function
+        self.signature = Signature(function, name or function.__name__, skip=1)
+        self.definition = ToolDefinition(
+            name=name or function.__name__,
+            description=description or self.signature.description,
+            parameters=self.signature.schema if name else _terse(self.signature.schema),
+            effects="read",
+        )
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
+        raise Refusal(f"'{self.definition.name}' works only inside a run.")
+
+    def decide(self, desk: Desk, arguments: dict[str, Any]) -> Events:
+        ids: dict[str, Any] = {"task_id": desk.task.id, "call_id": desk.call.id}
+        name = desk.call.name
+        review = desk.review and name != "final_answer"  # An answer meets the hooks as `TaskCompleted`.
+        try:
+            outcome = yield from self.function(desk, **arguments)
+        except (Refusal, RunConflict) as refusal:
+            yield ev.ToolCallFinished(**ids, tool=name, status="failed", text=str(refusal), review=review)
+            return
+        if isinstance(outcome, Wait):
+            yield ev.ToolCallWaiting(**ids, wait=outcome)
+        else:
+            yield ev.ToolCallFinished(**ids, tool=name, text=clip(outcome, LONGEST_VALUE), review=review)
+
+
+class AnswerTool(BoardTool):
+    def __init__(self, output: OutputType) -> None:
+        self._output = output
+        self.function = _final_answer
+        self.definition = ToolDefinition(
+            name="final_answer",
+            description=f"Give the result, once you have looked up all that it needs: {output.form}",
+            parameters=output.parameters,
+            effects="read",
+        )
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return {"output": self._output.from_arguments(arguments)}
+        except Refusal as problem:
+            raise Refusal(self._output.correction(problem)) from None
+
+
+def agent_tool(name: str, description: str) -> BoardTool:
+    """An agent as a tool of another."""
+
+    def delegate(desk: Desk, task: str, background: bool = False) -> Outcome:
+        return _spawn(desk, name, task, background)
+
+    return BoardTool(delegate, name, f"{description} It sees only the task that you give it.".strip())
+
+
+def wake_result(board: Board, task: TaskState, wait: Wait) -> tuple[ToolResult, tuple[str, ...]]:
+    """The result of a call whose wait is over, and the tasks whose endings it reports."""
+    if wait.request:
+        decision = board.requests[wait.request].decision
+        assert decision is not None
+        if decision.verdict == "approve":
+            return ToolResult(text=f"Your plan is approved. Carry it out. {decision.text}".strip()), ()
+        return ToolResult(text=f"Your plan was rejected: {decision.text or 'no reason given'}", status="failed"), ()
+    ended = tuple(name for name in wait.tasks if board.tasks[name].status in ENDED)
+    if not wait.mail and (child := board.tasks[wait.tasks[0]]).status == "completed":
+        return ToolResult(text=as_text(child.output)), ended
+    parts = [report(board, ended)]
+    if left := [name for name in wait.tasks if board.tasks[name].status not in ENDED]:
+        parts.append(f"Not ended yet: {', '.join(left[:50])}.")
+    if task.inbox:
+        parts.append("You have mail; it follows.")
+    elif not ended:
+        parts.append("The time is up and no mail came.")
+    return ToolResult(text="\n\n".join(filter(None, parts)), status="completed" if wait.mail else "failed"), ended
+
+
+def report(board: Board, names: Iterable[str]) -> str:
+    return "\n\n".join(
+        f"Task '{task.id}' ({task.task.title}) {task.status}:\n"
+        + (task.error.message if task.error else as_text(task.output))
+        for task in (board.tasks[name] for name in names)
+    )
+
+
+def proposed_task(arguments: dict[str, Any]) -> Task:
+    return Task(**{name: value for name, value in arguments.items() if value})
+
+
+def task_create(
+    desk: Desk,
+    title: Annotated[str, Field(min_length=1)],
+    description: str = "",
+    assignee: str = "",
+    depends_on: tuple[str, ...] = (),
+    priority: Annotated[int, Field(ge=-1000, le=1000)] = 0,
+    id: Annotated[str, Field(max_length=200)] = "",
+) -> Outcome:
+    """Give a task to a teammate (any free one, without assignee). It gets the outputs of depends_on."""
+    fields = {"title": title, "description": description, "assignee": assignee, "depends_on": depends_on}
+    proposed = proposed_task(fields | {"priority": priority, "id": id})
+    [task] = tasks.check_plan(desk.board, desk.board.members, [proposed])
+    yield from tasks.create(desk.board, task, creator=desk.task.id)
+    return f"Created task '{task.id}'."
+
+
+def task_list(desk: Desk) -> Outcome:
+    """List the tasks and their status."""
+    yield from ()
+    listed = [task for task in desk.board.tasks.values() if task.kind == "task"]
+    lines = (f"{task.id}: {task.status}, {task.agent or 'unassigned'}, {task.task.title[:80]}" for task in listed)
+    return "\n".join(lines) or "There are no tasks."
+
+
+def task_wait(desk: Desk, ids: tuple[str, ...] = ()) -> Outcome:
+    """Wait for tasks to end (all of yours, without ids) and get their outputs."""
+    yield from ()
+    names = tuple(_other_task(desk, name).id for name in dict.fromkeys(ids)) or tuple(desk.task.unreported)
+    return Wait(tasks=names, mail=True) if names else "You have no tasks to wait for."
+
+
+def task_cancel(desk: Desk, id: str) -> Outcome:
+    """Cancel a task."""
+    task = _other_task(desk, id)
+    yield from tasks.cancel(desk.board, task, f"Cancelled by {desk.task.agent}.")
+    yield ev.OutputsDelivered(task_id=desk.task.id, tasks=(id,) if task.status == "cancelled" else ())
+    return f"Task '{id}' is {task.status}."
+
+
+def teammate_spawn(
+    desk: Desk, name: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], role: str, instructions: str
+) -> Outcome:
+    """Add a teammate. If role is a teammate's name it gets that one's tools, otherwise yours."""
+    board = desk.board
+    if name in (*board.members, *mail.EVERYONE, mail.HOST):
+        raise Refusal(f"The name '{name}' is taken. Choose another.")
+    if len(board.teammates) >= MOST_TEAMMATES:
+        raise Refusal(f"A run can spawn {MOST_TEAMMATES} teammates at most. Give the work to those you have.")
+    like = board.role_of(role if role in board.members else desk.task.agent or "")
+    yield ev.TeammateSpawned(name=name, role=role, instructions=instructions, like=like)
+    return f"{name} has joined. Give it work with task_create."
+
+
+def subagent_run(
+    desk: Desk, task: str, kind: Literal["explore", "plan", "general"] = "general", background: bool = False
+) -> Outcome:
+    """Hand a task to a helper that sees nothing else. explore and plan can only read."""
+    return _spawn(desk, kind, task, background)
+
+
+def mail_send(desk: Desk, to: str, text: str, key: str = "") -> Outcome:
+    """Send mail to a teammate, a #topic or "run" (everyone). Mail with a key that you used before is not sent again."""
+    board = desk.board
+    if to == "pool" and not desk.pool_mail:
+        raise Refusal("This team may not write to other runs. Use 'run' to reach everyone in this one.")
+    before = len(board.mail)
+    yield from mail.send(board, to, text, key or None, desk.task)
+    if len(board.mail) == before:
+        return "That key was used before, so nothing was sent."
+    idle = [name for name in board.mail[f"m{before + 1}"].recipients if board.held.get(name)]
+    return f"Sent. {', '.join(idle)} has no task now and will read it with the next." if idle else "Sent."
+
+
+def mail_wait(desk: Desk, seconds: Annotated[float, Field(ge=0, le=LONGEST_SLEEP)] = 0, task: str = "") -> Outcome:
+    """Sleep until mail comes, the seconds pass or the task ends."""
+    yield from ()
+    names = (_other_task(desk, task).id,) if task else ()
+    return Wait(mail=True, tasks=names, until=desk.board.now + seconds if seconds else None)
+
+
+def mail_topic(desk: Desk, topic: str, leave: bool = False) -> Outcome:
+    """Join a #topic to get its mail, or leave it."""
+    yield from mail.subscribe(desk.board, desk.task.agent or "", topic, not leave)
+    return "Left." if leave else "Joined."
+
+
+def team_memory(desk: Desk, key: str = "", value: str | None = None) -> Outcome:
+    """The team's shared notes. Give key and value to store (empty to delete), key to read, nothing to list."""
+    memory = desk.board.memory
+    if value is not None:
+        yield from remember(desk.board, key, value or None)
+        return "Stored." if value else "Deleted."
+    if key and key not in memory:
+        return f"Nothing is stored under '{key}'. The nearest keys: {nearest(key, memory)}."
+    return as_text(memory[key]) if key else ", ".join(memory) or "Nothing is stored."
+
+
+def plan_submit(desk: Desk, plan: Annotated[str, Field(min_length=1, max_length=32_000)]) -> Outcome:
+    """Submit your plan and wait for its approval."""
+    board, lead = desk.board, desk.board.tasks.get(GOAL)
+    reachable = lead and lead is not desk.task and lead.status not in ENDED and len(lead.inbox) < mail.MOST_UNREAD
+    for_lead = bool(desk.lead_reviews and reachable)
+    attendant = None if for_lead else desk.attendant
+    opened = requests.ask(board, desk.task, desk.call, "plan", "a plan needs approval", plan, attendant, for_lead)
+    yield ev.PlanChanged(type="plan_submitted", task_id=desk.task.id, text=plan)
+    yield opened
+    if for_lead:
+        text = prompts.REVIEW_PLAN.format(request=opened.request.id, plan=plan)
+        yield from mail.send(board, GOAL, text, origin=desk.task)
+    return Wait(request=opened.request.id)
+
+
+def plan_review(desk: Desk, request_id: str, approve: bool, feedback: str = "") -> Outcome:
+    """Approve or reject a teammate's plan."""
+    state = desk.board.requests.get(request_id)
+    if state is None or not state.request.for_lead:
+        mine = [name for name, other in desk.board.open_requests.items() if other.request.for_lead]
+        raise Refusal(f"'{request_id}' is not a plan for you to review. Those that are: {', '.join(mine) or 'none'}.")
+    decision = Decision(verdict="approve" if approve else "deny", text=feedback, by=desk.task.agent)
+    yield from requests.decide(desk.board, request_id, decision)
+    return "Approved." if approve else "Rejected."
+
+
+def remember(board: Board, key: str, value: Any) -> Events:
+    if not 0 < len(key) <= 200 or len(as_text(value)) > LONGEST_VALUE:
+        raise Refusal(f"A key has 1 to 200 characters, and a value {LONGEST_VALUE:,} at most.")
+    if value is not None and key not in board.memory and len(board.memory) >= MOST_KEYS:
+        raise Refusal(f"The shared memory holds {MOST_KEYS:,} keys at most. Delete one first.")
+    yield ev.MemoryChanged(key=key, value=value)
+
+
+GROUPS: dict[str, tuple[Callable[..., Outcome], ...]] = {
+    "tasks": (task_create, task_wait, task_list, task_cancel),
+    "spawn": (teammate_spawn,),
+    "mail": (mail_send, mail_wait, mail_topic),
+    "memory": (team_memory,),
+    "subagents": (subagent_run,),
+    "wait": (task_wait,),
+    "plan": (plan_submit,),
+    "review": (plan_review,),
+}
+DELEGATING = frozenset({"task_create", "task_cancel", "teammate_spawn", "plan_review"})
+"""These set others to work, which an agent that may only read must not do."""
+
+
+@cache
+def board_tool(function: Callable[..., Outcome]) -> BoardTool:
+    return BoardTool(function)
+
+
+def _terse(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without what tells a model nothing, since a schema is paid for on every turn."""
+    fields = {
+        name: {key: value for key, value in field.items() if key != "default" or value}
+        for name, field in schema["properties"].items()
+    }
+    return {key: value for key, value in schema.items() if key != "additionalProperties"} | {"properties": fields}
+
+
+def _final_answer(desk: Desk, output: Any) -> Outcome:
+    yield ev.AnswerGiven(task_id=desk.task.id, output=output)
+    return "Recorded."
+
+
+def _spawn(desk: Desk, agent: str, text: str, background: bool) -> Outcome:
+    board = desk.board
+    if len(desk.task.meters) - 1 > DEEPEST:
+        raise Refusal(f"Subagents go {DEEPEST} deep at most. Do this yourself.")
+    if board.subagents >= MOST_SUBAGENTS:
+        raise Refusal(f"A run can have {MOST_SUBAGENTS} subagents at most. Do this yourself.")
+    if not text.strip():
+        raise Refusal("The task is empty. Say what the helper should do.")
+    proposed = Task(title=text.strip().partition("\n")[0][:80], description=text, assignee=agent)
+    [task] = tasks.check_plan(board, [agent], [proposed], prefix="s")
+    yield from tasks.create(board, task, "subagent", desk.task.id)
+    return f"Started as task '{task.id}'. Get its output with task_wait." if background else Wait(tasks=(task.id,))
+
+
+def _other_task(desk: Desk, name: str) -> TaskState:
+    task = desk.board.tasks.get(name)
+    if task is None or task is desk.task or task.kind == "goal":
+        others = (other for other in desk.board.tasks if other not in (desk.task.id, GOAL))
+        raise Refusal(f"There is no other task '{name}'. The nearest: {nearest(name, others)}.")
+    return task

@@ -1,0 +1,67 @@
+"""Values in the form that the journal stores, so that a live run and a resumed one see the same."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from callboard.messages.chat import ToolCall
+
+MAX_DEPTH = 100
+
+
+def clean_text(text: str) -> str:
+    """Without lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def plain(value: Any) -> Any:
+    """A copy made of JSON's types alone. Raises ValueError for what JSON cannot hold."""
+    encoded = to_json(value, inf_nan_mode="null")
+    copy = from_json(encoded)
+    if len(encoded) > 2 * MAX_DEPTH:
+        level = [copy]
+        for _ in range(MAX_DEPTH):
+            containers = (item for item in level if isinstance(item, dict | list))
+            level = [inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)]
+            if not level:
+                return copy
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    return copy
+
+
+def duplicate(value: Any) -> Any:
+    """A deep copy of what is plain already."""
+    if isinstance(value, dict):
+        return {key: duplicate(item) for key, item in value.items()}
+    return [duplicate(item) for item in value] if isinstance(value, list) else value
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def digest(value: Any) -> str:
+    """SHA-256 of canonical JSON."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def call_digest(call: ToolCall) -> str:
+    return digest([call.name, call.arguments])
+
+
+def clip(text: str, most: int) -> str:
+    """The head and the tail of a long text."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most * 3 // 4]}\n[... {len(text) - most:,} characters left out ...]\n{text[-(most // 4) :]}"
+
+
+def nearest(name: str, known: Iterable[str], most: int = 5) -> str:
+    """The known names that are closest to `name`, as text for an error."""
+    names = list(known)
+    return ", ".join(get_close_matches(name[:200], names, n=most, cutoff=0)) or "none"

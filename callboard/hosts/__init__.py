@@ -1,0 +1,1 @@
+"""Programs around a team: the command line, the full-screen view and the editor protocol."""

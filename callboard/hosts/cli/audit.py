@@ -1,0 +1,89 @@
+"""What a run cost and what it did to the world, folded from its events."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from callboard.core.board.budget import Meter
+from callboard.core.board.fold import fold
+from callboard.core.board.state import Board
+from callboard.messages import events as ev
+from callboard.messages.chat import Usage
+
+
+@dataclass
+class Effect:
+    """A call that could change something, or that was asked about or refused."""
+
+    seq: int
+    time: float
+    task_id: str
+    agent: str
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    verdict: str = "allowed"
+    by: str = "the policy"
+    reason: str = ""
+    status: str = "not run"
+    decisions: list[dict[str, Any]] = field(default_factory=list)
+    """Every decision about it in order: an approved call may later be in doubt."""
+
+
+class Audit:
+    def __init__(self, run_id: str) -> None:
+        self.board = Board(run_id)
+        self.effects: dict[str, Effect] = {}
+        self._meters: dict[str, Meter] = defaultdict(lambda: Meter(""))
+
+    def fold(self, event: ev.StoredEvent) -> None:
+        if task := self.board.tasks.get(event.task_id):
+            # The board bills a task's meters, so the agent's is among them for the length of one event.
+            agent, own = self._meters[event.agent], task.meters
+            self._note(event)
+            task.meters = [*own, agent]
+            fold(self.board, event)
+            task.meters = own
+        else:
+            fold(self.board, event)
+
+    def usage_of(self, agent: str) -> Usage:
+        """Without that of its subagents."""
+        return self._meters[agent].usage()
+
+    def usage_by_agent(self) -> dict[str, Usage]:
+        return {name: meter.usage() for name, meter in self._meters.items() if name}
+
+    def _note(self, event: ev.StoredEvent) -> None:
+        match event.type:
+            case "request_opened":
+                effect = self._effect(event, event.request.call_id)
+                effect.verdict, effect.by, effect.reason = "waiting", "", event.request.reason
+                effect.status = "in doubt" if event.request.kind == "in_doubt" else effect.status
+            case "request_decided":
+                request, decision = self.board.requests[event.request_id].request, event.decision
+                effect = self.effects[request.call_id]
+                effect.verdict = {"approve": "approved", "deny": "denied", "settle": "settled"}[decision.verdict]
+                effect.by, effect.reason = decision.by or "a person", decision.text
+                effect.decisions.append({"request_id": request.id, "kind": request.kind, **decision.model_dump()})
+            case "hook_rejected" if event.call_id and event.point != "AfterToolCall":
+                effect = self._effect(event, event.call_id)
+                effect.verdict, effect.by, effect.reason = "denied", "a hook", event.feedback
+            case "tool_call_started" if event.operations != ("read",) or event.call_id in self.effects:
+                effect = self._effect(event, event.call_id)
+                effect.status = "started"
+                effect.reason = effect.reason if effect.decisions else event.allowed_by
+            case "tool_call_finished" if event.status == "denied" or event.call_id in self.effects:
+                effect = self._effect(event, event.call_id)
+                effect.status = "not run" if event.status == "denied" else event.status
+                if event.status == "denied" and effect.verdict != "denied":
+                    effect.verdict, effect.by, effect.reason = "denied", "the policy", event.text
+                elif effect.verdict == "waiting":
+                    effect.verdict = "undecided"
+
+    def _effect(self, event: ev.Event, call_id: str) -> Effect:
+        if call_id not in self.effects:
+            call = self.board.tasks[event.task_id].calls[call_id].call
+            place = event.seq, event.time, event.task_id, event.agent
+            self.effects[call_id] = Effect(*place, call_id, call.name, call.arguments)
+        return self.effects[call_id]

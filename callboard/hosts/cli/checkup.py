@@ -1,0 +1,104 @@
+"""`callboard doctor`: what works on this machine, and the way out for what does not."""
+
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Literal, NamedTuple
+
+from rich.text import Text
+
+from callboard import AgentPool, CallboardError, ConfigurationError, LlmConfig
+from callboard.adapters.providers.config import PROVIDERS, locate
+from callboard.errors import MissingExtra
+from callboard.hosts.cli import terminal
+from callboard.hosts.cli.lines import count
+from callboard.hosts.cli.options import DEFAULT_JOURNAL
+from callboard.toolkit import BoundedWorkspace, ShellExecutor
+
+EXTRAS = {
+    "files": ("Reading Office files and more picture formats", "python-calamine"),
+    "mcp": ("An MCP server", "mcp"),
+    "acp": ("callboard acp", "agent-client-protocol"),
+    "tui": ("callboard watch", "textual"),
+    "otel": ("Tracing", "opentelemetry-api"),
+    "postgres": ("A PostgreSQL journal", "psycopg"),
+}
+PROGRAMS = {"rg": "grep and find need it: install ripgrep.", "git": "The git tools need it: install git."}
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "missing", "broken"]
+    """`missing`: something optional is not there. `broken`: a setting cannot work."""
+    detail: str
+
+
+async def show(model: str | None, base_url: str | None, journal: str | None, as_json: bool) -> int:
+    checks = [
+        Check("callboard", "ok", f"{metadata.version('callboard')} on Python {platform.python_version()}"),
+        _model(model or os.environ.get("CALLBOARD_MODEL"), base_url),
+        await _journal(journal or DEFAULT_JOURNAL),
+        await _sandbox(),
+        *_installed(),
+    ]
+    if as_json:
+        terminal.show_json([check._asdict() for check in checks])
+    for name, status, detail in () if as_json else checks:
+        colour = {"ok": "green", "missing": "yellow", "broken": "red"}[status]
+        terminal.stdout.print(Text.assemble((f"{status:9}", colour), (f"{name:16}", "bold"), terminal.safe(detail)))
+    return int(any(check.status == "broken" for check in checks))
+
+
+def _model(model: str | None, base_url: str | None) -> Check:
+    if not model:
+        keys = ", ".join(sorted({key for *_, key in PROVIDERS.values() if os.environ.get(key)})) or "none"
+        return Check("model", "missing", f"Give --model provider:name or set CALLBOARD_MODEL. Keys set: {keys}.")
+    try:
+        server = locate(LlmConfig(model, base_url=base_url))
+    except ConfigurationError as error:
+        return Check("model", "broken", str(error))
+    key = f"the key from {server.key_variable}" if server.key else "no key"
+    return Check("model", "ok", f"{model} at {server.address}, with {key}. It was not called.")
+
+
+async def _journal(journal: str) -> Check:
+    try:
+        pool = AgentPool(journal)
+        if pool.store.paths and not os.path.exists(path := pool.store.paths[0]):
+            folder = next(filter(os.path.exists, path.parents))
+            if folder.is_dir() and os.access(folder, os.W_OK):
+                return Check("journal", "ok", f"The first run will make {path}.")
+            return Check("journal", "broken", f"{path} cannot be made in {folder}. Give --journal.")
+        async with pool:
+            runs, workers = await pool.summaries(), await pool.workers()
+    except CallboardError as error:
+        return Check("journal", "broken", str(error))
+    place, waiting = next(iter(pool.store.paths), "PostgreSQL"), sum(run.status == "waiting" for run in runs)
+    return Check(
+        "journal", "ok", f"{place}: {count(len(runs), 'run')}, {waiting} waiting, {count(len(workers), 'worker')}."
+    )
+
+
+async def _sandbox() -> Check:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            done = await ShellExecutor(BoundedWorkspace(folder)).run("true", timeout=10)
+        except CallboardError as error:
+            return Check("sandbox", "missing", str(error))
+    if done.exit_code != 0:
+        return Check("sandbox", "broken", f"A trial command failed: {done.stderr.strip() or 'it timed out'}")
+    return Check("sandbox", "ok", "A command ran in bubblewrap.")
+
+
+def _installed() -> Iterator[Check]:
+    for program, advice in PROGRAMS.items():
+        path = shutil.which(program)
+        yield Check(program, "ok" if path else "missing", path or advice)
+    for extra, (feature, package) in EXTRAS.items():
+        try:
+            yield Check(f"extra {extra}", "ok", f"{package} {metadata.version(package)}")
+        except metadata.PackageNotFoundError:
+            yield Check(f"extra {extra}", "missing", str(MissingExtra(feature, extra)))

@@ -1,0 +1,88 @@
+"""The commands that record a person's decision."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from callboard.hosts.cli import options
+
+if TYPE_CHECKING:
+    from callboard import AgentPool
+
+RequestId = Annotated[str, typer.Argument(metavar="REQUEST", help="A request's id, such as r1.")]
+By = Annotated[str | None, typer.Option(help="Who decides. By default your user name.")]
+
+
+def approve(
+    run: options.RunId,
+    request: RequestId,
+    by: By = None,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Let a call run or a plan go ahead. For a call in doubt: run it again."""
+    _record(run, by, journal, as_json, lambda pool, who: pool.approve(run, request, by=who))
+
+
+def deny(
+    run: options.RunId,
+    request: RequestId,
+    reason: Annotated[str, typer.Argument(help="What the model is told.")] = "",
+    by: By = None,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Refuse a call or a plan."""
+    _record(run, by, journal, as_json, lambda pool, who: pool.deny(run, request, reason, by=who))
+
+
+def settle(
+    run: options.RunId,
+    request: RequestId,
+    result: Annotated[str, typer.Argument(help="What the call came to.")] = options.SETTLED,
+    by: By = None,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Say that a call in doubt did happen."""
+    _record(run, by, journal, as_json, lambda pool, who: pool.settle(run, request, result, by=who))
+
+
+def cancel(
+    run: options.RunId,
+    agent: Annotated[str | None, typer.Option(help="Cancel only this agent's work, or this task.")] = None,
+    by: By = None,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Cancel a run, whichever process is driving it."""
+    _record(run, by, journal, as_json, lambda pool, who: pool.cancel(run, agent, by=who))
+
+
+def _record(
+    run_id: str,
+    by: str | None,
+    journal: str | None,
+    as_json: bool,
+    decide: Callable[["AgentPool", str | None], Awaitable[None]],
+) -> None:
+    import asyncio
+
+    from callboard.hosts.cli import journals, progress, terminal
+
+    async def record() -> None:
+        async with journals.existing_pool(journal) as pool, pool._open(run_id) as (_, run):
+            await decide(pool, by or progress.user_name())
+            result, board = await pool.get(run_id), run.board
+            if as_json:
+                terminal.show_json(result)
+            waiting = (
+                f" Still waiting: {', '.join(request.id for request in result.waiting)}." if result.waiting else ""
+            )
+            terminal.say(f"Recorded. Run {run_id} is {result.status}.{waiting}")
+            if result.status == "queued" and not board.pooled and not board.driver:
+                team = [] if board.start.launch else ["app:team"]
+                terminal.say(f"To go on: {journals.command(pool, 'resume', *team, run_id)}")
+
+    asyncio.run(record())

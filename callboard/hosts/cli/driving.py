@@ -1,0 +1,84 @@
+"""Driving a run from a command: its progress, its result and the exit status."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from callboard import AgentPool, AgentTeam, JournalError, RunResult
+from callboard.core.values import as_text
+from callboard.hosts import tui
+from callboard.hosts.cli import logs, terminal
+from callboard.hosts.cli.journals import command
+from callboard.hosts.cli.lines import request_text, usage_text
+from callboard.hosts.cli.progress import Progress
+from callboard.hosts.cli.signals import INTERRUPTED, interruptible
+from callboard.hosts.cli.terminal import say
+
+
+@dataclass(frozen=True)
+class Driver:
+    team: AgentTeam
+    as_json: bool
+    quiet: bool = False
+    spec: str | None = None
+    """The team's name, if the command that resumes the run must give it."""
+
+    async def drive(self, goal: str | None, on_screen: bool = False, **options: Any) -> int:
+        if on_screen and terminal.has_screen():
+            result = await tui.drive(self.team, goal, **options)
+            return self.suspended(result.id) if result.status in ("queued", "running") else self.stopped(result)
+        team, run_id, progress = logs.logged(self.team), options.get("id"), Progress(self.quiet)
+        if self.asks:
+            team = team.replace(approver=progress.ask)
+        with interruptible():
+            try:
+                async with team.start(goal, **options) as run:
+                    progress.begin(run_id := run.id)
+                    with suppress(BrokenPipeError):
+                        await progress.follow(run.events(after=run.resumed_at))
+                    return self.stopped(await run.result())
+            except JournalError as error:
+                if not error.misuse:
+                    self.suspended(run_id)
+                raise
+        return self.suspended(run_id)
+
+    @property
+    def asks(self) -> bool:
+        """On a terminal, a team without an approver of its own asks the person there."""
+        return terminal.is_interactive() and self.team.options["approver"] is None
+
+    def suspended(self, run_id: str | None) -> int:
+        if run_id:
+            say(f"\nSuspended. To go on: {self._resume(run_id)}", "yellow")
+        return INTERRUPTED
+
+    def stopped(self, result: RunResult) -> int:
+        """Print how a run stopped and what to do next."""
+        if self.as_json:
+            terminal.show_json(self.team._cast.redactor.value(to_jsonable_python(result)))
+        elif result.status == "completed":
+            terminal.show(output_text(self.team, result))
+        style = {"completed": "green", "waiting": "magenta"}.get(result.status, "red")
+        say(f"Run {result.id} {result.status}: {usage_text(result.usage)}", style)
+        if result.error:
+            say(f"{result.error.code}: {result.error.message}", style)
+            advice = {"budget_exceeded": "--budget NAME=N", "cancelled": '"MESSAGE"', "stalled": '"MESSAGE"'}
+            say(f"To go on: {self._resume(result.id)} {advice.get(result.error.code, '--retry-failed')}")
+        for request in result.waiting:
+            say(request_text(request))
+            for verb, more in (("approve", ""), ("deny", ' "REASON"'), ("settle", ' "RESULT"')):
+                if verb != "settle" or request.kind == "in_doubt":
+                    say(f"  {command(self.team, verb, result.id, request.id)}{more}", "dim")
+        if result.status == "waiting":
+            say(f"Then: {self._resume(result.id)}")
+        return {"completed": 0, "waiting": 3}.get(result.status, 1)
+
+    def _resume(self, run_id: str) -> str:
+        return command(self.team, "resume", *filter(None, [self.spec]), run_id)
+
+
+def output_text(pool: AgentPool, result: RunResult) -> str:
+    return pool._cast.redactor.text(as_text(to_jsonable_python(result.output)))

@@ -1,0 +1,47 @@
+"""Arguments and options that several commands share."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from callboard.errors import ConfigurationError
+from callboard.hosts.cli import logs
+
+if TYPE_CHECKING:
+    from callboard import Budget
+
+DEFAULT_JOURNAL = ".callboard/journal.db"
+SETTLED = "It was done."
+"""The result of a call in doubt, if the person who settles it gives none."""
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `callboard runs` lists it.")]
+Journal = Annotated[
+    str | None,
+    typer.Option(envvar="CALLBOARD_JOURNAL", help=f"A file or a postgresql:// URL. By default {DEFAULT_JOURNAL}."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+Log = Annotated[
+    Literal["console", "json"] | None,
+    typer.Option(envvar="CALLBOARD_LOG", callback=logs.configure, help="Log events to stderr in place of progress."),
+]
+Tui = Annotated[bool, typer.Option("--tui", help="Show the run full-screen, as `callboard watch` does.")]
+Limits = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--budget", metavar="NAME=N", help="usd, tokens, turns, tool_calls, tool_failures or seconds. Repeatable."
+    ),
+]
+
+
+def budget_of(items: list[str] | None) -> "Budget | None":
+    from callboard import Budget
+
+    limits = {}
+    for item in (part for given in items or () for part in re.split(r",\s*(?=[A-Za-z])", given)):
+        name, found, value = (part.strip().lower() for part in item.partition("="))
+        if not found:
+            raise ConfigurationError(f"--budget takes NAME=N, as in usd=2 or turns=50; got '{item}'.")
+        limits[name.replace("-", "_")] = None if value == "none" else value.removeprefix("$")
+    return Budget(**limits) if limits else None  # type: ignore[arg-type]

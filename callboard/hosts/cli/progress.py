@@ -1,0 +1,151 @@
+"""A run's events on stderr as they happen, and its questions asked in line."""
+
+import asyncio
+import getpass
+import os
+import sys
+from collections.abc import AsyncIterable
+from contextlib import suppress
+
+import anyio
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from callboard import threads
+from callboard.hosts.cli import logs
+from callboard.hosts.cli.lines import line_for, request_text
+from callboard.hosts.cli.options import SETTLED
+from callboard.hosts.cli.terminal import one_line, say, stderr
+from callboard.messages.events import AgentEvent
+from callboard.messages.tasks import Decision, Request
+
+CHOICES = {
+    "approval": "Allow? [y]es, [n]o and a reason, [l]ater: ",
+    "plan": "Approve? [y]es, [n]o and feedback, [l]ater: ",
+    "in_doubt": "[r]un it again, it is [d]one and its result, [n]o leave it, [l]ater: ",
+}
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet or bool(logs.style)
+        self._doing: dict[str, tuple[str, str]] = {}
+        self._spinner = Spinner("dots")
+        self._live = Live(console=stderr, transient=True, refresh_per_second=8, get_renderable=self._status)
+        self._held: list[Text] | None = None
+        self._typed: asyncio.Future[bytes] | None = None
+        self._unread = b""
+        self._following = self.asking = False
+        self._animate = stderr.is_terminal and not self._quiet
+
+    def begin(self, run_id: str) -> None:
+        if not self._quiet:
+            say(f"Run {run_id}", "bold")
+
+    async def follow(self, events: AsyncIterable[AgentEvent]) -> None:
+        try:
+            self._following = True
+            self._resume_status()
+            async for event in events:
+                self.show(event)
+        finally:
+            self._following = False
+            self._doing.clear()
+            self._live.stop()
+
+    def show(self, event: AgentEvent) -> None:
+        match event.type:
+            case "model_call_started" | "delta_reset":
+                self._doing[event.task_id] = event.agent, ""
+            case "text_delta" | "thinking_delta":
+                self._doing[event.task_id] = (
+                    event.agent,
+                    (self._doing.get(event.task_id, ("", ""))[1] + event.text)[-200:],
+                )
+            case "tool_call_started":
+                self._doing[event.task_id] = event.agent, event.tool
+            case "task_waiting" | "task_released" | "task_completed" | "task_failed" | "task_cancelled":
+                self._doing.pop(event.task_id, None)
+        if not self._quiet and (line := line_for(event)):
+            if self._held is None:
+                stderr.print(line)
+            elif event.type != "request_opened":
+                self._held.append(line)
+
+    async def ask(self, request: Request) -> Decision | None:
+        """An approver. Progress is held back while it asks, so that nothing scrolls the question away."""
+        await asyncio.sleep(0.05)  # The lines that lead up to the question come first.
+        self.hold()
+        self.asking = True
+        try:
+            stderr.print(Text("\n") + request_text(request))
+            while True:
+                if (typed := await self.read_line(CHOICES[request.kind])) is None:
+                    return None
+                word, _, rest = typed.partition(" ")
+                verdicts = {"r": "approve", "d": "settle"} if request.kind == "in_doubt" else {"y": "approve"}
+                words = {"y": "yes", "r": "run", "d": "done", "n": "no", "l": "later"}
+                letter = next((key for key, full in words.items() if word.lower().rstrip(",:") in (key, full)), "")
+                if letter == "l":
+                    return None
+                if verdict := (verdicts | {"n": "deny"}).get(letter):
+                    return decision(verdict, rest.strip())
+        finally:
+            self.asking = False
+            self.release()
+
+    def hold(self) -> None:
+        """Leave the screen to someone else until `release`."""
+        self._live.stop()
+        self._held = self._held or []
+
+    def release(self) -> None:
+        held, self._held = self._held, None
+        for line in held or ():
+            stderr.print(line)
+        self._resume_status()
+
+    async def read_line(self, prompt: str) -> str | None:
+        """None at the end of input."""
+        stderr.print(Text(prompt, "bold magenta"), end="")
+        while b"\n" not in self._unread and (typed := await self._read()):
+            self._unread += typed
+        line, end, self._unread = self._unread.partition(b"\n")
+        if not os.isatty(0):
+            stderr.print()
+        return line.decode(errors="replace").strip() if line or end else None
+
+    async def _read(self) -> bytes:
+        if sys.platform != "win32" and os.isatty(0):
+            await anyio.wait_readable(0)
+            return os.read(0, 65536)
+        # Not `input`: a thread that holds the lock of sys.stdin would abort the interpreter's exit.
+        # A read that a cancel left behind serves the next question.
+        self._typed = self._typed or asyncio.ensure_future(threads.call(os.read, 0, 65536))
+        typed = await asyncio.shield(self._typed)
+        self._typed = None
+        return typed
+
+    def _resume_status(self) -> None:
+        if self._animate and self._following and self._held is None:
+            self._live.start()
+
+    def _status(self) -> Spinner:
+        doing = list(self._doing.values())
+        agents = ", ".join(dict.fromkeys(agent for agent, _ in doing))
+        said = " ".join(doing[-1][1].split())[-max(10, stderr.width - len(agents) - 8) :] if doing else ""
+        self._spinner.update(text=Text(one_line(f"{agents}  {said}", max(10, stderr.width - 4)), "dim"))
+        return self._spinner
+
+
+def decision(verdict: str, text: str = "") -> Decision:
+    """One that the person at this machine made."""
+    text = text or SETTLED * (verdict == "settle")
+    return Decision.model_validate({"verdict": verdict, "text": text, "by": user_name()})
+
+
+def user_name() -> str | None:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None

@@ -1,0 +1,34 @@
+"""The team that a command uses when none is named: it works on the files of a folder."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from callboard import Agent, AgentTeam, load_mcp_servers
+from callboard.hosts.cli.launch import Launch
+from callboard.toolkit import build_tools
+
+INSTRUCTIONS = "You work on the files in a folder."
+
+
+def team(launch: Launch) -> AgentTeam:
+    folder = Path(launch.folder)
+    tools: list[Any] = [
+        tool for tool in build_tools(folder, scripts=launch.scripts or ()) if _works_in(folder, tool.definition.name)
+    ]
+    readers = [tool for tool in tools if tool.definition.effects.read_only]
+    if launch.mcp:
+        tools += load_mcp_servers(launch.mcp)
+    agents = [Agent("lead", tools=tools, teamwork=[] if launch.solo else ["tasks"], instructions=INSTRUCTIONS)]
+    if not launch.solo:
+        shared: dict[str, Any] = {"teamwork": [], "instructions": INSTRUCTIONS}
+        agents.append(Agent("reader", tools=readers, description="reads and searches files", **shared))
+        agents.append(Agent("builder", tools=tools, description="edits files and runs commands", **shared))
+    return AgentTeam(agents, name="callboard", work_dir=folder)
+
+
+def _works_in(folder: Path, tool: str) -> bool:
+    """A tool that can only fail is not worth its tokens."""
+    if tool.startswith("git_"):
+        return bool(shutil.which("git")) and any((each / ".git").exists() for each in (folder, *folder.parents))
+    return tool not in ("grep", "find") or bool(shutil.which("rg"))

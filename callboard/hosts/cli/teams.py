@@ -1,0 +1,135 @@
+"""The team that a command works with: the user's own, named as `app:team`, or the ready-made one."""
+
+import asyncio
+import copy
+import importlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from callboard import Agent, AgentPool, AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
+from callboard.adapters.journals.memory import InMemoryAgentPoolStore
+from callboard.core.tools.contract import ToolSource
+from callboard.core.values import nearest
+from callboard.errors import ConfigurationError, describe
+from callboard.hosts.cli import ready_made
+from callboard.hosts.cli.journals import default_journal, existing_pool
+from callboard.hosts.cli.launch import Launch
+from callboard.hosts.cli.options import DEFAULT_JOURNAL
+from callboard.messages.events import RunStarted
+
+SPEC = re.compile(r"([\w./\\-]+):(\w+)")
+NO_MODEL = """No model is set. Give --model or set CALLBOARD_MODEL, for example:
+  --model anthropic:claude-sonnet-4-5   with ANTHROPIC_API_KEY set
+  --model openai:gpt-5                  with OPENAI_API_KEY set
+  --model ollama:qwen3                  with Ollama running
+  --model openai-chat:NAME --base-url http://localhost:8000/v1
+`callboard demo` needs no model."""
+
+
+def make(launch: Launch, journal: str | None, **options: Any) -> AgentTeam:
+    """A model or a journal that is given wins over the team's own, and that over the environment's or the default."""
+    if launch.spec and (launch.scripts or launch.solo):
+        raise ConfigurationError("--tools and --solo are for the ready-made team. Set yours up in code.")
+    team = load(launch.spec) if launch.spec else ready_made.team(launch)
+    if launch.spec and launch.mcp:
+        team = with_servers(team, load_mcp_servers(launch.mcp))
+    if team.options["model"] is None:
+        launch = replace(launch, model=launch.model or os.environ.get("CALLBOARD_MODEL") or None)
+    if not launch.spec and not launch.model:
+        raise ConfigurationError(NO_MODEL)
+    options |= {"model": _model(launch, team.options["model"]), "policy": _policy(launch, team.options["policy"])}
+    if journal or not has_journal(team):
+        options["journal"] = journal or default_journal()
+    team = team.replace(**options)
+    team._launch = launch.given()
+    return team
+
+
+def recall(given: Launch, run_id: str, journal: str | None) -> tuple[Launch, str | None]:
+    """The arguments of `make` for a run that exists: the options that it began with, under those given now."""
+    own = load(given.spec) if given.spec and not journal else None
+    store = own.store if own and has_journal(own) else None
+    start = asyncio.run(_start_of(existing_pool(journal or store), run_id))
+    earlier = Launch(**start.launch)
+    if not given.spec and not start.launch:
+        raise ConfigurationError(
+            f"Run '{run_id}' was started from code, by the team '{start.team}'. Name that team too, as in app:team."
+        )
+    if not given.spec and earlier.folder != given.folder:
+        raise ConfigurationError(f"Run '{run_id}' works in {earlier.folder}. Run this command there.")
+    return given.over(earlier), None if store else journal or DEFAULT_JOURNAL
+
+
+def has_journal(team: AgentTeam) -> bool:
+    return not isinstance(team.store, InMemoryAgentPoolStore)
+
+
+def with_servers(team: AgentTeam, servers: Iterable[ToolSource]) -> AgentTeam:
+    """The lead gets these MCP servers, unless it has one of the same name."""
+    lead = copy.copy(team.agents[0])
+    taken = {item.name for item in lead.tools if isinstance(item, ToolSource)}
+    lead.tools = [*lead.tools, *(server for server in servers if server.name not in taken)]
+    return team.replace(agents=[lead, *team.agents[1:]])
+
+
+def load(spec: str) -> AgentTeam:
+    """`module:name`, where the name is a team, an agent, or a function that returns one."""
+    if not (found := SPEC.fullmatch(spec)):
+        raise ConfigurationError(f"'{spec[:100]}' does not name a team. Write it as module:name, and quote the goal.")
+    module_name = re.sub(r"[/\\]", ".", found[1].removesuffix(".py")).strip(".")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+        value = getattr(module, found[2], None)
+        value = value() if callable(value) else value
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise ConfigurationError(
+                f"There is no module '{module_name}' in {os.getcwd()} or on the Python path."
+            ) from None
+        ours = str(Path(__file__).parents[2])
+        frames = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith((ours, "<"))
+        ]
+        place = (
+            f" at {frames[-1].filename}:{frames[-1].lineno}" if frames and not isinstance(error, SyntaxError) else ""
+        )
+        raise ConfigurationError(f"Loading '{spec}' failed{place}: {describe(error)}") from None
+    if isinstance(value, Agent):
+        return AgentTeam([value])
+    if not isinstance(value, AgentTeam):
+        teams = [name for name, item in vars(module).items() if isinstance(item, AgentTeam | Agent)]
+        raise ConfigurationError(f"'{spec}' is not a team or an agent. In that module: {nearest(found[2], teams)}.")
+    return value
+
+
+async def _start_of(pool: AgentPool, run_id: str) -> RunStarted:
+    async with pool._open(run_id) as (_, run):
+        return run.board.start
+
+
+def _model(launch: Launch, own: Any) -> Any:
+    model = launch.model or own
+    settings = {name: value for name, value in launch.given().items() if name in ("base_url", "temperature")}
+    if settings and not isinstance(model, str | LlmConfig):
+        raise ConfigurationError("--base-url and --temperature are settings of a model. Name one with --model.")
+    return create_client(model, **settings) if settings else model
+
+
+def _policy(launch: Launch, own: Policy | None) -> Policy:
+    policy = own or Policy()
+    # `full` mode opens the network, so a stricter mode takes that back.
+    keeps_network = own and not (launch.mode and (own.mode, own.network) == ("full", "allow"))
+    return replace(
+        policy,
+        mode=launch.mode or policy.mode,
+        network=launch.network or (policy.network if keeps_network else None),
+        allow=[*policy.allow, *(Rule(tool="bash", command=command) for command in launch.allow or ())],
+    )

@@ -1,0 +1,92 @@
+"""The commands that show or check a run, or the set-up."""
+
+from typing import Annotated
+
+import typer
+
+from callboard.hosts.cli import options
+from callboard.hosts.cli.launch import Launch, takes
+
+
+def watch(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="By default the newest that is under way.")] = None,
+    journal: options.Journal = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON instead.")] = False,
+) -> None:
+    """See a run live, and steer it. Closing the view leaves the run alone."""
+    import asyncio
+
+    from callboard.hosts import tui
+    from callboard.hosts.cli import journals, showing, signals, terminal
+
+    pool = journals.existing_pool(journal)
+    if terminal.has_screen() and not as_json:
+        raise typer.Exit(signals.INTERRUPTED if asyncio.run(signals.until_interrupted(tui.watch(pool, run))) else 0)
+    raise typer.Exit(asyncio.run(showing.show_events(pool, run, 0, follow=True, as_json=as_json, brief=True)))
+
+
+def show(run: options.RunId, journal: options.Journal = None, as_json: options.AsJson = False) -> None:
+    """Show a run's outcome, tasks, cost by agent and audit trail."""
+    import asyncio
+
+    from callboard.hosts.cli import journals, showing
+
+    asyncio.run(showing.show_run(journals.existing_pool(journal), run, as_json))
+
+
+def events(
+    run: options.RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run stops.")] = False,
+    after: Annotated[int, typer.Option(min=0, metavar="SEQ", help="Start after this event.")] = 0,
+    journal: options.Journal = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+) -> None:
+    """Print a run's events."""
+    import asyncio
+
+    from callboard.hosts.cli import journals, showing
+
+    raise typer.Exit(asyncio.run(showing.show_events(journals.existing_pool(journal), run, after, follow, as_json)))
+
+
+@takes("mode")
+def replay(
+    words: Annotated[
+        list[str], typer.Argument(metavar="[app:team] RUN", help="Name the team if the run was started from code.")
+    ],
+    launch: Launch,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Check today's code against a recorded run. No model or tool is called; a difference exits with 1."""
+    import asyncio
+    from dataclasses import asdict, replace
+
+    from callboard import testing
+    from callboard.hosts.cli import teams, terminal
+
+    if len(words) > 2 or (len(words) == 1 and words[0].endswith(".jsonl")):
+        raise typer.BadParameter("Give one run, or a team and a recording: callboard replay app:team FILE.jsonl")
+    launch, run = replace(launch, spec=words[0] if len(words) == 2 else None), words[-1]
+    if run.endswith(".jsonl"):
+        journal = ":memory:"
+    else:
+        launch, journal = teams.recall(launch, run, journal)
+    # A model's settings would make its client, which needs a key.
+    team = teams.make(replace(launch, base_url=None, temperature=None), journal)
+    report = asyncio.run(testing.replay(team, run))
+    if as_json:
+        terminal.show_json({"ok": report.ok} | asdict(report))
+    else:
+        terminal.stdout.print(terminal.diff_text(str(report)))
+    raise typer.Exit(0 if report else 1)
+
+
+@takes("model", "base_url")
+def doctor(launch: Launch, journal: options.Journal = None, as_json: options.AsJson = False) -> None:
+    """Check the model's settings, the sandbox, the extras and the journal. No model is called."""
+    import asyncio
+
+    from callboard.hosts.cli import checkup
+
+    raise typer.Exit(asyncio.run(checkup.show(launch.model, launch.base_url, journal, as_json)))

@@ -1,0 +1,71 @@
+"""A run goes on with the team that the command line first made for it."""
+
+import pytest
+
+from callboard import Policy
+from callboard.hosts.cli import teams
+from callboard.hosts.cli.launch import Launch
+from tests.commands import callboard, finish, start
+from tests.standin import StandIn
+
+APP = """
+from callboard import Agent, AgentTeam, Policy
+from callboard.testing import FunctionClient
+from callboard.toolkit import build_tools
+from tests.scripts import call
+
+def write(messages):
+    last = messages[-1]
+    return last.text if last.role == "tool" else call("write", path=last.text, content=last.text)
+
+team = AgentTeam([Agent("clerk", FunctionClient(write), tools=build_tools(".", ["write"]))], journal="own.db")
+careful = team.replace(policy=Policy(mode="ask"))
+modelled = AgentTeam([Agent("clerk")], model="openai-chat:its-own")
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    return tmp_path
+
+
+def test_naming_the_team_again_keeps_the_policy_that_the_run_began_with(folder):
+    finish(start(folder, "chat", "app:team", "--id", "r", "--mode", "ask"), "a.txt\ny\n")
+    assert "Allow?" in finish(start(folder, "chat", "app:team", "--id", "r"), "b.txt\nn\n").stderr
+    assert callboard(folder, "resume", "app:team", "r", "c.txt").returncode == 3
+    assert [path.name for path in folder.glob("*.txt")] == ["a.txt"]
+
+
+def test_the_advice_for_a_run_started_from_code_names_its_team(folder):
+    (folder / "begin.py").write_text("from app import careful\ncareful.run_sync('a.txt', id='r')\nteam = careful")
+    waiting = callboard(folder, "resume", "begin:team", "r")
+    assert waiting.returncode == 3 and "Then: callboard resume begin:team r --journal" in waiting.stderr
+
+
+def test_the_environment_never_replaces_the_model_of_a_team(folder):
+    with StandIn(["One.", "Two."]) as server:
+        env = server.env | {"CALLBOARD_MODEL": "openai-chat:other"}
+        callboard(folder, "run", "app:modelled", "Go", "--id", "r", "--temperature", 0, env=env)
+        callboard(folder, "resume", "r", "Again", env=env)
+    assert [(each.body["model"], each.body["temperature"]) for each in server.requests] == [("its-own", 0)] * 2
+
+
+def test_another_model_is_not_sent_to_the_server_of_the_first():
+    first = Launch(model="openai-chat:a", base_url="http://localhost:8000/v1", solo=True)
+    assert Launch(model="anthropic:b").over(first) == Launch(model="anthropic:b", solo=True)
+    assert Launch().over(first) == first
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "network"),
+    [
+        (None, {"mode": "full"}, "allow"),
+        (Policy(), {"mode": "full"}, "ask"),
+        (Policy(mode="full"), {"mode": "ask"}, "ask"),
+        (Policy(mode="full", network="deny"), {"mode": "ask"}, "deny"),
+        (Policy(network="deny"), {"network": "allow"}, "allow"),
+    ],
+)
+def test_a_mode_never_leaves_the_network_more_open_than_the_team_or_the_mode_has_it(own, given, network):
+    assert teams._policy(Launch(**given), own).network == network
