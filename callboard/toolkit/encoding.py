@@ -1,10 +1,11 @@
-"""Which encoding a text file has. `read`, `grep` and `edit` all ask here, so they see the same text."""
+"""The one place where bytes become text, so that `read`, `grep`, `edit` and archives all see the same text."""
 
 import codecs
 import re
 from typing import NamedTuple
 
 SAMPLE_BYTES = 4 * 1024 * 1024
+"""How much of a file's start to hand over where the file is streamed."""
 MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -12,64 +13,74 @@ MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1a\x1b\x1c\x1d\x1e\x1f"))
-CODE_PAGES = (
-    "cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp932 cp949 gb18030 big5hkscs "
-    "euc_jis_2004 koi8-r cp866 iso8859-2 cp850 mac-roman"
-)
-PRIORS = {"cp1252": 0.03, "cp932": 0.015, "cp850": -0.02, "mac-roman": -0.02, "iso8859-2": -0.005}
-"""A few accents fit many code pages about equally well, and then the commonest is the best bet."""
+# These codecs would write a byte order mark of their own before every piece of text.
+UNMARKED = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 
 
 class Encoding(NamedTuple):
     name: str
     mark: bytes = b""
+    """The byte order mark that the file starts with."""
     guessed: bool = False
+    """False if the file has a mark, is valid UTF-8, or its encoding was given. Never write new text on a guess."""
 
     @property
     def errors(self) -> str:
         """The error handler that lets every byte of a damaged file through and back."""
         return "surrogatepass" if self.name.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
+    def decode(self, data: bytes) -> str:
+        """A file's bytes as text to look at, without the mark. Bytes that do not decode become U+FFFD."""
+        return data.removeprefix(self.mark).decode(self.name, "replace")
 
-def encoding_of(data: bytes) -> Encoding | None:
-    """The encoding of a file that starts with `data`, or None if it is not text."""
+
+def encoding_of(data: bytes, given: str | None = None) -> Encoding | None:
+    """The encoding of a whole file or of its first `SAMPLE_BYTES`. None if it is not text."""
     for mark, name in MARKS.items():
         if data.startswith(mark):
             return Encoding(name, mark)
-    data, head = data[:SAMPLE_BYTES], data[:8192]
-    if b"\0" in head and (wide := next((name for name in ("utf-16-le", "utf-16-be") if _reads_as(head, name)), None)):
-        return Encoding(wide, guessed=True)
-    if (len(head) - len(head.translate(None, CONTROLS))) * 50 > len(head) + 50 * (b"\0" not in head):
-        half = len(head) // 2
-        for name, high, low in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
-            if high.count(0) * 2 > half and min(low, default=0) >= 9:
-                return Encoding(name, guessed=True)
-        return None
-    text = data.decode(errors="replace")
-    damaged = text.count("\ufffd", 0, -1 if len(data) == SAMPLE_BYTES else None)
-    if not damaged or len(text) - len(text.encode("ascii", "ignore")) > 3 * damaged:
+    if given:
+        name = codecs.lookup(given).name
+        return Encoding(UNMARKED.get(name, name))
+    valid = _is_utf8(data)
+    if valid and b"\0" not in data:
         return Encoding("utf-8")
-    return None if b"\0" in head else _guess(data)
-
-
-def text_of(data: bytes) -> str:
-    """A whole file as text to look at, not to save again. Empty if it is not text."""
-    found = encoding_of(data)
-    return data[len(found.mark) :].decode(found.name, "replace") if found else ""
-
-
-def _reads_as(head: bytes, name: str) -> bool:
-    """Outside Latin scripts UTF-16 has few zero bytes, but its line ends still have them."""
-    text = head.decode(name, "replace")[:-1]
-    legible = "".join(text.split()).isprintable() and "\ufffd" not in text
-    return legible and 2 * text.count("\n") >= max(head.count(b"\n"), 2)
-
-
-def _guess(data: bytes) -> Encoding:
     import chardet
 
-    sample = b"\n".join([line for line in re.split(rb"[\r\n]+", data) if not line.isascii()][:300])
-    found = chardet.detect_all(sample, ignore_threshold=True, compat_names=False, include_encodings=CODE_PAGES.split())
-    best = max(found, key=lambda each: each["confidence"] + PRIORS.get(each["encoding"] or "", 0))
-    return Encoding(codecs.lookup(best["encoding"] or "cp1252").name, guessed=True)
+    guess = chardet.detect(
+        data,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["shift_jis_2004"],  # It would win over Windows's cp932, and read a backslash as a yen sign.
+        max_bytes=SAMPLE_BYTES,
+        prefer_superset=True,
+        compat_names=False,
+    )["encoding"]
+    # NUL is valid UTF-8. Stray ones leave a file text; in UTF-16 and in binary files they are a large share.
+    if valid and not (guess or "").startswith(("utf-16", "utf-32")) and 3 * data.count(0) < len(data):
+        return Encoding("utf-8")
+    return Encoding(codecs.lookup(guess).name, guessed=True) if guess else None
+
+
+def text_of(data: bytes, given: str | None = None) -> str:
+    """A whole file as text to look at, not to save again. Empty if it is not text."""
+    found = encoding_of(data, given)
+    return found.decode(data) if found else ""
+
+
+def guess_notice(data: bytes, guess: Encoding) -> str:
+    """Says that an encoding is a guess, and shows a word that the two commonest encodings spell differently."""
+    notice = f"The file is not clean UTF-8, so its encoding was guessed: {guess.name}. If wrong, give `encoding`."
+    words = re.findall(rb"[A-Za-z]{0,9}[\x80-\xff][A-Za-z\x80-\xff]{0,9}", data[:65536])[:200]
+    for other, errors in (("utf-8", "ignore"), ("cp1252", "replace")):
+        for word in () if guess.name.startswith("utf") else words:
+            if (spelt := word.decode(other, errors)) != guess.decode(word) and spelt.encode(other, errors) == word:
+                return f"{notice} In {other}, '{guess.decode(word)}' reads '{spelt}'."
+    return notice
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        codecs.utf_8_decode(data, "strict", len(data) != SAMPLE_BYTES)  # A sample may end within a character.
+    except UnicodeDecodeError:
+        return False
+    return True

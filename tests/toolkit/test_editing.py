@@ -81,7 +81,7 @@ async def test_one_bad_edit_stops_them_all(workspace, put, second, message):
 
 
 async def test_text_that_the_encoding_lacks_is_refused(workspace, put):
-    put("f", "café = 1\n".encode("cp1252"))
+    put("f", "crème brûlée = 1\n".encode("cp1252"))
     with pytest.raises(Refusal, match="cp1252"):
         await workspace.edit("f", old="1", new="東")
 

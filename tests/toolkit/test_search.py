@@ -41,7 +41,7 @@ async def test_find_takes_a_glob_or_part_of_a_name(workspace):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 async def test_matches_are_decoded(workspace, put, encoding):
-    put("e.txt", "Größe\r\ncafé pin\r\n".encode(encoding))
+    put("e.txt", "Crème brûlée\r\ncafé pin\r\n".encode(encoding))
     (match,) = (await workspace.search("pin$")).matches
     assert (match.text, match.anchor) == ("café pin", (await workspace.read("e.txt")).anchors[1])
 

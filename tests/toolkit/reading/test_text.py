@@ -12,7 +12,11 @@ from callboard.errors import Refusal
 from callboard.toolkit import BoundedWorkspace, Reader
 from tests.commands import callboard
 
-WESTERN = "Name;Stadt;Betrag\r\nMüller;Zürich;1.234,50 €\r\nHélène;Besançon;007\r\n"
+WESTERN = "Name;Stadt;Betrag\r\nMüller;Zürich;1.234,50 €\r\nWeiß;Köln;007\r\n"
+
+
+def codes(page):
+    return [warning.code for warning in page.warnings]
 
 
 @pytest.mark.parametrize(
@@ -32,7 +36,19 @@ async def test_table_reads_the_same_however_it_was_saved(workspace, put, text, e
     put("t.csv", text.encode(encoding))
     page = await workspace.read("t.csv")
     assert (page.kind, page.text, len(page.anchors)) == ("text", text, len(text.splitlines()))
-    assert encoding.removesuffix("-sig") in page.encoding
+    assert codes(page) == ["encoding_guessed"] * (encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32"))
+
+
+@pytest.mark.parametrize(
+    ("data", "hint"),
+    [
+        ("José,Peña\n".encode("cp1252"), "In cp1252, 'Peńa' reads 'Peña'."),
+        ("schön\n".encode() * 30 + b"\xff\n", "reads 'schön'."),
+    ],
+)
+async def test_doubtful_guess_shows_the_other_spelling(workspace, put, data, hint):
+    put("t", data)
+    assert (await workspace.read("t")).warnings[0].message.endswith(hint)
 
 
 async def test_encoding_can_be_given(workspace, put):

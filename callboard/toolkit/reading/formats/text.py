@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterator
 
 from callboard.toolkit.anchors import LINE_CHARS, clip, line_end, printable
-from callboard.toolkit.encoding import MARKS, SAMPLE_BYTES, Encoding, encoding_of
+from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, encoding_of, guess_notice
 from callboard.toolkit.reading.page import ReadPage, cut_mark
 from callboard.toolkit.reading.source import MIB, TEXT_BYTES, ReadSource, past_the_end
 
@@ -16,13 +16,11 @@ class Lines:
 
     def __init__(self, source: ReadSource) -> None:
         sample = source.file.read(SAMPLE_BYTES)
-        found = encoding_of(sample) or Encoding("utf-8")
-        if (given := source.request.encoding) and not sample.startswith(tuple(MARKS)):
-            found = Encoding({"utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(given, given))
+        found = encoding_of(sample, source.request.encoding) or Encoding("utf-8")
         source.encoding = found.name
         source.step("text", found.name + ", guessed" * found.guessed + ", with a BOM" * bool(found.mark))
         if found.guessed:
-            source.warn("encoding_guessed", f"Not UTF-8; read as {found.name}. If wrong, give `encoding`.")
+            source.warn("encoding_guessed", guess_notice(sample, found))
         self.number = 1
         self._file = source.file
         self._decoder = codecs.getincrementaldecoder(found.name)("replace")
