@@ -17,9 +17,10 @@ from callboard.core.redaction import Redactor
 from callboard.core.tools import board_tools
 from callboard.core.tools.board_tools import AnswerTool, BoardTool
 from callboard.core.tools.contract import Tool, ToolRegistry, ToolSource
-from callboard.core.tools.policy import Access, Verdict, judge
+from callboard.core.tools.policy import Verdict
 from callboard.core.values import digest, duplicate
 from callboard.errors import ConfigurationError, RunConflict
+from callboard.guards.access import Access
 from callboard.messages.base import unchecked
 from callboard.messages.chat import Usage
 from callboard.messages.effects import ToolDefinition
@@ -135,14 +136,14 @@ class Cast:
         key = tool.definition.name, tool.root
         if key not in self._access:
             base = tool.root or self.work_dir or self.cwd
-            self._access[key] = Access(self.policy, key[0], base, self.work_dir, self.source_root, self.protected)
+            self._access[key] = Access((self.policy,), key[0], base, self.work_dir, self.source_root, self.protected)
         return self._access[key]
 
     def judge(self, tool: Tool, arguments: Mapping[str, Any]) -> Verdict:
         definition = tool.definition
         if (known := self._verdicts.get(definition.name)) and known[0] is definition:
             return known[1]
-        verdict, effects = judge(self.access(tool), definition, arguments), definition.effects
+        verdict, effects = self.access(tool).judge(definition, arguments), definition.effects
         if not (effects.paths or effects.urls or effects.command):
             self._verdicts[definition.name] = definition, verdict
         return verdict

@@ -1,10 +1,25 @@
 """What a team may do without asking."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from callboard.errors import ConfigurationError
+
+SHELL_SYNTAX = re.compile(r"[;&|<>()`$\n\r]")
+MATCHES_NOTHING = (
+    ("tool", r"[^\w*?!\[\]{}-]", 'A tool is given by its name or a glob, as in Rule(tool="bash", command="pytest").'),
+    (
+        "path",
+        r"^!|^\s|\s$|\0|\*.*[|,]\s*\*",
+        "A path is one glob, like *.{sql,csv}, with no ! and no spaces around it.",
+    ),
+    ("path", r"\*.*[{}]", "A brace in it is not closed."),
+    ("host", r"[/@\s,|]|^[^:]*:[^:]*$", "A host has no scheme, port or path: write example.com or *.example.com."),
+    ("command", SHELL_SYNTAX.pattern, "A command is the first words of one program. Write a rule for each program."),
+)
+"""A field, what it must not hold outside of braces and quotes, and what to write instead."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,10 @@ class Rule:
         given = [value for value in vars(self).values() if value is not None]
         if not given or not all(isinstance(value, str) and value.strip() for value in given):
             raise ConfigurationError("A Rule needs a tool, path, command or host, each as text.")
+        for name, mistake, advice in MATCHES_NOTHING:
+            enclosed = r"'[^']*'|\"[^\"]*\"" if name == "command" else r"\{(?:[^{}]|\{[^{}]*\})*\}"
+            if re.search(mistake, re.sub(enclosed, "x", getattr(self, name) or "")):
+                raise ConfigurationError(f"The rule ({self}) can match nothing. {advice}")
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in vars(self).items() if value)
@@ -49,6 +68,13 @@ class Policy:
         for name, allowed in choices.items():
             if (value := getattr(self, name)) not in allowed:
                 raise ConfigurationError(f"Policy {name} is one of {', '.join(allowed)}; got {value!r}.")
-        for rules in (self.allow, self.deny):
+        for name in ("allow", "deny"):
+            rules = getattr(self, name)
             if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
                 raise ConfigurationError('Policy allow and deny are lists of rules, like [Rule(tool="bash")].')
+            object.__setattr__(self, name, tuple(rules))
+        for rule in self.allow:
+            if re.search(r"^\S*\*|[ :]\*$", rule.command or ""):
+                raise ConfigurationError(
+                    f"The allow rule ({rule}) needs no star: it allows every command that starts with its words."
+                )

@@ -1,4 +1,3 @@
-from .bounds import SECRETS as SECRETS
 from .build import build_tools as build_tools
 from .diff import create_unified_diff as create_unified_diff
 from .diff import diff_files as diff_files
@@ -22,6 +21,7 @@ from .reading.reader import Reader as Reader
 from .resources import ResourceReaderExecutor as ResourceReaderExecutor
 from .shell import ShellExecutor as ShellExecutor
 from .web import WebFetchExecutor as WebFetchExecutor
+from .workspace import SECRETS as SECRETS
 from .workspace import BoundedWorkspace as BoundedWorkspace
 from .write_tools import WorkspaceEditExecutor as WorkspaceEditExecutor
 from .write_tools import WorkspaceWriteExecutor as WorkspaceWriteExecutor

@@ -1,7 +1,6 @@
 """Which paths a workspace lets in: the one check that every tool goes through."""
 
 import contextlib
-import fnmatch
 import os
 import re
 from collections import deque
@@ -10,20 +9,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from callboard.core.tools.policy import Access
 from callboard.core.values import nearest
 from callboard.errors import Refusal
+from callboard.guards.access import Access
+from callboard.guards.secrets import JOURNAL_FOLDER, SECRETS, name_test
 from callboard.toolkit import system
 
-SECRETS = (
-    *(".env", ".env.*", "*.env", ".envrc", "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".aws", ".azure", ".kube"),
-    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd", "*.kdbx"),
-    *("credentials.json", ".credentials.json", "credentials.toml", "secrets.toml"),
-    *("!*.example", "!*.sample", "!*.template", "!*.pub", "!cacert.pem"),
-)
-"""Names of files and folders, at any depth and in any letter case. `!` makes an exception."""
-JOURNAL_FOLDER = ".callboard"
 BULKY = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
 URI = re.compile(r"[a-z][a-z0-9+.-]+://|(?:file|mailto|urn|blob|javascript|jar|about|view-source):", re.I)
 
@@ -64,7 +55,7 @@ class Bounds:
                 return "belongs to the journal"
         if any(place.is_relative_to(path) for path in self.off_limits):
             return "is protected"
-        if self.access and self.may_be_denied(str(place)) and not self.access.may_touch(place):
+        if self.access and self.access.denies(place):
             return "is denied by the policy"
         return ""
 
@@ -72,12 +63,8 @@ class Bounds:
         """Whether a path that a walk of the workspace came to may be named."""
         return not self.hides(self.root / relative, Path(relative).parts)
 
-    def may_be_denied(self, path: str) -> bool:
-        """A quick test that spares most paths the policy's slow one: does any name end as a rule does?"""
-        return bool(self._endings) and any(map(f"{path}/".replace(os.sep, "/").casefold().__contains__, self._endings))
-
     def is_secret(self, name: str) -> bool:
-        return bool(self._secret.match(name))
+        return name_test(self.secrets)(name)
 
     def relative(self, place: Path) -> str:
         return place.relative_to(self.root).as_posix()
@@ -85,20 +72,6 @@ class Bounds:
     @cached_property
     def off_limits(self) -> tuple[Path, ...]:
         return (*self.protected, *(self.access.protected if self.access else ()))
-
-    @cached_property
-    def _endings(self) -> list[str]:
-        globs = (rule.path for rule in (self.access.policy.deny if self.access else ()) if rule.path)
-        plain = (os.path.expanduser(glob).replace(os.sep, "/").removesuffix("/**").rstrip("/") for glob in globs)
-        return [re.split(r"[*?\]/]", glob)[-1].strip(".").casefold() + "/" * (glob[-1:] != ".") for glob in plain]
-
-    @cached_property
-    def _secret(self) -> re.Pattern[str]:
-        def either(globs: Iterable[str]) -> str:
-            return "|".join(map(fnmatch.translate, globs)) or "(?!)"
-
-        spared = either(glob[1:] for glob in self.secrets if glob.startswith("!"))
-        return re.compile(f"(?!{spared})(?:{either(g for g in self.secrets if not g.startswith('!'))})", re.I)
 
     def entries(self, place: Path) -> list[tuple[str, bool, int | None]]:
         """What a folder shows, in order: each name, whether it is a folder, and a file's size."""

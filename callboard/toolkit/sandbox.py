@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from callboard.errors import Refusal
+from callboard.guards.secrets import JOURNAL_FOLDER
 from callboard.toolkit import system
-from callboard.toolkit.bounds import JOURNAL_FOLDER, Bounds
+from callboard.toolkit.bounds import Bounds
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
 SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "sudoers.d", "environment")
@@ -109,7 +110,7 @@ def _survey(bounds: Bounds) -> tuple[list[Path], list[Path]]:
         for entry in entries:
             name = entry.name.lower()
             secret = bounds.is_secret(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
-            denied = bounds.may_be_denied(entry.path) and bounds.hides(Path(entry.path), ())
+            denied = bounds.access and bounds.access.denies(entry.path)
             if (hide := secret or denied or name == JOURNAL_FOLDER) or name == ".git":
                 if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
                     (hidden if hide else frozen).append(place)

@@ -12,6 +12,7 @@ from typing import Any
 from callboard import threads
 from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
+from callboard.guards.access import Access
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
 from callboard.messages.policy import Policy
@@ -57,17 +58,14 @@ class ShellExecutor(WorkspaceTool):
 
     async def run(self, command: str, *, timeout: float = 120) -> ProcessResult:
         """A non-zero exit is a result. A sandbox that cannot start raises `Refusal`."""
-        return await self._run(command, timeout, self.workspace, self._policy, None)
+        return await self._run(command, timeout, self.workspace, Access((self._policy,), "bash", self.workspace.root))
 
     async def prepare(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Preparation:
         return Preparation(preview=f"$ {arguments['command']}")
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
         timeout = min(max(arguments.get("timeout") or 120, 1), LONGEST)
-        access = context.access
-        done = await self._run(
-            arguments["command"], timeout, self.workspace.under(context), access.policy, access.work_dir
-        )
+        done = await self._run(arguments["command"], timeout, self.workspace.under(context), Access.of(context))
         ending = f"timed out after {timeout} s" if done.timed_out else f"exit code {done.exit_code}"
         parts = [done.stdout.rstrip("\n"), done.stderr and f"[stderr]\n{done.stderr.rstrip()}"]
         if done.exit_code and "git" in arguments["command"] and re.search("bad object|unable to read", done.stderr):
@@ -75,15 +73,12 @@ class ShellExecutor(WorkspaceTool):
         text = "\n".join(filter(None, [*parts, "[output cut at 10 MiB]" * done.truncated, f"[{ending}]"]))
         return ToolResult(text=text, status="timed_out") if done.timed_out else text
 
-    async def _run(
-        self, command: str, timeout: float, workspace: BoundedWorkspace, policy: Policy, work_dir: Path | None
-    ) -> ProcessResult:
+    async def _run(self, command: str, timeout: float, workspace: BoundedWorkspace, access: Access) -> ProcessResult:
         if not isinstance(command, str) or "\0" in command or len(command.encode(errors="replace")) > 120_000:
             raise Refusal("A command is text of up to 120 kB without NUL. Write a script to a file and run that.")
-        network = policy.network == "allow" if self._network is None else self._network
-        network, root = network and policy.network != "deny", workspace.root
+        network, root, work_dir = self._has_network(access), workspace.root, access.work_dir
         if not system.HAS_SANDBOX:
-            return await self._run_on_host(command, timeout, policy, network)
+            return await self._run_on_host(command, timeout, access, network)
         if (program := system.find_program("bwrap", root)) is None:
             raise Refusal("The shell needs its sandbox, bubblewrap. Install it with: apt-get install bubblewrap")
         writable = None
@@ -115,8 +110,15 @@ class ShellExecutor(WorkspaceTool):
             )
         return replace(done, stderr=done.stderr.replace(STARTED, "", 1))
 
-    async def _run_on_host(self, command: str, timeout: float, policy: Policy, network: bool) -> ProcessResult:
-        if not (system.WINDOWS and policy.mode == "full" and not policy.workspace_only and network):
+    def _has_network(self, access: Access) -> bool:
+        """The sandbox cannot tell hosts apart, so by default a deny rule for one keeps it off the network."""
+        if self._network is not None:
+            return self._network and all(policy.network != "deny" for policy in access.policies)
+        return all(policy.network == "allow" and not any(r.host for r in policy.deny) for policy in access.policies)
+
+    async def _run_on_host(self, command: str, timeout: float, access: Access, network: bool) -> ProcessResult:
+        unguarded = all(policy.mode == "full" and not policy.workspace_only for policy in access.policies)
+        if not (system.WINDOWS and unguarded and network):
             raise Refusal(
                 "This system has no sandbox, so the command did not run. Use Linux or WSL. On Windows, "
                 'Policy(mode="full", workspace_only=False, network="allow") opens the host\'s shell, '

@@ -9,8 +9,9 @@ from typing import Any
 import anyio
 
 from callboard.core.tools.context import ToolContext
-from callboard.core.tools.policy import Access, host_of
+from callboard.core.tools.policy import host_of
 from callboard.errors import Refusal, describe
+from callboard.guards.access import Access
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
 from callboard.toolkit.built_in import TEXT, BuiltInTool, schema
@@ -53,7 +54,7 @@ class WebFetchExecutor(BuiltInTool):
         self._allow_private, self._timeout = allow_private, timeout
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
-        return result_of(await self._fetch(arguments["url"], arguments.get("start"), context.access), anchors=False)
+        return result_of(await self._fetch(arguments["url"], arguments.get("start"), Access.of(context)), anchors=False)
 
     async def fetch(self, url: str, *, start: int | str | None = None) -> ReadPage:
         return await self._fetch(url, start, Access())

@@ -12,9 +12,11 @@ from typing import Any, Self
 from callboard import threads
 from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, Refusal
+from callboard.guards.access import Access
+from callboard.guards.secrets import SECRETS as SECRETS
 from callboard.toolkit import changes, search
 from callboard.toolkit.anchors import printable
-from callboard.toolkit.bounds import BULKY, SECRETS, Bounds
+from callboard.toolkit.bounds import BULKY, Bounds
 from callboard.toolkit.changes import FileChange, Transform
 from callboard.toolkit.editing import Document, Edit
 from callboard.toolkit.reading import reader
@@ -69,7 +71,7 @@ class BoundedWorkspace:
     def under(self, context: ToolContext[Any]) -> Self:
         """This workspace as one call sees it: also without the journal and what the policy denies."""
         view = copy.copy(self)
-        view.bounds = replace(self.bounds, access=context.access)
+        view.bounds = replace(self.bounds, access=Access.of(context))
         view._viewer = (context.run_id, context.task_id, context.agent)
         return view
 

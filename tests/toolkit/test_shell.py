@@ -12,8 +12,8 @@ import anyio
 import pytest
 
 from callboard.core.tools.context import ToolContext
-from callboard.core.tools.policy import Access
 from callboard.errors import ConfigurationError, Refusal
+from callboard.guards.access import Access
 from callboard.messages.policy import Policy, Rule
 from callboard.toolkit import ProcessRunner, ShellExecutor, system
 from tests.parts import need
@@ -106,7 +106,7 @@ async def test_secrets_keys_and_the_journal_are_out_of_sight(shell, call, root, 
     put("plain", "visible")
     monkeypatch.setenv("HOME", str(root.parent / "home"))
     monkeypatch.setenv("ANTHROPIC_API_KEY", "hunter2")
-    access = Access(Policy(deny=[Rule(path="hr/pay")]), base=root, protected=(root / "state/runs.db",))
+    access = Access((Policy(deny=[Rule(path="hr/pay")]),), base=root, protected=(root / "state/runs.db",))
     for _ in range(2):
         command = "mv state s; mv hr h; cp .env c; echo > state/runs.db; env; find .. -type f | xargs cat"
         text = await call("bash", ToolContext(access=access), command=command)
@@ -126,7 +126,7 @@ async def test_network_only_if_allowed(shell, workspace, call):
         command = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
         assert (await shell.run(command)).exit_code == 1
         assert (await ShellExecutor(workspace, network=True).run(command)).exit_code == 0
-        allowed = ToolContext(access=Access(Policy(network="allow")))
+        allowed = ToolContext(access=Access((Policy(network="allow"),)))
         assert await call("bash", allowed, command=command) == "[exit code 0]"
 
 

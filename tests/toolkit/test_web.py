@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from callboard.core.tools.context import ToolContext
-from callboard.core.tools.policy import Access
 from callboard.errors import Refusal
+from callboard.guards.access import Access
 from callboard.messages.policy import Policy, Rule
 from callboard.toolkit import WebFetchExecutor
 from callboard.toolkit.web import is_public
@@ -52,9 +52,9 @@ def test_only_addresses_on_the_open_internet_are_public():
 
 async def test_private_address_opens_only_for_a_rule_that_names_it(site, call):
     with pytest.raises(Refusal, match="private address"):
-        await call("web_fetch", ToolContext(access=Access(Policy(mode="full"))), url=site.url)
+        await call("web_fetch", ToolContext(access=Access((Policy(mode="full"),))), url=site.url)
     assert not site.seen
-    named = ToolContext(access=Access(Policy(allow=[Rule(host="127.0.0.1")])))
+    named = ToolContext(access=Access((Policy(allow=[Rule(host="127.0.0.1")]),)))
     assert await call("web_fetch", named, url=site.url) == f"Café\n## Menu\n- Tea & more <{site.url}/more>"
 
 

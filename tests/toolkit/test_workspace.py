@@ -7,8 +7,8 @@ import pytest
 
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import BUILT_IN_NAMES
-from callboard.core.tools.policy import Access
 from callboard.errors import ConfigurationError, Refusal
+from callboard.guards.access import Access
 from callboard.messages.policy import Policy, Rule
 from callboard.toolkit import build_tools, system
 from tests.parts import need
@@ -82,7 +82,7 @@ async def test_journal_and_denied_paths_are_left_out(call, put, root, tools, glo
     for name in ("runs.db", "hr/pay.txt", "open.txt"):
         put(name, "word")
     policy = Policy(deny=[Rule(path=glob)])
-    context = ToolContext(access=Access(policy, base=root, protected=(root / "runs.db",)))
+    context = ToolContext(access=Access((policy,), base=root, protected=(root / "runs.db",)))
     assert await call("ls", context) == await call("find", context, pattern="*") == "open.txt"
     assert (await call("grep", context, pattern="word")).splitlines()[::2] == ["open.txt"]
     assert (await tools["read"].briefing(context)).splitlines()[1:-1] == ["open.txt"]

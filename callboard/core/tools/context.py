@@ -3,13 +3,19 @@
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from callboard.core.ports.content import ContentStore
 from callboard.core.redaction import Redactor
-from callboard.core.tools.policy import Access
 
 Deps = TypeVar("Deps")
+
+
+class ToolAccess(Protocol):
+    """The part of `guards.access.Access` that is needed here."""
+
+    @property
+    def base(self) -> Path: ...
 
 
 @dataclass(slots=True)
@@ -28,7 +34,7 @@ class ToolContext(Generic[Deps]):
     """The `data` that `prepare` returned for this call."""
     content: ContentStore | None = None
     """The run's content store."""
-    access: Access = field(default_factory=Access)
+    access: ToolAccess | None = None
     """The policy, for a tool that reaches further than its arguments show."""
     emit: Callable[[str, Any], None] = lambda name, data: None
     """`emit(name, data)` adds a `custom` event with JSON data to the run's stream."""
@@ -40,4 +46,4 @@ class ToolContext(Generic[Deps]):
     @property
     def work_dir(self) -> Path:
         """The folder that the policy resolves this tool's relative paths against."""
-        return self.access.base
+        return self.access.base if self.access else Path()

@@ -1,17 +1,23 @@
-"""Whether a call may run: the policy's table and rules."""
+"""Whether a call may run: the policy's table and rules.
 
-import os
+Nothing here looks at the disk. `guards.access` finds out where a call's paths lead and what is there, and
+passes that in. Wherever a rule can be read in two ways, a deny rule takes the wider and an allow rule the narrower.
+"""
+
+import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from callboard.messages.effects import ToolDefinition
-from callboard.messages.policy import Policy, Rule
+from callboard.core.tools.globs import compile_globs, escape, name_matches, readings
+from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
+from callboard.messages.policy import SHELL_SYNTAX, Policy, Rule
 
 Answer = Literal["allow", "ask", "deny"]
 
@@ -20,7 +26,15 @@ MODES: Mapping[str, Mapping[str, Answer]] = {
     "assisted": {"read": "allow", "reversible write": "allow", "other": "ask"},
     "full": {"read": "allow", "reversible write": "allow", "other": "allow"},
 }
-SHELL_SYNTAX = re.compile(r"[;&|<>()`$\n\r]")
+SAME_EFFECT_ON_A_PATH = {
+    **dict.fromkeys(("read", "grep", "git_diff"), ("read", "grep", "git_diff", "edit", "bash")),
+    **dict.fromkeys(("ls", "find", "git_status"), ("ls", "find", "git_status", "grep", "git_diff", "bash")),
+    **dict.fromkeys(("edit", "write"), ("edit", "write")),
+}
+"""A path that is denied to the tool on the left is denied to those on the right."""
+SAME_EFFECT = {"read": ("grep", "git_diff"), "edit": ("write",), "write": ("edit",)}
+"""Denying the tool on the left altogether denies those on the right."""
+GIT_COMMANDS = {"git_status": "git status", "git_diff": "git diff", "git_log": "git log"}
 
 
 class Verdict(NamedTuple):
@@ -28,137 +42,156 @@ class Verdict(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class Access:
-    """A policy as it applies to one tool in one place."""
+class Place(NamedTuple):
+    """One path of a call, and what the disk says about it."""
 
-    policy: Policy = field(default_factory=Policy)
-    tool: str = ""
-    base: Path = field(default_factory=Path.cwd)
-    """Where the tool's relative paths start."""
-    work_dir: Path | None = None
-    """What may be written; by default `base`."""
-    source_root: Path | None = None
-    """What may be read besides."""
-    protected: tuple[Path, ...] = ()
-    """The journal's files and folders, which no tool may read or write."""
-
-    def resolve(self, path: str | Path) -> Path:
-        return Path(os.path.realpath(self.base / path))
-
-    def may_touch(self, path: str | Path) -> bool:
-        """False for a path that is protected or that a deny rule covers."""
-        return not self.protects(self.resolve(path)) and not any(
-            self.path_matches(rule.path, str(path), loosely=True)
-            for rule in self.policy.deny
-            if rule.path and not rule.command and not rule.host and self.applies(rule)
-        )
-
-    def may_follow(self, url: str, approved: str) -> bool:
-        """Whether a call that was cleared for the URL `approved` may go on to `url`, as in a redirect."""
-        host = host_of(url)
-        if not host or self.policy.network == "deny" or self._lists(self.policy.deny, host):
-            return False
-        return self.policy.network == "allow" or host == host_of(approved) or self._lists(self.policy.allow, host)
-
-    def names_host(self, url: str) -> bool:
-        """Whether an allow rule names exactly this host, which is what opens a private address."""
-        host = host_of(url)
-        return any(rule.host and rule.host.lower() == host and self.applies(rule) for rule in self.policy.allow)
-
-    def bars(self, definition: ToolDefinition) -> bool:
-        """Whether every call of the tool is denied, whatever its arguments."""
-        if self.policy.network == "deny" and "network" in definition.effects.operations:
-            return True
-        return any(self.applies(rule) and not (rule.path or rule.host or rule.command) for rule in self.policy.deny)
-
-    def protects(self, resolved: Path) -> bool:
-        return any(resolved.is_relative_to(path) for path in self.protected)
-
-    def applies(self, rule: Rule) -> bool:
-        return rule.tool is None or fnmatchcase(self.tool, rule.tool)
-
-    def path_matches(self, pattern: str, path: str, *, loosely: bool) -> bool:
-        """A glob covers a path if it matches the path or a folder above it.
-
-        Deny rules match `loosely`: in any letter case, by the name as written as well as by where it
-        leads, and a pattern without a slash at any depth.
-        """
-        spellings = [self.resolve(path), *([Path(os.path.abspath(self.base / path))] if loosely else [])]
-        roots = {root for root in (self.work_dir, self.source_root, self.base) if root}
-        pattern = os.path.expanduser(pattern).replace(os.sep, "/").removeprefix("./")
-        pattern = pattern.removesuffix("/**").rstrip("/") or "/"
-        names: list[str] = []
-        for place in (above for spelling in spellings for above in (spelling, *spelling.parents)):
-            if os.path.isabs(pattern):
-                names.append(place.as_posix())
-                continue
-            inside = [place.relative_to(root).as_posix() for root in roots if place.is_relative_to(root)]
-            names += inside
-            if loosely and not any(root.is_relative_to(place) for root in roots):
-                names.append(place.name)
-        patterns = {pattern, pattern.removeprefix("**/"), pattern.replace("/**/", "/")}
-        fold = str.casefold if loosely else str
-        return any(fnmatchcase(fold(name), fold(glob)) for name in names for glob in patterns)
-
-    def _lists(self, rules: Iterable[Rule], host: str) -> bool:
-        return any(rule.host and self.applies(rule) and host_matches(rule.host, host) for rule in rules)
+    given: str
+    real: PurePath
+    """Absolute, with links resolved."""
+    spelled: PurePath
+    """Absolute, with links as they were written."""
+    secret: str = ""
+    """Why it counts as a secret, if it does."""
+    host_code: str = ""
+    """Why the host would run or trust what is written there, if it would."""
 
 
 class Targets(NamedTuple):
     """What a call's declared arguments point at."""
 
-    paths: list[str]
-    hosts: list[str]
-    command: str | None
+    places: Sequence[Place] = ()
+    hosts: Sequence[str] = ()
+    command: str | None = None
 
 
-def judge(access: Access, definition: ToolDefinition, arguments: Mapping[str, Any]) -> Verdict:
-    """The strictest verdict over a call's operations. Only resolving symlinks looks at the disk."""
-    policy, effects = access.policy, definition.effects
-    try:
-        targets = _targets(definition, arguments)
-        places = [access.resolve(path) for path in targets.paths]
-    except ValueError as error:
-        return Verdict("deny", str(error))
+@dataclass(frozen=True)
+class Rules:
+    """One policy as it applies to one tool."""
 
-    work_dir = access.work_dir or access.base
-    changes = any(operation not in ("read", "network") for operation in effects.operations)
-    roots = [work_dir] if changes or not access.source_root else [work_dir, access.source_root]
-    inside = True
-    for path, place in zip(targets.paths, places, strict=True):
-        if access.protects(place):
-            return Verdict("deny", f"'{path}' belongs to the journal")
-        if not any(place.is_relative_to(root) for root in roots):
-            inside = False
-            if policy.workspace_only:
-                return Verdict("deny", f"'{path}' is outside the workspace {work_dir}")
-    for rule in policy.deny:
-        if _denies(rule, access, targets):
+    policy: Policy
+    tool: str
+    work_dir: PurePath
+    source_root: PurePath | None
+    roots: tuple[PurePath, ...]
+    """The folders from which the rules' relative paths start."""
+
+    def judge(self, effects: ToolEffectDeclaration, targets: Targets) -> Verdict:
+        policy = self.policy
+        changes = any(operation not in ("read", "network") for operation in effects.operations)
+        roots = [self.work_dir] if changes or not self.source_root else [self.work_dir, self.source_root]
+        outside = [place for place in targets.places if not any(map(place.real.is_relative_to, roots))]
+        if outside and policy.workspace_only:
+            return Verdict("deny", f"'{outside[0].given}' is outside the workspace {self.work_dir}")
+        if rule := next((rule for rule in self._deny if self._denies(rule, targets)), None):
             return Verdict("deny", f"the deny rule ({rule}) matches")
-
-    asking = []
-    for operation in effects.operations:
-        if operation != "network":
-            safe_write = operation == "write" and effects.reversible and inside
-            kind = "read" if operation == "read" else "reversible write" if safe_write else "other"
-            if MODES[policy.mode][kind] == "ask":
-                asking.append(str(operation))
-    if "network" in effects.operations or targets.hosts:
-        if policy.network == "deny":
+        for place in targets.places:
+            if place.secret and not any(rule.tool and self._opens(rule, place.real) for rule in self._allow):
+                return Verdict("deny", f"'{place.given}' {place.secret}")
+        uses_network = "network" in effects.operations or bool(targets.hosts)
+        if uses_network and policy.network == "deny":
             return Verdict("deny", "the policy denies the network")
-        if policy.network == "ask":
-            asking.append("network")
-    if not asking:
-        return Verdict("allow", f"{policy.mode} mode")
-    for rule in policy.allow:
-        if _allows(rule, access, targets):
-            # A rule that names no tool speaks only for the kind of thing that it does name.
-            lifted = {"network": rule.host, "write": rule.path, "process": rule.command}
-            asking = [operation for operation in asking if not (rule.tool or lifted.get(operation))]
-            if not asking:
-                return Verdict("allow", f"the allow rule ({rule})")
-    return Verdict("ask", f"{' and '.join(asking)} needs approval")
+        for place in targets.places if changes else ():
+            if place.host_code and not self.allows_path(place.real):
+                return Verdict("ask", f"'{place.given}' {place.host_code}, so changing it needs approval")
+
+        kinds = {"read": "read", "write": "reversible write" if effects.reversible and not outside else "other"}
+        local = (operation for operation in effects.operations if operation != "network")
+        asking: list[str] = [each for each in local if MODES[policy.mode][kinds.get(each, "other")] == "ask"]
+        asking += ["network"] * (uses_network and policy.network == "ask")
+        if not asking:
+            return Verdict("allow", f"{policy.mode} mode")
+        for rule in self._allow:
+            if self._allows(rule, targets):
+                # A rule that names no tool speaks only for the kind of thing that it does name.
+                lifted = {"network": rule.host, "write": rule.path, "process": rule.command}
+                asking = [operation for operation in asking if not (rule.tool or lifted.get(operation))]
+                if not asking:
+                    return Verdict("allow", f"the allow rule ({rule})")
+        return Verdict("ask", f"{' and '.join(asking)} needs approval")
+
+    def denies_path(self, path: str) -> bool:
+        """Whether a deny rule covers this absolute path, written with slashes, whatever else the call names."""
+        return any(rule.path and not (rule.command or rule.host) and self._covers(rule, path) for rule in self._deny)
+
+    def allows_path(self, real: PurePath) -> bool:
+        return any(self._opens(rule, real) for rule in self._allow)
+
+    def may_follow(self, url: str, approved: str) -> bool:
+        """Whether a call that was cleared for the URL `approved` may go on to `url`, as in a redirect."""
+        host, network = host_of(url), self.policy.network
+        if not host or network == "deny" or any(rule.host and _denies_host(rule.host, host) for rule in self._deny):
+            return False
+        listed = any(rule.host and name_matches(_ascii_host(rule.host), host) for rule in self._allow)
+        return network == "allow" or host == host_of(approved) or listed
+
+    def names_host(self, url: str) -> bool:
+        """Whether an allow rule names exactly this host, which is what opens a private address."""
+        return any(rule.host and _ascii_host(rule.host) == host_of(url) for rule in self._allow)
+
+    def bars(self, definition: ToolDefinition) -> bool:
+        """Whether every call of the tool is denied, whatever its arguments."""
+        if self.policy.network == "deny" and "network" in definition.effects.operations:
+            return True
+        return any(self._denies(rule, Targets()) for rule in self._deny)
+
+    @cached_property
+    def _allow(self) -> list[Rule]:
+        return [rule for rule in self.policy.allow if rule.tool is None or name_matches(rule.tool, self.tool)]
+
+    @cached_property
+    def _deny(self) -> list[Rule]:
+        def binds(glob: str, has_path: bool) -> bool:
+            table = SAME_EFFECT_ON_A_PATH if has_path else SAME_EFFECT
+            names = [self.tool, *(name for name, others in table.items() if self.tool in others)]
+            return any(name_matches(glob, name, ignore_case=True) for name in names)
+
+        return [rule for rule in self.policy.deny if rule.tool is None or binds(rule.tool, bool(rule.path))]
+
+    @cached_property
+    def _allowed_paths(self) -> dict[str, re.Pattern[str]]:
+        paths = filter(None, (rule.path for rule in self._allow))
+        return {path: compile_globs(_allow_globs(path, self.roots), ignore_case=False) for path in paths}
+
+    @cached_property
+    def _denied_paths(self) -> dict[str | None, re.Pattern[str]]:
+        paths = filter(None, (rule.path for rule in self._deny))
+        return {path: compile_globs(map(_composed, _deny_globs(path, self.roots)), ignore_case=True) for path in paths}
+
+    @cached_property
+    def _root_prefixes(self) -> tuple[str, ...]:
+        return tuple(root.as_posix().rstrip("/") + "/" for root in self.roots)
+
+    def _opens(self, rule: Rule, real: PurePath) -> bool:
+        return bool(rule.path and self._allowed_paths[rule.path].match(real.as_posix()))
+
+    def _covers(self, rule: Rule, path: str) -> bool:
+        # A path outside the workspace is also tried as if it lay inside, so that `*.sql` holds everywhere.
+        outside = not f"{path}/".startswith(self._root_prefixes)
+        spellings = [path, self._root_prefixes[0] + path.lstrip("/")] if outside else [path]
+        return any(self._denied_paths[rule.path].match(_composed(spelling)) for spelling in spellings)
+
+    def _allows(self, rule: Rule, targets: Targets) -> bool:
+        """An allow rule has to cover every target."""
+        places, hosts, command = targets
+        if rule.path and not (places and all(self._opens(rule, place.real) for place in places)):
+            return False
+        if rule.host and not (hosts and all(name_matches(_ascii_host(rule.host), host) for host in hosts)):
+            return False
+        return not rule.command or (command is not None and _starts_with(command, rule.command))
+
+    def _denies(self, rule: Rule, targets: Targets) -> bool:
+        """A deny rule needs only one target."""
+        places, hosts, command = targets
+        spellings = (path.as_posix() for place in places for path in (place.real, place.spelled))
+        if rule.path and not any(self._covers(rule, path) for path in spellings):
+            return False
+        if rule.host and not any(_denies_host(rule.host, host) for host in hosts):
+            return False
+        return not rule.command or _contains(command or GIT_COMMANDS.get(self.tool, ""), rule.command)
+
+
+def strictest(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda verdict: ("allow", "ask", "deny").index(verdict.answer))
 
 
 def host_of(url: str) -> str:
@@ -170,62 +203,63 @@ def host_of(url: str) -> str:
         return ""
 
 
-def host_matches(pattern: str, host: str) -> bool:
-    return fnmatchcase(host, pattern.lower().rstrip("."))
+def _ascii_host(glob: str) -> str:
+    glob = glob.lower().strip(".")
+    return glob.strip("[]") if ":" in glob else glob if glob.isascii() else glob.encode("idna").decode()
 
 
-def _targets(definition: ToolDefinition, arguments: Mapping[str, Any]) -> Targets:
-    def values(name: str) -> list[str]:
-        default = definition.parameters.get("properties", {}).get(name, {}).get("default")
-        value = arguments.get(name, default)
-        found = [] if value is None else value if isinstance(value, list) else [value]
-        if not all(isinstance(item, str) and "\0" not in item for item in found):
-            raise ValueError(f"the argument '{name}' must be text")
-        return found
-
-    effects = definition.effects
-    urls = [url for name in effects.urls for url in values(name)]
-    if bad := [url for url in urls if not host_of(url)]:
-        raise ValueError(f"{bad[0]!r} is not a plain URL with a host")
-    command = None
-    if effects.command and (words := values(effects.command)):
-        command = shlex.join(words) if isinstance(arguments.get(effects.command), list) else words[0]
-    paths = [path for name in effects.paths for path in values(name)]
-    # A tool may or may not expand `~`, so both readings have to pass.
-    paths += [os.path.expanduser(path) for path in paths if path == "~" or path.startswith("~/")]
-    return Targets(paths, [host_of(url) for url in urls], command)
+def _denies_host(glob: str, host: str) -> bool:
+    """Denying `example.com` or `*.example.com` denies that domain and all below it."""
+    domain = _ascii_host(glob).removeprefix("*.")
+    return name_matches(domain, host) or name_matches(f"*.{domain}", host)
 
 
-def _allows(rule: Rule, access: Access, targets: Targets) -> bool:
-    """An allow rule has to cover every target."""
-    paths, hosts, command = targets
-    if rule.path and not (paths and all(access.path_matches(rule.path, p, loosely=False) for p in paths)):
-        return False
-    if rule.host and not (hosts and all(host_matches(rule.host, host) for host in hosts)):
-        return False
-    if rule.command:
-        prefix = _words(rule.command)
-        if command is None or _is_compound(command) or _words(command)[: len(prefix)] != prefix:
-            return False
-    return access.applies(rule)
+def _allow_globs(path: str, roots: Sequence[PurePath]) -> Iterator[str]:
+    for glob in readings(path):
+        stem = glob.removesuffix("/**").rstrip("/")
+        # `docs/*.md` names files, so it does not open a folder called `docs/a.md`.
+        opens_folder = stem != glob or not re.search(r"[*?][^/]*$", stem)
+        for placed in [stem] if PurePath(path).is_absolute() else _under(roots, stem):
+            yield from [placed] * (stem == glob or "*" not in stem) + [f"{placed}/**"] * opens_folder
 
 
-def _denies(rule: Rule, access: Access, targets: Targets) -> bool:
-    """A deny rule needs only one target, and finds its command anywhere in a compound one."""
-    paths, hosts, command = targets
-    if rule.path and not any(access.path_matches(rule.path, path, loosely=True) for path in paths):
-        return False
-    if rule.host and not any(host_matches(rule.host, host) for host in hosts):
-        return False
-    if rule.command:
-        program, *rest = _words(rule.command)
-        for part in SHELL_SYNTAX.split(re.sub(r"\\\n|[\\'\"]", "", command or "")):
-            words = iter(part.split())
-            if any(Path(word).name == Path(program).name for word in words) and all(w in words for w in rest):
-                break
-        else:
-            return False
-    return access.applies(rule)
+def _deny_globs(path: str, roots: Sequence[PurePath]) -> Iterator[str]:
+    for glob in readings(path):
+        stem = glob.removesuffix("/**").rstrip("/")
+        # A name alone is denied at any depth, and so is a name with a star below the folder that the rule gives.
+        deep = re.sub(r"(?<=/)(?=[^/{}]*\*)", "**/", stem) if "/" in stem or stem in ("", ".", "..") else f"**/{stem}"
+        # A leading slash may mean the workspace's root, as it does in .gitignore.
+        for placed in [*_under(roots, deep), *[deep] * PurePath(path).is_absolute()]:
+            yield from (placed, f"{placed}/**")
+
+
+def _under(roots: Sequence[PurePath], glob: str) -> list[str]:
+    return [posixpath.normpath(f"{escape(root.as_posix()).rstrip('/')}/{glob}") for root in roots]
+
+
+def _composed(text: str) -> str:
+    """An accented letter has two spellings, and macOS saves names in the one that people do not type."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def _starts_with(command: str, prefix: str) -> bool:
+    wanted = _words(prefix)
+    return not _is_compound(command) and _words(command)[: len(wanted)] == wanted
+
+
+def _contains(command: str, denied: str) -> bool:
+    """Whether any part of a compound command has the denied words in their order. Each of them is a glob."""
+    program, *rest = " ".join(_words(denied.removesuffix(":*").removesuffix(" *"))).split() or [denied]
+
+    def fits(glob: str, word: str) -> bool:
+        return name_matches(glob.replace("/", "\0"), word.replace("/", "\0"), ignore_case=True)
+
+    for part in SHELL_SYNTAX.split(re.sub(r"\\\n|[\\'\"]", "", command)):
+        words = iter(part.split())
+        starts = any(fits(posixpath.basename(program), posixpath.basename(word)) for word in words)
+        if starts and all(any(fits(glob, word) for word in words) for glob in rest):
+            return True
+    return False
 
 
 def _is_compound(command: str) -> bool:

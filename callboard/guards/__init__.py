@@ -1,0 +1,1 @@
+"""What the policy needs to know about the disk. The runtime, the toolkit and the adapters all ask here."""

@@ -1,0 +1,124 @@
+"""What one tool may do in one place: the policy's rules, applied to what is on the disk."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from callboard.core.tools.context import ToolContext
+from callboard.core.tools.globs import WILDCARD
+from callboard.core.tools.policy import Place, Rules, Targets, Verdict, host_of, strictest
+from callboard.messages.effects import ToolDefinition
+from callboard.messages.policy import Policy, Rule
+
+
+@dataclass(frozen=True)
+class Access:
+    """Every one of `policies` has to agree, so the strictest wins.
+
+    `judge`, for a tool that declares paths, and the methods that take a path look at the disk. The rest do not.
+    """
+
+    policies: tuple[Policy, ...] = (Policy(),)
+    tool: str = ""
+    base: Path = field(default_factory=Path.cwd)
+    """Where the tool's relative paths start."""
+    work_dir: Path | None = None
+    """What may be written; by default `base`."""
+    source_root: Path | None = None
+    """What may be read besides."""
+    protected: tuple[Path, ...] = ()
+    """The journal's files and folders, which no tool may read or write."""
+
+    @staticmethod
+    def of(context: ToolContext[Any]) -> "Access":
+        """A context that was made by hand, outside a run, gets the default policy."""
+        return context.access if isinstance(context.access, Access) else Access()
+
+    def judge(self, definition: ToolDefinition, arguments: Mapping[str, Any]) -> Verdict:
+        try:
+            targets = self._targets(definition, arguments)
+            for place in targets.places:
+                if any(map(place.real.is_relative_to, self.protected)):
+                    return Verdict("deny", f"'{place.given}' belongs to the journal")
+            every = self._rules_for_paths if targets.places else self._rules
+            return strictest(rules.judge(definition.effects, targets) for rules in every)
+        except ValueError as error:
+            return Verdict("deny", str(error))
+
+    def may_touch(self, path: str | Path) -> bool:
+        """False for a path that is protected or that a deny rule covers, as it is written or where it leads."""
+        real, spelled = Path(os.path.realpath(self.base / path)), os.path.abspath(self.base / path)
+        return not (any(map(real.is_relative_to, self.protected)) or self.denies(real) or self.denies(spelled))
+
+    def denies(self, path: str | Path) -> bool:
+        """Whether a deny rule covers an absolute path. No link is followed, so a walk can ask about every file."""
+        return any(rules.denies_path(str(path).replace(os.sep, "/")) for rules in self._rules_for_paths)
+
+    def may_follow(self, url: str, approved: str) -> bool:
+        return all(rules.may_follow(url, approved) for rules in self._rules)
+
+    def names_host(self, url: str) -> bool:
+        return all(rules.names_host(url) for rules in self._rules)
+
+    def bars(self, definition: ToolDefinition) -> bool:
+        return any(rules.bars(definition) for rules in self._rules)
+
+    @cached_property
+    def _roots(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(root for root in (self.work_dir, self.source_root, self.base) if root))
+
+    @cached_property
+    def _rules(self) -> list[Rules]:
+        work_dir = self.work_dir or self.base
+        return [Rules(policy, self.tool, work_dir, self.source_root, self._roots) for policy in self.policies]
+
+    @cached_property
+    def _rules_for_paths(self) -> list[Rules]:
+        """The same with `~` expanded, and with each denied path also denied where it leads."""
+
+        def located(policy: Policy) -> Policy:
+            deny = [found for rule in policy.deny for found in self._with_link_targets(_expanded(rule))]
+            return replace(policy, allow=[*map(_expanded, policy.allow)], deny=deny)
+
+        return [replace(rules, policy=located(rules.policy)) for rules in self._rules]
+
+    def _with_link_targets(self, rule: Rule) -> Iterator[Rule]:
+        yield rule
+        parts = Path(rule.path or "").parts
+        literal = list(takewhile(lambda name: not WILDCARD.search(name), parts))
+        for root in self._roots if literal else ():
+            if (real := os.path.realpath(root.joinpath(*literal))) != os.path.abspath(root.joinpath(*literal)):
+                yield replace(rule, path=Path(real, *parts[len(literal) :]).as_posix())
+
+    def _targets(self, definition: ToolDefinition, arguments: Mapping[str, Any]) -> Targets:
+        def values(name: str) -> list[str]:
+            default = definition.parameters.get("properties", {}).get(name, {}).get("default")
+            value = arguments.get(name, default)
+            found = [] if value is None else value if isinstance(value, list) else [value]
+            if not all(isinstance(item, str) and "\0" not in item for item in found):
+                raise ValueError(f"the argument '{name}' must be text")
+            return found
+
+        effects = definition.effects
+        urls = [url for name in effects.urls for url in values(name)]
+        if bad := [url for url in urls if not host_of(url)]:
+            raise ValueError(f"{bad[0]!r} is not a plain URL with a host")
+        command = None
+        if effects.command and (words := values(effects.command)):
+            command = shlex.join(words) if isinstance(arguments.get(effects.command), list) else words[0]
+        paths = [path for name in effects.paths for path in values(name)]
+        # A tool may or may not expand `~`, so both readings have to pass.
+        paths += [os.path.expanduser(path) for path in paths if path == "~" or path.startswith("~/")]
+        return Targets([self._place(path) for path in paths], [host_of(url) for url in urls], command)
+
+    def _place(self, path: str) -> Place:
+        return Place(path, Path(os.path.realpath(self.base / path)), Path(os.path.abspath(self.base / path)))
+
+
+def _expanded(rule: Rule) -> Rule:
+    return replace(rule, path=os.path.expanduser(rule.path)) if rule.path else rule
