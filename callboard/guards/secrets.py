@@ -1,23 +1,135 @@
-"""Which files hold secrets."""
+"""Which files hold secrets. Most are known by their names; private keys and journals also by what is in them."""
 
-from collections.abc import Callable
-from functools import cache
+import contextlib
+import os
+import re
+import stat
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
 
+from callboard.core.redaction import MARK
 from callboard.core.tools.globs import compile_globs
 
 SECRETS = (
-    *(".env", ".env.*", "*.env", ".envrc", "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".aws", ".azure", ".kube"),
-    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd", "*.kdbx"),
-    *("credentials.json", ".credentials.json", "credentials.toml", "secrets.toml"),
-    *("!*.example", "!*.sample", "!*.template", "!*.pub", "!cacert.pem"),
+    *(".env", ".env[._-]*", "*.env", ".envrc", ".flaskenv", ".dev.vars", ".dev.vars.*", ".secrets"),
+    *("*.{pem,key,p8,p12,pfx,ppk,jks,keystore,kdbx,keytab}", "id_{rsa,dsa,ecdsa,ed25519}*"),
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", "kubeconfig", ".password-store", ".config/{gh,gcloud,hub,rclone}"),
+    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".htpasswd", ".s3cfg", ".boto", ".databrickscfg"),
+    *(".git-credentials", ".git/config*", ".git/modules/**/config", ".git/lfs", ".dockercfg", ".docker/config.json"),
+    *("{,.}{credentials,secrets}.{json,toml,yaml,yml,ini}", "client_secret*.json", "{.gem,.cargo}/credentials"),
+    *(
+        ".vault-token",
+        ".vault{_,-}pass*",
+        "*.tfstate",
+        "*.tfstate.*",
+        ".terraformrc",
+        "*.tfrc.json",
+        ".m2/settings.xml",
+    ),
+    *(".{bash,zsh,psql,mysql}_history", ".huggingface/token", ".cache/huggingface/token"),
+    *("!*.{example,sample,template,pub}", "!.env[_-]{example,sample,template}", "!cacert.pem"),
 )
-"""Names of files and folders, at any depth and in any letter case. `!` makes an exception."""
+"""Globs for files and folders, at any depth and in any letter case. `!` makes an exception."""
 JOURNAL_FOLDER = ".callboard"
+HEAD_BYTES = 64 * 1024
+"""How much of a file is searched for a key."""
+COPY_ENDING = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save|sw[op]|gz|bz2|xz))+$", re.I)
+
+# The line breaks in a key may be real, or escaped as in JSON, or quoted as in source code, or part of a diff.
+_BREAK = r"""(?:\s|\\[rn]|["',>]|(?<=\n)-(?!-))"""
+_KEY_START = rf"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----{_BREAK}+(?:[\w+-]+: [^\n\\]*{_BREAK}+){{0,4}}"
+PRIVATE_KEY = re.compile(
+    rf"{_KEY_START}(?P<key>[A-Za-z0-9+/][\w+/=-]{{19}}(?:[\w+/=]|-(?!----)|{_BREAK})*+)"
+    r"|AGE-SECRET-KEY-1(?P<age>[0-9A-Z]{58})"
+)
+JOURNAL_HEADER = re.compile(rb"SQLite format 3\0.{52}CLBD", re.S)
+"""SQLite keeps the `application_id` at byte 68."""
 
 
-@cache
-def name_test(globs: tuple[str, ...]) -> Callable[[str], bool]:
-    named = compile_globs((glob for glob in globs if not glob.startswith("!")), ignore_case=True)
-    spared = compile_globs((glob[1:] for glob in globs if glob.startswith("!")), ignore_case=True)
-    return lambda name: bool(named.match(name) and not spared.match(name))
+@dataclass(frozen=True)
+class Secrets:
+    """With no globs at all, nothing is a secret but a journal."""
+
+    globs: tuple[str, ...] = SECRETS
+
+    def named(self, path: str) -> bool:
+        """Whether a relative path with slashes, or a folder above it, is named like a secret or a copy of one."""
+        if any(map(self.is_name, path.split("/"))):
+            return True
+        return "/" in path and bool(self._paths.match(original_name(path))) and not self._spares(path)
+
+    def is_name(self, name: str) -> bool:
+        return _is_name(self._names, self._spared, name)
+
+    def held_in(self, path: Path) -> str:
+        """Why a file's content is a secret, or "" if it is not. It reads the start of the file."""
+        if companion := re.fullmatch(r"(.+)-(?:wal|shm|journal|workers)", path.name):
+            database = path.with_name(companion[1])
+            if os.path.isfile(database):
+                return self.held_in(database)
+        head = _head(path)
+        if head.startswith(b"PK\3\4") or head[257:262] == b"ustar":
+            return ""  # The files in an archive are judged one by one.
+        if head.startswith(b"SQLite format 3"):
+            # The header of a new database may still be in its log.
+            head += _head(path.with_name(f"{path.name}-wal"))
+        return secret_in(head, keys=bool(self.globs) and not self._spares(path.name))
+
+    def _spares(self, path: str) -> bool:
+        return bool(self._spared.match(path.rpartition("/")[2]))
+
+    @cached_property
+    def _names(self) -> re.Pattern[str]:
+        names = (glob.rstrip("/") for glob in self.globs if not glob.startswith("!"))
+        return compile_globs((name for name in names if "/" not in name), ignore_case=True)
+
+    @cached_property
+    def _paths(self) -> re.Pattern[str]:
+        paths = (glob.removeprefix("./").strip("/") for glob in self.globs if "/" in glob.rstrip("/"))
+        return compile_globs((f"**/{path}{below}" for path in paths for below in ("", "/**")), ignore_case=True)
+
+    @cached_property
+    def _spared(self) -> re.Pattern[str]:
+        return compile_globs((glob[1:] for glob in self.globs if glob.startswith("!")), ignore_case=True)
+
+
+DEFAULT_SECRETS = Secrets()
+
+
+def original_name(path: str) -> str:
+    """The name of the file that a backup or a packed file was made from."""
+    return COPY_ENDING.sub("", path)
+
+
+def secret_in(head: bytes, *, keys: bool = True) -> str:
+    """Why the file that starts with `head` is a secret, or "" if it is not."""
+    if JOURNAL_HEADER.search(head):
+        return "is a journal"
+    # Without its zero bytes, a key in UTF-16 reads like any other.
+    return "holds a private key" if keys and PRIVATE_KEY.search(head.replace(b"\0", b"").decode("latin-1")) else ""
+
+
+def without_keys(text: str) -> str:
+    """A program's output with each private key blanked out."""
+    return PRIVATE_KEY.sub(lambda found: f"{text[found.start() : found.start(found.lastgroup or 0)]}{MARK}\n", text)
+
+
+@lru_cache(maxsize=65536)
+def _is_name(names: re.Pattern[str], spared: re.Pattern[str], name: str) -> bool:
+    return any(names.match(each) for each in {name, original_name(name)}) and not spared.match(original_name(name))
+
+
+def _head(path: Path) -> bytes:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            return b""
+        if os.path.exists(f"{path}-shm"):
+            # This process may have the database open, and closing any handle of a file drops its POSIX locks.
+            script = f"import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read({HEAD_BYTES}))"
+            return subprocess.run([sys.executable, "-IS", "-c", script, path], capture_output=True, timeout=30).stdout
+        with open(path, "rb") as file:
+            return file.read(HEAD_BYTES)
+    return b""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.guards.access import Access
-from callboard.guards.secrets import JOURNAL_FOLDER, SECRETS, name_test
+from callboard.guards.secrets import DEFAULT_SECRETS, JOURNAL_FOLDER, Secrets, original_name
 from callboard.toolkit import system
 
 BULKY = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
@@ -22,7 +22,7 @@ URI = re.compile(r"[a-z][a-z0-9+.-]+://|(?:file|mailto|urn|blob|javascript|jar|a
 @dataclass(frozen=True)
 class Bounds:
     root: Path
-    secrets: tuple[str, ...] = SECRETS
+    secrets: Secrets = DEFAULT_SECRETS
     protected: tuple[Path, ...] = ()
     access: Access | None = None
 
@@ -40,31 +40,40 @@ class Bounds:
             names = each.relative_to(self.root).parts if each.is_relative_to(self.root) else ()
             if any(map(system.odd_name, names)):
                 raise Refusal(f"'{text}' is not a plain file name on this system. Choose another.")
-            if reason := self.hides(each, names):
+            if reason := self.hides(each, "/".join(names)) or self.secrets.held_in(each):
                 raise Refusal(f"'{text}' {reason}, so no tool may read or change it. Go on without it.")
             if write and ".git" in map(str.lower, names):
                 raise Refusal(f"'{text}' belongs to git, so no tool may change it. Edit the working files.")
         return place
 
-    def hides(self, place: Path, names: Iterable[str]) -> str:
-        """Why a path, whose `names` under the root are given, is out of reach; or "" if it is not."""
-        for name in names:
-            if self.is_secret(name):
-                return "is named like a secret"
-            if name.lower() == JOURNAL_FOLDER:
-                return "belongs to the journal"
+    def hides(self, place: Path, relative: str) -> str:
+        """Why a path, given also from the root, is out of reach; or "" if it is not. No file is opened."""
+        if self.secrets.named(relative):
+            return "is named like a secret"
+        if JOURNAL_FOLDER in relative.lower().split("/"):
+            return "belongs to the journal"
         if any(place.is_relative_to(path) for path in self.off_limits):
             return "is protected"
-        if self.access and self.access.denies(place):
-            return "is denied by the policy"
-        return ""
+        return "is denied by the policy" if self.denies(str(place)) else ""
+
+    def denies(self, path: str) -> bool:
+        """Whether a deny rule covers an absolute path, or the file that it is a backup or a packed copy of."""
+        return self.access is not None and any(map(self.access.denies, {path, original_name(path)}))
+
+    def hides_member(self, archive: Path, member: str) -> str:
+        """The same for a file in an archive, which counts as lying wherever it might have been packed from."""
+        names = [name for name in re.split(r"[/\\]", member) if name not in ("", ".", "..")]
+        tails = ["/".join(names[start:]) for start in range(len(names))]
+        places = ((folder / tail, tail) for tail in tails for folder in (archive, archive.parent, self.root))
+        return next(filter(None, (self.hides(place, tail) for place, tail in places)), "")
 
     def shows(self, relative: str) -> bool:
         """Whether a path that a walk of the workspace came to may be named."""
-        return not self.hides(self.root / relative, Path(relative).parts)
+        return not self.hides(self.root / relative, relative)
 
-    def is_secret(self, name: str) -> bool:
-        return name_test(self.secrets)(name)
+    def opens(self, relative: str) -> bool:
+        """Whether its content may be shown too. This reads the start of the file."""
+        return self.shows(relative) and not self.secrets.held_in(self.root / relative)
 
     def relative(self, place: Path) -> str:
         return place.relative_to(self.root).as_posix()
@@ -78,7 +87,7 @@ class Bounds:
         found = []
         with system.open_folder(self.root, place) as folder:
             for entry in folder.entries():
-                if not self.hides(place / entry.name, [entry.name]):
+                if self.shows(self.relative(place / entry.name)):
                     with contextlib.suppress(OSError):
                         regular = entry.is_file(follow_symlinks=False)
                         size = entry.stat(follow_symlinks=False).st_size if regular else None
@@ -97,7 +106,7 @@ class Bounds:
             place = waiting.popleft()
             with contextlib.suppress(OSError):
                 for name, is_folder, _ in self.entries(place):
-                    if reader and reader.hides(place / name, ()):
+                    if reader and reader.denies(str(place / name)):
                         continue
                     yield self.relative(place / name), is_folder
                     if is_folder and name not in BULKY and not name.startswith("."):

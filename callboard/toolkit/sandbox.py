@@ -109,7 +109,7 @@ def _survey(bounds: Bounds) -> tuple[list[Path], list[Path]]:
             continue
         for entry in entries:
             name = entry.name.lower()
-            secret = bounds.is_secret(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
+            secret = bounds.secrets.is_name(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
             denied = bounds.access and bounds.access.denies(entry.path)
             if (hide := secret or denied or name == JOURNAL_FOLDER) or name == ".git":
                 if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):

@@ -156,6 +156,8 @@ async def _ripgrep(
 def _lines(bounds: Bounds, hits: list[Hit]) -> Iterator[tuple[Hit, SearchMatch]]:
     """Each line is read again through the bounds, so a link swapped in under ripgrep shows nothing."""
     for name, group in groupby(hits, lambda hit: hit.path):
+        if not bounds.opens(name):
+            continue
         with contextlib.suppress(OSError, Refusal), system.open_file(bounds.root, bounds.root / Path(name)) as file:
             for hit, line, middle in _texts(file, list(group)):
                 text = line.rstrip("\r\n")

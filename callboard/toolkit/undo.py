@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from callboard.core.ports.content import ContentStore
 from callboard.errors import CallboardError, Refusal
+from callboard.guards.secrets import Secrets
 from callboard.toolkit import changes, system
 from callboard.toolkit.bounds import Bounds
 from callboard.toolkit.changes import digest
@@ -50,7 +51,7 @@ async def undo_changes(calls: Iterable[Recorded], content: ContentStore, *, prev
 
 async def _undo(path: Path, history: list[Recorded], content: ContentStore, preview: bool) -> UndoneFile:
     first = history[0][0]
-    bounds, name = Bounds(Path(first["root"]), secrets=()), first["path"]
+    bounds, name = Bounds(Path(first["root"]), Secrets(())), first["path"]
     if bounds.resolve(name) != path:
         raise Refusal("A link has taken its place since.")
     now = digest(changes.plan(bounds, name, lambda data: data).before)

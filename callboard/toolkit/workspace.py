@@ -13,6 +13,7 @@ from callboard import threads
 from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, Refusal
 from callboard.guards.access import Access
+from callboard.guards.secrets import DEFAULT_SECRETS, Secrets
 from callboard.guards.secrets import SECRETS as SECRETS
 from callboard.toolkit import changes, search
 from callboard.toolkit.anchors import printable
@@ -60,7 +61,8 @@ class BoundedWorkspace:
             raise ConfigurationError(f"The workspace {self.root} is not a folder. Create it, or name another.")
         if isinstance(secrets, str) or isinstance(protected, str):
             raise ConfigurationError('`secrets` and `protected` are lists, like ["*.key"].')
-        self.bounds = Bounds(self.root, tuple(secrets), tuple((self.root / path).resolve() for path in protected))
+        hidden = DEFAULT_SECRETS if secrets is SECRETS else Secrets(tuple(secrets))
+        self.bounds = Bounds(self.root, hidden, tuple((self.root / path).resolve() for path in protected))
         self._readers, self._ocr, self._parse_timeout = list(readers), ocr, parse_timeout
         self._viewer: tuple[str, ...] = ()
         self._seen: OrderedDict[tuple[str, ...], dict[int, str]] = OrderedDict()
@@ -93,7 +95,7 @@ class BoundedWorkspace:
             encoding: for a text file whose encoding was guessed wrongly.
         """
         request = reader.request_for(start, limit, member, encoding)
-        request, data = reader.locate(self.bounds, os.fspath(path), request)
+        request, data = await threads.call(reader.locate, self.bounds, os.fspath(path), request)
         with self.bounds.explained(path):
             page = await reader.read(request, data, self._readers, self._ocr, self._parse_timeout)
         if page.first_line and data is None:

@@ -14,7 +14,7 @@ from callboard.toolkit import (
 )
 
 SCRIPT = """
-from callboard.core.function_tool import tool
+from callboard import tool
 @tool(effects="read")
 def double(n: int) -> int:
     return 2 * n

@@ -71,7 +71,7 @@ async def test_secrets_are_out_of_reach_of_every_file_tool(call, put, root, tool
 async def test_git_folder_can_be_read_but_not_written(workspace, put):
     put(".git/HEAD", "ref")
     assert (await workspace.read(".git/HEAD")).text == "ref"
-    for path in (".git/hooks/pre-commit", "sub/.GIT/config"):
+    for path in (".git/hooks/pre-commit", "sub/.GIT/info/attributes"):
         with pytest.raises(Refusal, match="belongs to git"):
             await workspace.write(path, "x")
 

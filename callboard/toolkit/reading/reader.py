@@ -65,11 +65,13 @@ def request_for(start: int | str | None, count: int | None, member: str | None, 
 
 def locate(bounds: Bounds, path: str, request: Request) -> tuple[Request, bytes | None]:
     """The request with its file filled in, or with the bytes of a `data:` URL."""
-    if any(map(bounds.is_secret, re.split(r"[/\\]", request.member or ""))):
-        raise Refusal(f"'{request.member}' is named like a secret, so no tool may read it. Go on without it.")
     if path[:5].lower() == "data:":
         return _data_url(path, request)
     place = bounds.resolve(path)
+    if len(request.member or "") > 4096:
+        raise Refusal("`member` is too long to be the name of anything in a file.")
+    if request.member and (reason := bounds.hides_member(place, request.member)):
+        raise Refusal(f"'{request.member}' {reason}, so no tool may read it. Go on without it.")
     name = bounds.relative(place)
     stem = name.removesuffix(place.suffix)
     spellings = {

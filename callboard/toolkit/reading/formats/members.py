@@ -6,6 +6,7 @@ from typing import IO, BinaryIO, cast
 
 from callboard.core.values import nearest
 from callboard.errors import Refusal
+from callboard.guards.secrets import HEAD_BYTES, secret_in
 from callboard.toolkit.reading.detect import detect, read_any
 from callboard.toolkit.reading.page import WorkspaceReaderStep
 from callboard.toolkit.reading.source import MIB, Piece, ReadSource, Unreadable
@@ -38,7 +39,11 @@ def read_inside(source: ReadSource, stream: IO[bytes], name: str, size: int | No
     source.steps.append(WorkspaceReaderStep("member", name.encode(errors="replace").decode()))
     source.file, source.name, source.size, source.member = cast(BinaryIO, stream), name, size, rest or None
     source.request.sidecars, source.request.path = {}, ""
-    if detect(source) not in ("text", "binary", "tar"):
+    reader = detect(source)
+    # An archive in the archive is only listed. Each of its files comes through here when it is read.
+    if reader not in ("zip", "tar") and (reason := secret_in(source.head(HEAD_BYTES))):
+        raise Refusal(f"'{name}' {reason}, so no tool may read it. Go on without it.")
+    if reader not in ("text", "binary", "tar"):
         data = stream.read(MEMBER_BYTES + 1) if (size or 0) <= MEMBER_BYTES else None
         if data is None or len(data) > MEMBER_BYTES:
             raise Unreadable("too_large", "A packed file that is not text is read up to 256 MiB. Unpack it first.")
