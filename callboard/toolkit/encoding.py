@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 SAMPLE_BYTES = 4 * 1024 * 1024
@@ -34,8 +35,11 @@ class Encoding(NamedTuple):
         return data.removeprefix(self.mark).decode(self.name, "replace")
 
 
-def encoding_of(data: bytes, given: str | None = None) -> Encoding | None:
-    """The encoding of a whole file or of its first `SAMPLE_BYTES`. None if it is not text."""
+def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | None = None) -> Encoding | None:
+    """The encoding of a whole file or of its first `SAMPLE_BYTES`. None if it is not text.
+
+    `among` has the only encodings that the bytes can be in if they are not UTF-8.
+    """
     for mark, name in MARKS.items():
         if data.startswith(mark):
             return Encoding(name, mark)
@@ -49,7 +53,8 @@ def encoding_of(data: bytes, given: str | None = None) -> Encoding | None:
 
     guess = chardet.detect(
         data,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        encoding_era=chardet.EncodingEra.ALL if among else chardet.EncodingEra.MODERN_WEB,
+        include_encodings=among,
         exclude_encodings=["shift_jis_2004"],  # It would win over Windows's cp932, and read a backslash as a yen sign.
         max_bytes=SAMPLE_BYTES,
         prefer_superset=True,

@@ -2,7 +2,6 @@
 
 import ipaddress
 import socket
-import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -77,6 +76,8 @@ class WebFetchExecutor(BuiltInTool):
             encoding = reader.request_for(1, None, None, response.charset_encoding).encoding
         except Refusal:
             encoding = None
+        if encoding == "utf-8" and not html:
+            encoding = None  # It needs no saying, and would show a notebook or an e-mail as it is stored.
         name = final if html else "download"
         request = replace(request, name=name, encoding=encoding, reader="html" if html else None)
         page = replace(await reader.read(request, body[:BODY_BYTES]), path=final)
@@ -128,12 +129,9 @@ async def _body(response: Any) -> bytes:
     packing = response.headers.get("content-encoding", "identity").lower()
     if packing not in ("identity", "gzip", "deflate"):
         raise ValueError(f"it is compressed with {packing[:20]}")
-    unpacker, body = zlib.decompressobj(47), bytearray()
-    async for chunk in response.aiter_raw():
-        try:
-            body += chunk if packing == "identity" else unpacker.decompress(chunk, BODY_BYTES + 1 - len(body))
-        except zlib.error as error:
-            raise ValueError(error) from None
-        if len(body) > BODY_BYTES or unpacker.eof:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > BODY_BYTES:
             break
     return bytes(body)

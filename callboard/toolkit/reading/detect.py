@@ -33,6 +33,15 @@ SIGNATURES: list[tuple[str, bytes, Kind, str]] = [
     ("raw", rb"IIR[OS]\x08\0|MMOR\0\0|IIU\0|FUJIFILMCCD-RAW|\0...ftypcrx ", Kind.RAW, "raw"),
     ("aae", rb"(\xef\xbb\xbf)?\s*(<\?xml|<plist|bplist00).*adjustment(Format|Data|Base)", Kind.AAE, "aae"),
 ]
+# Text in which the content is encoded: its suffixes, and how it starts where it has no name, as in a download.
+ENCODED: dict[Kind, tuple[str, bytes, str]] = {
+    Kind.EMAIL: (
+        ".eml .mbox .mht .mhtml",
+        rb"(?=([!-9;-~]+:.*\n([ \t].*\n)*)*?From:)([!-9;-~]+:.*\n([ \t].*\n)*)*?MIME-Version:",
+        "mail",
+    ),
+    Kind.NOTEBOOK: (".ipynb", rb'\{\s*"cells":\s*\[\s*\{[^{}]*(\{\})?[^{}]*"cell_type"', "notebook"),
+}
 RAW_SUFFIXES = ".dng .nef .nrw .cr2 .cr3 .arw .sr2 .srf .orf .rw2 .pef .srw .raf .3fr .erf .kdc .dcr .iiq .mef"
 # For a name that promises a kind: the suffixes, and the reader to try when the content says nothing.
 NAMES: dict[Kind, tuple[str, str]] = {
@@ -66,6 +75,12 @@ def detect(source: ReadSource) -> str:
     promised = named not in (None, Kind.TEXT)
     late_header = named is Kind.PDF and b"%PDF-" in head
     if encoding_of(head) and (head or not promised) and not late_header:
+        for kind, (suffixes, start, reader) in ENCODED.items():
+            fits = source.suffix in suffixes.split() if source.suffix else re.match(start, head, re.I)
+            # An encoding asks for the file as it is stored, which is what an edit needs.
+            if fits and head and (source.member or not source.request.encoding):
+                source.kind, source.format, source.by = kind, kind.value, "name" if source.suffix else "content"
+                return reader
         source.kind, source.format = Kind.TEXT, "text"
         return "text"
     if named and promised:
@@ -88,7 +103,7 @@ def read_any(source: ReadSource) -> Iterator[Piece]:
     source.step("detect", f"{source.format}, by {source.by}")
     if reader not in STREAMED and (source.size or 0) > WHOLE_FILE_BYTES:
         raise Unreadable("too_large", f"{source.format} files are read up to 512 MiB. Split the file.")
-    if source.member and reader not in ("zip", "tar", "compressed", "sqlite", "legacy_office"):
+    if source.member and reader not in ("zip", "tar", "compressed", "sqlite", "legacy_office", "pdf", "mail"):
         raise Refusal(f"'{source.name}' has no members, sheets or tables. Read it without `member`.")
     source.step(reader)
     for index, piece in enumerate(load(reader)(source)):

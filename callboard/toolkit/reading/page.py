@@ -17,6 +17,8 @@ class WorkspaceFileKind(StrEnum):
     XLSX = "xlsx"
     LEGACY_OFFICE = "legacy_office"
     ARCHIVE = "archive"
+    EMAIL = "email"
+    NOTEBOOK = "notebook"
     SQLITE = "sqlite"
     BINARY = "binary"
 
@@ -120,7 +122,7 @@ class ReadPage:
         if anchors and self._lines:
             lines = [line.rstrip("\r\n") for line in self._lines]
             body = "\n".join(map("|".join, zip(self.anchors, lines, strict=True)))
-        notes = [f"[{warning.code}: {clip(warning.message, 300)}]" for warning in self.warnings[:6]]
+        notes = [f"[{warning.code}: {clip(warning.message, 400)}]" for warning in self.warnings[:6]]
         if self.encoding and self.encoding != "utf-8":
             notes.insert(0, f"[encoding: {self.encoding}]")
         return "\n".join(filter(None, [body, *notes, self.guidance and f"[{self.guidance}]"]))

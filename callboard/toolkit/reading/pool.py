@@ -1,26 +1,25 @@
 """Parser processes, kept for the next file. One that stalls or dies costs only the file that it had."""
 
 import atexit
-import base64
 import contextlib
-import dataclasses
-import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
-from functools import cache
+from collections import deque
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import anyio
-from pydantic import TypeAdapter
 
 from callboard import threads
-from callboard.errors import MissingExtra, Refusal
+from callboard.errors import Refusal
 from callboard.toolkit import system
 from callboard.toolkit.reading.page import ReadPage
-from callboard.toolkit.reading.source import Request, Unreadable
+from callboard.toolkit.reading.request import Request
+from callboard.toolkit.reading.source import Unreadable
+from callboard.toolkit.reading.worker import OPEN_READS, Answer, Job, answer_format
 
 Process = subprocess.Popen[bytes]
 # The package is found by its place alone: with the current folder on the path, a file that an agent
@@ -31,57 +30,65 @@ START = (
     "s.loader.exec_module(sys.modules.setdefault('callboard', u.module_from_spec(s)));"
     "from callboard.toolkit.reading.worker import main; main()"
 )
+
+
+class Worker(NamedTuple):
+    process: Process
+    owner: int
+    """The process that started it. A fork inherits the list of workers, but must not use them."""
+    files: deque[str]
+    """The files whose reads it may still have open."""
+
+
 _slots = threading.BoundedSemaphore(min(4, os.cpu_count() or 1))
-_idle: list[tuple[int, Process]] = []
+_idle: list[Worker] = []
 
 
 async def parse(request: Request, data: bytes | None, seconds: float) -> tuple[ReadPage, dict[str, bytes]]:
     """A page, and the scans in it that want OCR."""
-    message = {
-        "request": dataclasses.asdict(request),
-        "data": None if data is None else base64.b64encode(data).decode(),
-        "seconds": seconds,
-        "paths": [os.path.abspath(path) for path in sys.path] if ":" in (request.reader or "") else [],
-    }
+    paths = [os.path.abspath(path) for path in sys.path] if ":" in (request.reader or "") else []
     while not _slots.acquire(blocking=False):
         await anyio.sleep(0.005)
-    line = b""
+    answer: Answer | None = None
     try:
-        process = _take()
+        worker = _take(request.path)
         try:
             with anyio.move_on_after(seconds) as clock:
-                line = await threads.call(_ask, process, json.dumps(message).encode())
+                answer = await threads.call(_ask, worker.process, Job(request, data, seconds, paths))
         finally:
-            if line.endswith(b"\n"):
-                _idle.append((os.getpid(), process))
+            if answer:
+                worker.files.append(request.path)
+                _idle.append(worker)
             else:
-                _end(process)
+                _end(worker.process)
     finally:
         _slots.release()
     if clock.cancelled_caught:
         raise Unreadable("too_large", f"Parsing took over {seconds:g} s. Read fewer pages, or split the file.")
-    if not line.endswith(b"\n"):
+    if answer is None:
         raise Unreadable("corrupt", "The parser crashed on this file or ran out of memory. Get another copy.")
-    return _decode(json.loads(line))
+    if answer.page is None:
+        raise Refusal(answer.refusal)
+    return answer.page, answer.scans
 
 
 @atexit.register
 def close() -> None:
     """End the idle processes. The next read starts one again."""
     while _idle:
-        owner, process = _idle.pop()
-        if owner == os.getpid():
-            _end(process)
+        if (worker := _idle.pop()).owner == os.getpid():
+            _end(worker.process)
 
 
-def _take() -> Process:
-    with contextlib.suppress(IndexError):
-        while True:
-            owner, process = _idle.pop()
-            if owner == os.getpid() and process.poll() is None:
-                return process
+def _take(file: str) -> Worker:
+    """An idle worker, best the one that read this file last, or else a new one."""
+    for worker in sorted(_idle, key=lambda worker: file in worker.files)[::-1]:
+        with contextlib.suppress(ValueError):  # Another thread has taken it.
+            _idle.remove(worker)
+            if worker.owner == os.getpid() and worker.process.poll() is None:
+                return worker
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(path)]
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-P", "-c", START, str(Path(__file__).parents[3])],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -91,16 +98,17 @@ def _take() -> Process:
         | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"},
         start_new_session=True,
     )
+    return Worker(process, os.getpid(), deque(maxlen=OPEN_READS))
 
 
-def _ask(process: Process, message: bytes) -> bytes:
+def _ask(process: Process, job: Job) -> Answer | None:
     assert process.stdin and process.stdout
     try:
-        process.stdin.write(message + b"\n")
+        pickle.dump(job, process.stdin)
         process.stdin.flush()
-        return process.stdout.readline()
+        return answer_format().validate_json(process.stdout.readline())
     except (OSError, ValueError):
-        return b""
+        return None
 
 
 def _end(process: Process) -> None:
@@ -109,19 +117,3 @@ def _end(process: Process) -> None:
     for pipe in filter(None, (process.stdin, process.stdout)):
         with contextlib.suppress(OSError):
             pipe.close()
-
-
-def _decode(answer: dict[str, Any]) -> tuple[ReadPage, dict[str, bytes]]:
-    if "missing" in answer:
-        raise MissingExtra(answer["missing"], "files")
-    if "refusal" in answer:
-        raise Refusal(answer["refusal"])
-    page = answer["page"]
-    page["picture"] = page["picture"] and base64.b64decode(page["picture"])
-    scans = {key: base64.b64decode(scan) for key, scan in answer["scans"].items()}
-    return _adapter().validate_python(page), scans
-
-
-@cache
-def _adapter() -> TypeAdapter[ReadPage]:
-    return TypeAdapter(ReadPage)

@@ -1,33 +1,25 @@
 """From a path or a `data:` URL to a page: the bounds, the sidecars, the choice of reader, and OCR."""
 
-import base64
-import codecs
 import contextlib
 import mimetypes
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from urllib.parse import unquote_to_bytes
 
 from callboard import threads
 from callboard.errors import Refusal
 from callboard.toolkit.bounds import Bounds
+from callboard.toolkit.lookalikes import folded
 from callboard.toolkit.reading import pool
 from callboard.toolkit.reading.detect import HEAD_BYTES, check_name, detect, kind_by_name
 from callboard.toolkit.reading.formats import text
 from callboard.toolkit.reading.ocr import OcrEngine
 from callboard.toolkit.reading.page import ReadPage, WorkspaceFileKind
-from callboard.toolkit.reading.source import (
-    MIB,
-    Read,
-    ReadSource,
-    Request,
-    Unreadable,
-    numbered,
-    open_source,
-    paginate,
-)
+from callboard.toolkit.reading.paging import numbered, paginate
+from callboard.toolkit.reading.request import Request
+from callboard.toolkit.reading.request import request_for as request_for
+from callboard.toolkit.reading.source import MIB, Read, ReadSource, Unreadable, open_source
 
 DATA_URL_CHARS = 32 * MIB
 
@@ -46,23 +38,6 @@ class Reader:
     kind: WorkspaceFileKind = WorkspaceFileKind.TEXT
 
 
-def request_for(start: int | str | None, count: int | None, member: str | None, encoding: str | None) -> Request:
-    found = re.fullmatch(r"(\d{1,15})(?:\+(\d{1,15}))?", str(start or 1).strip())
-    if not found or (count is not None and count < 1):
-        raise Refusal(
-            f"Cannot read from start={start!r} with limit={count!r}. Give a line or page number from 1, "
-            "or the last page's `next`. To choose a sheet, table or file inside, use `member`."
-        )
-    try:
-        if encoding:
-            b"a".decode(encoding, "replace")
-            encoding = codecs.lookup(encoding).name
-    except LookupError:
-        raise Refusal(f"'{encoding}' is no text encoding. Try utf-8, cp1252 or cp932.") from None
-    first, offset = max(int(found[1]), 1), int(found[2] or 0)
-    return Request("", start=first, offset=offset, count=count, member=member or None, encoding=encoding)
-
-
 def locate(bounds: Bounds, path: str, request: Request) -> tuple[Request, bytes | None]:
     """The request with its file filled in, or with the bytes of a `data:` URL."""
     if path[:5].lower() == "data:":
@@ -70,7 +45,9 @@ def locate(bounds: Bounds, path: str, request: Request) -> tuple[Request, bytes 
     place = bounds.resolve(path)
     if len(request.member or "") > 4096:
         raise Refusal("`member` is too long to be the name of anything in a file.")
-    if request.member and (reason := bounds.hides_member(place, request.member)):
+    if request.member and (
+        reason := bounds.hides_member(place, request.member) or bounds.hides_member(place, folded(request.member))
+    ):
         raise Refusal(f"'{request.member}' {reason}, so no tool may read it. Go on without it.")
     name = bounds.relative(place)
     stem = name.removesuffix(place.suffix)
@@ -137,20 +114,24 @@ def _read_here(request: Request, data: bytes | None, readers: Sequence[Reader]) 
 
 
 def _data_url(url: str, request: Request) -> tuple[Request, bytes]:
-    header, comma, body = url.partition(",")
+    from urllib.request import DataHandler
+    from urllib.request import Request as UrlRequest
+
     if len(url) > DATA_URL_CHARS:
         raise Refusal("A data: URL may have 32 MiB. Save the content as a file and read that.")
-    media_type, *options = (part.strip() for part in header[5:].lower().split(";"))
-    data = unquote_to_bytes(body.encode(errors="replace"))
+    header, comma, body = url[5:].partition(",")
+    is_base64 = header.lower().endswith(";base64")
     try:
-        if not comma:
-            raise ValueError("it has no comma")
-        if "base64" in options:
-            data = b"".join(data.split()).rstrip(b"=")
-            data = base64.b64decode(data + b"=" * (-len(data) % 4), validate=True)
+        if is_base64 and re.search(r"[^\w+/=%\s]|_", body, re.A):
+            raise ValueError("it is not base64")  # urllib would skip such characters, and give other bytes.
+        # Base64 may lack its padding, and a # is no fragment here.
+        answer = DataHandler().data_open(
+            UrlRequest(f"data:{header.lower()}{comma}{body.replace('#', '%23')}{'==' * is_base64}")
+        )
     except ValueError as error:
         raise Refusal(f"The data: URL is malformed ({error}). Write data:TYPE;base64,DATA.") from None
-    charset = next((option[8:] for option in options if option.startswith("charset=")), None)
+    data, media_type = answer.read(), answer.headers.get_content_type()
+    charset = answer.headers.get_content_charset() if "charset=" in header.lower() else None
     encoding = request.encoding or request_for(1, None, None, charset).encoding
     name = Path("data").with_suffix(mimetypes.guess_extension(media_type) or "").name
     return replace(request, name=name, encoding=encoding), data

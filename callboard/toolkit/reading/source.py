@@ -1,18 +1,17 @@
-"""A file on its way through a reader, and the cutting of a reader's output into a page."""
+"""A file on its way through a reader."""
 
-import importlib
 import io
+import os
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import chain
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path, PurePath
-from types import ModuleType
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from callboard.errors import CallboardError, MissingExtra, Refusal, describe
+from callboard.errors import Refusal
 from callboard.toolkit import system
-from callboard.toolkit.anchors import clip, printable
+from callboard.toolkit.anchors import printable
 from callboard.toolkit.encoding import text_of
 from callboard.toolkit.reading.page import (
     ReadPage,
@@ -24,11 +23,12 @@ from callboard.toolkit.reading.page import (
     WorkspaceReadDetection,
     WorkspaceReaderStep,
 )
+from callboard.toolkit.reading.request import Request
 
 MIB = 1024 * 1024
-TEXT_BYTES = 61 * 1024
-"""A page's text with its anchors. The rest of 64 KiB is for warnings and guidance."""
 WHOLE_FILE_BYTES = 512 * MIB
+SAVED_TOGETHER_SECONDS = 2
+"""Files that are copied, unpacked or checked out together get their times in any order."""
 
 
 class Unreadable(Exception):
@@ -37,28 +37,6 @@ class Unreadable(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
-
-
-@dataclass
-class Request:
-    """What to read, as JSON can hold it. Every path in it has passed the workspace's bounds."""
-
-    name: str
-    root: str = ""
-    path: str = ""
-    start: int = 1
-    offset: int = 0
-    """Characters to skip in the line, page or slide `start`."""
-    count: int | None = None
-    member: str | None = None
-    encoding: str | None = None
-    reader: str | None = None
-    """`module:function`, to use instead of detection."""
-    kind: str = "binary"
-    sidecars: dict[str, str] = field(default_factory=dict)
-    ocr: bool = False
-    recognized: dict[str, str] = field(default_factory=dict)
-    """What the OCR engine made of the `scans` of an earlier pass."""
 
 
 @dataclass
@@ -86,15 +64,34 @@ class ReadSource:
     scans: dict[str, bytes] = field(default_factory=dict)
     paused_at: int | None = None
     """Set by a reader that stops before the end: the piece to go on from."""
+    packed: bool = False
+    """Whether `file` is a member of the file that was asked for."""
+    out_of_memory: bool = False
+    stays_open: bool = False
+    """Whether a later request can go on from where this one ends."""
     began: float = field(default_factory=time.monotonic)
+    _warned_at: dict[str, int] = field(default_factory=dict)
 
     @property
     def suffix(self) -> str:
         return PurePath(self.name).suffix.lower()
 
-    def warn(self, code: str, message: str) -> None:
-        """Add a warning, in place of any earlier one with this code."""
+    def warn(self, code: str, message: str, at: int | None = None) -> None:
+        """Add a warning, in place of any earlier one with this code. `at` is the page or slide that it is about."""
         self.warnings = [w for w in self.warnings if w.code != code] + [ReadWarning(code, printable(message))]
+        self._warned_at[code] = sys.maxsize if at is None else at
+
+    def resume(self, request: Request) -> None:
+        """Go on with a later request for the same file."""
+        self.request, self.began = replace(request, path="", sidecars={}) if self.packed else request, time.monotonic()
+        self.warnings = [w for w in self.warnings if self._warned_at[w.code] >= request.start]
+
+    def version(self) -> tuple[object, ...]:
+        """Differs whenever the file or a sidecar has changed. Empty for bytes that are in no file."""
+        if not self.request.path:
+            return ()
+        files = [os.fstat(self.file.fileno()), *map(os.stat, self.request.sidecars.values())]
+        return tuple((info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns) for info in files)
 
     def step(self, reader: str, detail: str = "") -> None:
         if (step := WorkspaceReaderStep(reader, printable(detail))) not in self.steps:
@@ -122,7 +119,12 @@ class ReadSource:
         return data
 
     def sidecar_text(self, role: str) -> str | None:
-        """None also for a sidecar that says nothing."""
+        """None also for a sidecar that says nothing, or that was made from an earlier version of the file."""
+        if (path := self.request.sidecars.get(role)) is None:
+            return None
+        if os.path.getmtime(path) + SAVED_TOGETHER_SECONDS < os.path.getmtime(self.request.path):
+            self.warn("stale_sidecar", f"{Path(path).name} is older than this file, so its text was left out.")
+            return None
         text = text_of(self.sidecar(role) or b"")
         return text if text.strip() else None
 
@@ -142,17 +144,31 @@ class ReadSource:
             next=following,
             first_line=first_line,
             steps=tuple(self.steps),
-            media=self.media,
-            document=self.document,
-            archive=self.archive,
+            media=_printable(self.media),
+            document=_printable(self.document),
+            archive=_printable(self.archive),
             picture=self.picture,
         )
 
 
-Piece = str | tuple[int, str]
-"""A line, page or slide: the next one, or the one with this number."""
+def _printable(value: Any) -> Any:
+    """Metadata that can be sent as JSON. The names in a damaged file can hold half a character."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **_printable(vars(value)))
+    if isinstance(value, dict):
+        return {printable(key): _printable(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_printable, value))
+    return printable(value) if isinstance(value, str) else value
+
+
+Piece = str | tuple[int, str | None]
+"""A line, page or slide: the next one, or the one with this number.
+
+A number without a text says that nothing before this number is left to come. The page can end there, and so a reader
+yields one before costly work and now and then while it skips ahead.
+"""
 Read = Callable[[ReadSource], Iterable[Piece]]
-Pieces = Iterator[tuple[int, str]]
 
 
 def open_source(request: Request, data: bytes | None) -> ReadSource:
@@ -162,57 +178,5 @@ def open_source(request: Request, data: bytes | None) -> ReadSource:
     return ReadSource(file, request, request.name, size, WorkspaceFileKind(request.kind), member=request.member)
 
 
-def numbered(source: ReadSource, read: Read) -> Pieces:
-    """A reader's pieces. Whatever a damaged file makes it raise becomes a warning."""
-    try:
-        for index, piece in enumerate(read(source)):
-            yield (source.first + index, piece) if isinstance(piece, str) else piece
-    except Unreadable as error:
-        source.warn(error.code, str(error))
-    except MemoryError:
-        source.warn("too_large", "Reading it takes more memory than a parser may use. Split the file.")
-    except (CallboardError, GeneratorExit, KeyboardInterrupt):
-        raise
-    except BaseException as error:  # A panic in a Rust parser is no `Exception`.
-        cause = describe(error)[:160]
-        source.warn("corrupt", f"The {source.format} file is damaged or cut off ({cause}). Get another copy.")
-
-
-def paginate(source: ReadSource, pieces: Pieces) -> tuple[ReadPage, Pieces]:
-    """The page that the request asks for, and the pieces that are left."""
-    request, room = source.request, TEXT_BYTES
-    shown: list[str] = []
-    number = 0
-    for number, piece in pieces:
-        if number < request.start:
-            continue
-        offset = request.offset if number == request.start else 0
-        text = printable(piece[offset : offset + TEXT_BYTES + 1])
-        size = len(text.encode()) + 1
-        if size > room or len(shown) == request.count:
-            following: int | str = number
-            if not shown or (size > TEXT_BYTES and len(shown) != request.count):
-                shown.append(clip(text, room))
-                following = f"{number}+{offset + len(shown[-1])}"
-            return source.page("\n".join(shown), following), chain([(number, piece)], pieces)
-        shown.append(text)
-        room -= size
-    if not shown and request.start > 1 and number:
-        raise past_the_end(source, number)
-    return source.page("\n".join(shown), source.paused_at), pieces
-
-
 def past_the_end(source: ReadSource, last: int) -> Refusal:
     return Refusal(f"'{source.name}' ends at {source.unit} {last}. Give a start from 1 to {last}.")
-
-
-def optional(module: str, feature: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise MissingExtra(feature, "files") from None
-
-
-def table_row(cells: Iterable[str]) -> str:
-    flat = (" ".join(cell.splitlines()).replace("|", "\\|") for cell in cells)
-    return f"| {' | '.join(flat)} |"

@@ -125,6 +125,7 @@ async def test_cells_keep_their_meaning(workspace, put, epoch):
 
 async def test_cached_value_is_shown_and_a_wrong_dimension_ignored(workspace, put):
     def as_excel(name, data):
+        data = data.replace(b'fullCalcOnLoad="1"', b"")
         return data.replace(b"<v></v>", b"<v>3</v>").replace(b"<v />", b"<v>3</v>").replace(b"A1:B2", b"A1")
 
     put("a.xlsx", rezipped(workbook([["a", "b"], ["c", "=1+2"]]), as_excel))
@@ -173,7 +174,7 @@ async def test_word_document_shows_all_its_parts(workspace, put):
     document.sections[0].header.paragraphs[0].text = "Draft"
     put("a.bin", saved(document.save))
     assert (await workspace.read("a.bin")).text.splitlines() == [
-        *("## Terms", "1. Pay in [comment 0]60", "Boxed", "| wide |  | end |", "## Page header", "Draft"),
+        *("## Terms", "1. Pay in [comment 0]60", "Boxed", "| wide | [merged left] | end |", "## Page header", "Draft"),
         "[comment 0 by Reviewer] Too soon",
         "## Tracked changes (the text above reads as if all were accepted)",
         *("[deleted by A: 30]", "[inserted by A: 60]"),
@@ -242,7 +243,7 @@ async def test_sheet_shows_the_text_that_is_in_no_cell(workspace, put):
     parts[links] = parts[links].replace(b"</Relationships>", link + b"</Relationships>")
     put("a.xlsx", zipped(parts | {"xl/d.xml": "<wsDr><sp><txBody><p><r><t>Boxed</t></r></p></txBody></sp></wsDr>"}))
     assert (await workspace.read("a.xlsx")).text.splitlines()[1:] == [
-        *("| 1000000000 [comment: Odd] |", "[Comment on C1: Missing]"),
+        "| 1000000000 [comment: Odd] |  | [comment: Missing] |",
         *("[Text box: Boxed]", "[Page header or footer: Draft]"),
     ]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from callboard.toolkit.reading.formats import members, tar
 from callboard.toolkit.reading.page import WorkspaceArchiveMetadata, WorkspaceFileKind
-from callboard.toolkit.reading.source import MIB, Piece, ReadSource, Unreadable
+from callboard.toolkit.reading.source import MIB, Piece, ReadSource
 
 MODULES: dict[str, Any] = {"gzip": gzip, "bzip2": bz2, "xz": lzma}
 
@@ -24,13 +24,15 @@ def read(source: ReadSource) -> Iterator[Piece]:
         yield from tar.read(source, size)
         return
     # The stream does not say how large it is, so the start is unpacked for as long as it looks like a bomb.
-    while stream.read(MIB) and stream.tell() > 200 * (packed.tell() - 128 * 1024):
-        if stream.tell() > 64 * MIB:
-            raise Unreadable("too_large", "It unpacks to hundreds of times its size, like a bomb.")
+    swollen = False
+    while not swollen and stream.read(MIB) and stream.tell() > 200 * (packed.tell() - 128 * 1024):
+        swollen = stream.tell() > 64 * MIB
     stream.seek(0)
     source.archive = WorkspaceArchiveMetadata(format, 1, member=name)
     rest = members.within(source.member, name) if source.member else ""
-    for piece in members.read_inside(source, stream, name, None, (source.member or "") if rest is None else rest):
+    for piece in members.read_inside(
+        source, stream, name, None, (source.member or "") if rest is None else rest, swollen
+    ):
         source.kind, source.format, source.size = WorkspaceFileKind.ARCHIVE, format, size
         source.name = outer
         yield piece

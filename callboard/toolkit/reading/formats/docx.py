@@ -2,150 +2,199 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from callboard.toolkit.reading.formats.package import Package, attribute, link_id
-from callboard.toolkit.reading.source import ReadSource, table_row
+from callboard.toolkit.reading.formats import drawing, equations
+from callboard.toolkit.reading.formats.package import NOTHING, Package, attribute, is_on, link_id, value
+from callboard.toolkit.reading.formats.word_lists import Lists
+from callboard.toolkit.reading.formats.word_styles import Styles
+from callboard.toolkit.reading.notation import MERGED_LEFT, WIDEST_SPAN, Look, Run, box, join, merged, table_row
+from callboard.toolkit.reading.source import ReadSource
 
 CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-MARKS = {"footnoteReference": "footnote", "endnoteReference": "endnote", "commentReference": "comment"}
+NOTES = {"footnoteReference": "footnote", "endnoteReference": "endnote", "commentReference": "comment"}
 CHANGES = {"ins": "inserted", "moveTo": "inserted", "del": "deleted", "moveFrom": "deleted"}
-SYMBOL_FONT = {
-    **dict(enumerate("ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ", 0x41)),
-    **dict(enumerate("αβχδεφγηιϕκλμνοπθρστυϖωξψζ", 0x61)),
-    **dict(zip(b"\x2d\xa3\xa5\xae\xb0\xb1\xb3\xb4\xb7\xb9\xbb", "-≤∞→°±≥\u00d7•≠≈", strict=True)),
-}
 
 
 def read(source: ReadSource, package: Package) -> Iterator[str]:
     main = package.main
     source.document = package.metadata()
-    body = Part(package, main)
+    document = Document(package)
     wrote = False
-    for line in body.blocks(body.root):
+    for line in Part(document, main).blocks(package.stream(main, "p", "tr", "tblPr", "tblGrid", "altChunk")):
         wrote = True
         yield line
     for kind in ("header", "footer"):
-        parts = [Part(package, name) for name in package.linked(main, kind)]
-        if lines := list(dict.fromkeys(line for part in parts for line in part.blocks(part.root))):
+        parts = (Part(document, name).blocks(package.xml(name)) for name in package.linked(main, kind))
+        if lines := list(dict.fromkeys(line for part in parts for line in part)):
             yield f"## Page {kind}"
             yield from lines
-    for kind in ("footnote", "endnote", "comment"):
-        for part in (Part(package, name) for name in package.linked(main, f"{kind}s")):
-            for note in part.root:
+    for kind in NOTES.values():
+        for name in package.linked(main, f"{kind}s"):
+            part = Part(document, name)
+            for note in package.xml(name):
                 if text := " ".join(part.blocks(note)).strip():
                     author = attribute(note, "author")
-                    yield f"[{kind} {attribute(note, 'id')}{f' by {author}' * bool(author)}] {text}"
-    if body.changes:
+                    yield f"[{document.note(kind, note)}{f' by {author}' * bool(author)}] {text}"
+    if document.changes:
         yield "## Tracked changes (the text above reads as if all were accepted)"
-        yield from body.changes
+        yield from document.changes
     if not wrote and package.linked(main, "image"):
         source.warn("ocr_needed", "The document's body holds only pictures.")
 
 
-class Part:
-    def __init__(self, package: Package, name: str) -> None:
-        self.package, self.root, self.links = package, package.xml(name), package.links(name)
+class Document:
+    """What the parts of a document share."""
+
+    def __init__(self, package: Package) -> None:
+        self.package = package
+        self.styles = Styles(package.first(package.main, "styles"))
+        self.lists = Lists(package.first(package.main, "numbering"))
         self.changes: list[str] = []
-        self._counts: dict[str, list[int]] = defaultdict(lambda: [0] * 10)
-        self._styles = {
-            attribute(style, "styleId"): style
-            for part in package.linked(name, "styles")
-            for style in package.xml(part).iter("style")
-        }
-        self._levels: dict[tuple[str, str], Element] = {}
-        for numbering in map(package.xml, package.linked(name, "numbering")):
-            shapes = {attribute(shape, "abstractNumId"): shape for shape in numbering.iter("abstractNum")}
-            for use in numbering.iter("num"):
-                for level in shapes.get(attribute(use.find("abstractNumId"), "val"), Element("")).iter("lvl"):
-                    self._levels[attribute(use, "numId"), attribute(level, "ilvl")] = level
+        self._notes: dict[str, dict[str, int]] = defaultdict(dict)
 
-    def blocks(self, parent: Element) -> Iterator[str]:
-        for element in parent:
+    def note(self, kind: str, element: Element) -> str:
+        """Footnotes and endnotes are counted as they are referred to, whatever their ids."""
+        numbers, name = self._notes[kind], attribute(element, "id")
+        return f"{kind} {name if kind == 'comment' else numbers.setdefault(name, len(numbers) + 1)}"
+
+
+@dataclass
+class Field:
+    """A field that has begun. Its code comes first, and then its result, which is what the reader sees."""
+
+    code: str = ""
+    has_result: bool = False
+
+
+class Part:
+    def __init__(self, document: Document, name: str) -> None:
+        self.document, self.links = document, document.package.links(name)
+        self._fields: list[Field] = []
+
+    def blocks(self, elements: Iterable[Element], above: dict[int, str] | None = None) -> Iterator[str]:
+        """`above` has the text of the last cell that began in each column of the table."""
+        above = {} if above is None else above
+        for element in elements:
             if element.tag == "p":
-                after: list[str] = []
-                if (text := self._inline(element, after)).strip():
-                    yield self._prefix(element) + text
-                yield from after
+                yield from self._paragraph(element)
             elif element.tag == "tr":
-                yield table_row(self._cells(element))
-            else:
-                yield from self.blocks(element)
+                cells = self._cells(element, [], above)
+                if element.find("trPr/del") is None:
+                    yield table_row(cells)
+            elif element.tag == "altChunk":
+                yield drawing.embedded(self.document.package, self.links, element)
+            elif not element.tag.endswith("Pr"):
+                yield from self.blocks(element, above)
 
-    def _cells(self, row: Element) -> Iterator[str]:
+    def _paragraph(self, paragraph: Element) -> Iterator[str]:
+        properties = next(paragraph.iterfind("pPr"), NOTHING)
+        style, after = value(properties, "pStyle"), list[str]()
+        text = join(self._runs(paragraph, self.document.styles.paragraph_look(style), after))
+        # An empty item has a number too, unless it is the remains of one that was deleted or hidden.
+        gone = any(mark.tag in ("del", "moveFrom", "vanish") for mark in properties.iterfind("rPr/*"))
+        label = self._label(properties, style) if text.strip() or not gone else ""
+        if text.strip() or label.strip(" -"):
+            level = self.document.styles.heading_level(style)
+            yield (f"{'#' * level} {label.lstrip()}" if level else label) + text
+        yield from after
+
+    def _label(self, properties: Element, style: str) -> str:
+        chain = self.document.styles.chain(style)
+        places = [*properties.iterfind("numPr"), *(found for each in chain for found in each.iterfind("pPr/numPr"))]
+        if not (name := next(filter(None, (value(place, "numId") for place in places)), "")):
+            return ""
+        given = next(filter(None, (value(place, "ilvl") for place in places)), "")
+        depth = int(given) if given else self.document.lists.depth_for(name, style)
+        label = self.document.lists.label(name, depth)
+        return label and f"{'  ' * depth}{label} "
+
+    def _cells(self, row: Element, cells: list[str], above: dict[int, str]) -> list[str]:
         for cell in row:
             if cell.tag == "tc":
-                yield " ".join(self.blocks(cell))
-                yield from [""] * (min(int(attribute(cell.find("tcPr/gridSpan"), "val") or 1), 64) - 1)
+                text, settings = " ".join(self.blocks(cell)), {each.tag: each for each in cell.iterfind("tcPr/*")}
+                if "vMerge" in settings and attribute(settings["vMerge"], "val") != "restart":
+                    text = merged(above.get(len(cells), ""))
+                elif "hMerge" in settings and attribute(settings["hMerge"], "val") != "restart":
+                    text = MERGED_LEFT
+                else:
+                    above[len(cells)] = text
+                span = min(int(attribute(settings.get("gridSpan"), "val") or 1), WIDEST_SPAN)
+                cells += [text, *[MERGED_LEFT] * (span - 1)]
             elif cell.tag == "gridBefore":
-                yield from [""] * min(int(attribute(cell, "val") or 0), 64)
+                cells += [""] * min(int(attribute(cell, "val") or 0), WIDEST_SPAN)
             elif cell.tag != "trPrChange":
-                yield from self._cells(cell)
+                self._cells(cell, cells, above)
+        return cells
 
-    def _inline(self, parent: Element, after: list[str]) -> str:
+    def _runs(self, parent: Element, look: Look, after: list[str]) -> Iterator[Run]:
         """A paragraph's text. What floats beside it, such as a text box, goes to `after`."""
-        parts = []
         for element in parent:
-            tag = element.tag
-            if tag in ("t", "delText"):
-                parts.append(element.text or "")
-            elif tag in CHARACTERS:
-                parts.append(CHARACTERS[tag])
-            elif tag == "sym":
-                parts.append(_symbol(attribute(element, "font"), attribute(element, "char")))
-            elif tag in MARKS:
-                parts.append(f"[{MARKS[tag]} {attribute(element, 'id')}]")
-            elif tag == "txbxContent":
-                after += self.blocks(element)
-            elif tag in ("chart", "relIds"):
-                after += self.package.drawn(element, self.links)
-            elif tag == "docPr" and element.get("descr"):
-                after.append(f"[Picture: {element.get('descr')}]")
-            elif tag not in ("pPr", "rPr", "rt"):
-                text = self._inline(element, after)
-                if tag in CHANGES and text.strip():
-                    self.changes.append(f"[{CHANGES[tag]} by {attribute(element, 'author')}: {text}]")
-                url = self.links.get(link_id(element), ("", ""))[1] if tag == "hyperlink" else ""
-                if url and url not in text:
-                    after.append(f"[Link {text}: {url}]")
-                if CHANGES.get(tag) != "deleted":
-                    parts.append(text)
-        return "".join(parts)
+            match tag := element.tag:
+                case "r":
+                    own = self.document.styles.look(element.find("rPr"), look)
+                    yield from self._runs(element, self._in_field(own) if self._fields else own, after)
+                case "t" | "delText":
+                    if all(field.has_result for field in self._fields):
+                        yield element.text or "", look
+                case "pPr" | "rPr" | "rt" | "sdtPr":
+                    pass
+                case "sym":
+                    font, code = attribute(element, "font"), int(attribute(element, "char") or "20", 16)
+                    yield chr(code), look._replace(font=font)
+                case "fldChar" | "instrText":
+                    yield self._field(element), look._replace(font="")
+                case "fldSimple":
+                    yield from self._runs(element, _linked(look, attribute(element, "instr")), after)
+                case "hyperlink":
+                    address = self.links.get(link_id(element), ("", ""))[1]
+                    place = attribute(element, "anchor")
+                    address += f"#{place}" * bool(address and place)
+                    yield from self._runs(element, look._replace(link=address), after)
+                case "sdt" if is_on(element.find("sdtPr/showingPlcHdr")):
+                    yield f"[not filled in: {join(self._runs(element, look, after))}]", look
+                case "oMath":
+                    yield equations.from_office(element), look
+                case "txbxContent":
+                    after += self.blocks(element)
+                case _ if tag in CHARACTERS:
+                    yield CHARACTERS[tag], look
+                case _ if tag in NOTES:
+                    yield f"[{self.document.note(NOTES[tag], element)}]", look._replace(script="", font="")
+                case _ if tag in CHANGES:
+                    runs = list(self._runs(element, look, after))
+                    if (text := join(runs)).strip():
+                        self.document.changes.append(f"[{CHANGES[tag]} by {attribute(element, 'author')}: {text}]")
+                    yield from runs * (CHANGES[tag] == "inserted")
+                case _:
+                    after += drawing.described(self.document.package, self.links, element)
+                    yield from self._runs(element, look, after)
 
-    def _prefix(self, paragraph: Element) -> str:
-        """A heading's hashes and a list item's number, which are not in its text."""
-        style = self._styles.get(attribute(paragraph.find("pPr/pStyle"), "val"), Element(""))
-        heading = re.fullmatch(r"heading (\d)|title", attribute(style.find("name"), "val").lower())
-        prefix = "#" * int(heading[1] or 1) + " " if heading else ""
-        item = next((found for p in (paragraph, style) for found in p.iterfind("pPr/numPr")), Element(""))
-        name, depth = attribute(item.find("numId"), "val"), attribute(item.find("ilvl"), "val") or "0"
-        if (level := self._levels.get((name, depth))) is None or len(depth) > 1:
-            return prefix
-        counts, index = self._counts[name], int(depth)
-        counts[index] = counts[index] + 1 if counts[index] else int(attribute(level.find("start"), "val") or 1)
-        counts[index + 1 :] = [0] * (9 - index)
+    def _in_field(self, look: Look) -> Look:
+        for field in self._fields:
+            look = _linked(look, field.code)
+        return look
 
-        def number(found: re.Match[str]) -> str:
-            place = int(found[1]) - 1
-            shape = attribute(self._levels.get((name, str(place)), level).find("numFmt"), "val")
-            return _counted(counts[place] or 1, shape)
-
-        bullet = attribute(level.find("numFmt"), "val") == "bullet"
-        label = "-" if bullet else re.sub(r"%([1-9])", number, attribute(level.find("lvlText"), "val"))
-        return f"{prefix or '  ' * index}{label} "
-
-
-def _symbol(font: str, code: str) -> str:
-    """A character that is stored as its place in a font. Left out, it would turn micrograms into grams."""
-    known = SYMBOL_FONT.get(int(code or "0", 16) & 0xFF) if font == "Symbol" else None
-    return known or f"[symbol {font} {code}]"
+    def _field(self, mark: Element) -> str:
+        """Follow a field from mark to mark. A form's box or choice has no result, so its state is returned."""
+        kind = attribute(mark, "fldCharType")
+        if kind == "begin":
+            self._fields.append(Field())
+        elif self._fields and kind == "end":
+            self._fields.pop()
+        elif self._fields:
+            self._fields[-1].code += mark.text or ""
+            self._fields[-1].has_result |= kind == "separate"
+        for tick in mark.iterfind("ffData/checkBox"):
+            return box(is_on(next(tick.iterfind("checked"), tick.find("default"))))
+        for choice in mark.iterfind("ffData/ddList"):
+            chosen = int(value(choice, "result") or value(choice, "default") or 0)
+            return "".join(attribute(entry, "val") for entry in choice.findall("listEntry")[chosen : chosen + 1])
+        return ""
 
 
-def _counted(number: int, shape: str) -> str:
-    text = str(number)
-    if shape.endswith("Letter") and number < 100:
-        text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
-    elif shape.endswith("Roman") and number < 40:
-        text = "x" * (number // 10) + ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")[number % 10]
-    return text.upper() if shape.startswith("upper") else text
+def _linked(look: Look, code: str) -> Look:
+    found = re.match(r'\s*HYPERLINK\s+"?([^"\\\s][^"]*?)\s*(?:"|$)', code)
+    return look._replace(link=found[1]) if found else look

@@ -10,9 +10,10 @@ from typing import Any
 
 from PIL import ExifTags, Image, ImageOps
 
+from callboard.toolkit.reading.extras import optional
 from callboard.toolkit.reading.formats import aae
 from callboard.toolkit.reading.page import WorkspaceMediaMetadata
-from callboard.toolkit.reading.source import ReadSource, Unreadable, optional
+from callboard.toolkit.reading.source import ReadSource, Unreadable
 
 MOST_PIXELS = 120_000_000
 LONGEST_SIDE = 1568
@@ -27,7 +28,11 @@ Image.MAX_IMAGE_PIXELS = None  # The limit below applies instead, once the size 
 
 def read(source: ReadSource) -> Iterator[str]:
     if source.format in ("heic", "heif"):
-        _heic_plugin().register_heif_opener()
+        try:
+            _heic_plugin().register_heif_opener()
+        except Unreadable:
+            yield from _without_picture(source)
+            raise
     Image.init()
     picture = Image.open(source.file, formats=[name for name in FORMATS.split() if name in Image.OPEN])
     name, (width, height), mode = picture.format or source.format, picture.size, picture.mode
@@ -52,6 +57,15 @@ def read(source: ReadSource) -> Iterator[str]:
     yield from _text(source, picture, frames if name == "TIFF" else 1)
 
 
+def _without_picture(source: ReadSource) -> Iterator[str]:
+    """What the files beside a picture say, where the picture itself cannot be decoded."""
+    source.media = WorkspaceMediaMetadata("HEIF")
+    yield "HEIF (HEIC) image, not decoded" + (f", {source.size:,} bytes" if source.size else "")
+    yield from aae.beside(source)
+    if text := source.sidecar_text("ocr"):
+        yield from ["## Text from the OCR sidecar", *text.splitlines()]
+
+
 def _heic_plugin() -> Any:
     """pi-heif has no wheels for Python 3.15. Those of pillow-heif are GPL, so that is left for the user to choose."""
     if sys.version_info < (3, 15):
@@ -59,7 +73,7 @@ def _heic_plugin() -> Any:
     try:
         return importlib.import_module("pillow_heif")
     except ImportError:
-        raise Unreadable("unsupported", "On this Python, HEIC pictures need: pip install pillow-heif") from None
+        raise Unreadable("missing_extra", "On this Python, HEIC pictures need: pip install pillow-heif") from None
 
 
 def _is_cut_off(source: ReadSource, format: str) -> bool:

@@ -5,23 +5,46 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+from callboard.errors import Refusal
 from callboard.toolkit.reading.detect import kind_by_name
-from callboard.toolkit.reading.formats import binary, sheets
+from callboard.toolkit.reading.extras import optional
+from callboard.toolkit.reading.formats import binary
+from callboard.toolkit.reading.formats.word_styles import SCRIPTS
+from callboard.toolkit.reading.notation import Look, Run, Spans, join
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata, WorkspaceFileKind
-from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, optional
+from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable
 
 STREAMS = {"WordDocument": "doc", "PowerPoint Document": "ppt", "Workbook": "xls", "Book": "xls"}
 FEATURE = "Reading .doc, .xls, .ppt and password-protected Office files"
-NOTICE = "An old Office format: layout and some parts may be missing."
+LOSSES = {
+    "xls": "charts and text boxes are left out",
+    "doc": "list numbers, equations and the state of form fields are left out, hidden text is not marked, and a Greek "
+    "letter typed in the Symbol font shows as a Latin one",
+}
+LOSSES["ppt"] = LOSSES["doc"]
+Node = dict[str, Any]
 
 
 def read(source: ReadSource) -> Iterator[Piece]:
-    if text := source.sidecar_text("text"):
-        source.warn("legacy_office", f"An old Office format. The text comes from {source.name}.txt.")
-        yield from text.splitlines()
-        return
+    """The file's own text. Its sidecar stands in only where there is none."""
+    found = False
+    try:
+        for piece in _own_text(source):
+            found = True
+            yield piece
+    except Exception as error:
+        if found or isinstance(error, Refusal) or not (text := source.sidecar_text("text")):
+            raise
+    else:
+        if found or not (text := source.sidecar_text("text")):
+            return
+    source.warn("legacy_office", f"An old Office format. The text comes from {source.name}.txt.")
+    yield from text.splitlines()
+
+
+def _own_text(source: ReadSource) -> Iterator[Piece]:
     if (named := kind_by_name(source)) is WorkspaceFileKind.LEGACY_OFFICE:
-        source.warn("legacy_office", f"{NOTICE} Save it in a newer format, or its text as {source.name}.txt.")
+        source.warn("legacy_office", f"An old Office format. Save it in a newer one, or its text as {source.name}.txt.")
     elif named and named in (WorkspaceFileKind.DOCX, WorkspaceFileKind.PPTX, WorkspaceFileKind.XLSX):
         source.kind = named
     container = optional("olefile", FEATURE).OleFileIO(source.file)
@@ -29,34 +52,29 @@ def read(source: ReadSource) -> Iterator[Piece]:
     if container.exists("EncryptedPackage"):
         source.kind, source.format = named or WorkspaceFileKind.BINARY, "encrypted Office"
         raise locked
-    format = next((format for stream, format in STREAMS.items() if container.exists(stream)), None)
-    if format is None:
+    if (stream := next(filter(container.exists, STREAMS), None)) is None:
         if named is WorkspaceFileKind.LEGACY_OFFICE:
             raise Unreadable("corrupt", "The file holds no Word, Excel or PowerPoint data. Get another copy.")
         source.kind = WorkspaceFileKind.BINARY
         yield from binary.read(source)
         return
-    source.kind, source.format = WorkspaceFileKind.LEGACY_OFFICE, format
-    source.warn("legacy_office", NOTICE)
-    for stream in filter(container.exists, STREAMS):
-        if len(container.openstream(stream).read()) < container.get_size(stream):
-            source.warn("corrupt", "The file is cut off, so text may be missing. Get another copy.")
+    source.kind, source.format = WorkspaceFileKind.LEGACY_OFFICE, (format := STREAMS[stream])
+    source.warn("legacy_office", f"An old Office format: {LOSSES[format]}. Saved as .{format}x, it reads in full.")
+    if len(data := container.openstream(stream).read()) < container.get_size(stream):
+        source.warn("corrupt", "The file is cut off, so text may be missing. Get another copy.")
     if _has_password(container, format):
         raise locked
     if format == "xls":
-        yield from sheets.read(source)
+        from callboard.toolkit.reading.formats import xls
+
+        yield from xls.read(source, data)
         return
     source.step("office-oxide")
     document = optional("office_oxide", FEATURE).Document.from_bytes(source.head(-1), format)
-    if format == "doc":
-        lines = document.plain_text().splitlines()
-    else:
-        slides = json.loads(document.to_ir_json())["sections"]
-        source.document = WorkspaceDocumentMetadata(slides=len(slides))
-        lines = [line for n, slide in enumerate(slides, 1) for line in _slide(slide, n, len(slides))]
-    if not any(map(str.strip, lines)):
-        source.warn("empty", "No text was found in it.")
-    yield from lines
+    sections = json.loads(document.to_ir_json())["sections"]
+    if format == "ppt":
+        source.document = WorkspaceDocumentMetadata(slides=len(sections))
+    yield from _slides(sections) if format == "ppt" else _document(sections)
 
 
 def _has_password(container: Any, format: str) -> bool:
@@ -67,17 +85,47 @@ def _has_password(container: Any, format: str) -> bool:
     return bool(user[12:] == struct.pack("<I", 0xF3D1C4DF))
 
 
-def _slide(slide: dict[str, Any], number: int, total: int) -> Iterator[str]:
-    yield f"## Slide {number} of {total}"
-    yield from filter(str.strip, _words(slide.get("elements")).splitlines())
-    if notes := _words(slide.get("speaker_notes")).strip():
-        yield f"Notes: {notes}"
+def _slides(slides: list[Node]) -> Iterator[str]:
+    for number, slide in enumerate(slides, 1):
+        yield f"## Slide {number} of {len(slides)}{' (hidden)' * bool(slide.get('hidden'))}"
+        yield from _blocks(slide.get("elements"))
+        if notes := "\n".join(_blocks(slide.get("speaker_notes"))):
+            yield f"Notes: {notes}"
 
 
-def _words(node: Any) -> str:
-    if isinstance(node, list):
-        return "".join(map(_words, node))
-    if not isinstance(node, dict):
-        return node if isinstance(node, str) else ""
-    inner = "".join(_words(value) for key, value in node.items() if key == "text" or not isinstance(value, str))
-    return inner + "\n" * (node.get("type") in ("paragraph", "heading", "line_break"))
+def _document(sections: list[Node]) -> Iterator[str]:
+    yield from _blocks([section.get("elements") for section in sections])
+    for kind in ("header", "footer"):
+        parts = [part for section in sections for key, part in section.items() if key.endswith(kind)]
+        if lines := list(dict.fromkeys(_blocks(parts))):
+            yield f"## Page {kind}"
+            yield from lines
+
+
+def _blocks(node: Any) -> Iterator[str]:
+    """The lines in a part of office-oxide's tree."""
+    match node:
+        case list():
+            for each in node:
+                yield from _blocks(each)
+        case {"type": "paragraph" | "heading"}:
+            if (text := join(map(_run, node.get("content", ())))).strip():
+                yield text
+        case {"type": "table"}:
+            spans = Spans()
+            for row in node.get("rows", ()):
+                cells = row.get("cells", ())
+                yield spans.row((" ".join(_blocks(c)), c.get("row_span", 1), c.get("col_span", 1)) for c in cells)
+        case {"items": items}:
+            for item in items:
+                yield from (("  " if place else "- ") + line for place, line in enumerate(_blocks(item)))
+        case dict():
+            yield from _blocks([part for part in node.values() if not isinstance(part, str)])
+        case str() if node.strip():
+            yield node
+
+
+def _run(node: Node) -> Run:
+    script, struck = SCRIPTS.get(node.get("vertical_align", ""), ""), bool(node.get("strikethrough"))
+    look = Look(script, struck, font=node.get("font_name") or "", link=node.get("hyperlink") or "")
+    return "\n" if node.get("type") == "line_break" else node.get("text", ""), look

@@ -1,17 +1,23 @@
 """The ZIP of XML parts that an Office file is. Tags go by local name, so Strict files read the same."""
 
 import posixpath
+import re
 import zipfile
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import IO, Any
 from urllib.parse import unquote
-from xml.etree.ElementTree import Element, ParseError, parse
+from xml.etree.ElementTree import Element, ParseError, fromstring, iterparse, parse
 
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
 from callboard.toolkit.reading.source import MIB, Unreadable
 
 WHOLE_PART_BYTES = 128 * MIB
 BOMB_TAGS = 1_000_000
+NOTHING = Element("")
+"""Stands for an element that is absent: it has no children and no attributes."""
+Links = dict[str, tuple[str, str]]
+"""What a part points to, by id: the kind of link, and the part or the URL."""
 
 
 def is_bomb(packed: int, unpacked: int) -> bool:
@@ -45,16 +51,55 @@ class Package:
             raise Unreadable("too_large", f"Its part {name} unpacks to over 128 MiB. Split the document.")
         with self.open(name) as part:
             root = parse(part).getroot()
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]
-        # A shape is stored once for new programs and again, as a fallback, for old ones.
-        for choice in list(root.iter("AlternateContent")):
-            if len(choice) > 1:
-                choice[:] = [max(choice, key=lambda branch: any(True for _ in branch.iter("t")))]
-        return root
+        return _simplified(root)
 
-    def links(self, name: str = "") -> dict[str, tuple[str, str]]:
-        """What a part points to, by id: the kind of link, and the part or the URL."""
+    def stream(self, name: str, *tags: str) -> Iterator[Element]:
+        """The outermost elements with these tags, one at a time, so that a part of any size takes little memory."""
+        return (element for _, element in self.stream_within(name, "", *tags))
+
+    def stream_within(self, name: str, holder: str, *tags: str) -> Iterator[tuple[Element, Element]]:
+        """Like `stream`, each with the last element around it that has the tag `holder`."""
+        parents, wanted, around = [Element("")], None, NOTHING
+        with self.open(name) as part:
+            for event, element in iterparse(part, ("start", "end")):
+                if wanted is not None:
+                    if element is wanted:
+                        yield around, _simplified(element)
+                        parents[-1].remove(element)
+                        wanted = None
+                elif event == "end":
+                    parents.pop()
+                elif (tag := _local(element.tag)) in tags:
+                    wanted = element
+                else:
+                    parents.append(element)
+                    around = element if tag == holder else around
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        """A part's bytes, cut between tags. Searching them is many times faster than parsing them."""
+        with self.open(name) as part:
+            rest = b""
+            while data := part.read(MIB):
+                whole, mark, cut = data.rpartition(b"<")
+                if mark:
+                    yield rest + whole
+                rest = mark + cut if mark else rest + data
+            yield rest
+
+    def xml_without(self, name: str, tag: str) -> Element:
+        """A part without the content of one large element."""
+        edge, kept, inside = re.compile(rb"</?(?:\w+:)?%s(?:\s[^>]*)?(?<!/)>" % tag.encode()), [], False
+        for chunk in self.chunks(name):
+            for place, piece in enumerate(edge.split(chunk) if tag.encode() in chunk else [chunk]):
+                inside ^= bool(place)
+                kept += [] if inside else [piece]
+        return NOTHING if inside else _simplified(fromstring(b"".join(kept)))
+
+    def first(self, name: str, kind: str) -> Element:
+        """The first part of this kind that a part points to."""
+        return next(map(self.xml, self.linked(name, kind)), NOTHING)
+
+    def links(self, name: str = "") -> Links:
         folder, base = posixpath.split(name)
         listing = posixpath.join(folder, "_rels", f"{base}.rels")
         found = {}
@@ -77,32 +122,42 @@ class Package:
 
     def metadata(self, **counts: Any) -> WorkspaceDocumentMetadata:
         try:
-            about = next(map(self.xml, self.linked("", "core-properties")), Element("none"))
+            about = self.first("", "core-properties")
         except ParseError:
-            about = Element("none")
+            about = NOTHING
         return WorkspaceDocumentMetadata(about.findtext("title") or None, about.findtext("creator") or None, **counts)
 
-    def drawn(self, element: Element, links: dict[str, tuple[str, str]]) -> Iterator[str]:
-        """The text of a chart or a diagram, which lives in a part of its own."""
-        _, part = links.get(attribute(element, "dm") or link_id(element), ("", ""))
-        if part.lower() not in self.parts:
-            return
-        root = self.xml(part)
-        words = " | ".join(filter(None, ("".join(t.text or "" for t in p.iter("t")) for p in root.iter("p"))))
-        yield f"[{'Chart' if element.tag == 'chart' else 'Diagram'}: {words}]"
-        for series in root.iter("ser"):
-            name, labels, values = (
-                [v.text or "" for tag in tags for v in series.iterfind(f"{tag}//v")]
-                for tags in (["tx"], ["cat", "xVal"], ["val", "yVal"])
-            )
-            points = map("=".join, zip(labels, values, strict=True)) if len(labels) == len(values) else values
-            yield f"[Series {' '.join(name)}: {', '.join(points)}]"
+
+@lru_cache(maxsize=4096)
+def _local(name: str) -> str:
+    return name.rpartition("}")[2]
+
+
+def _simplified(root: Element) -> Element:
+    for element in root.iter():
+        element.tag = _local(element.tag)
+    # A shape is stored once for new programs and again, as a fallback, for old ones.
+    for choice in list(root.iter("AlternateContent")):
+        if len(choice) > 1:
+            choice[:] = [max(choice, key=lambda branch: any(each.tag in ("t", "chart") for each in branch.iter()))]
+    return root
 
 
 def attribute(element: Element | None, name: str) -> str:
-    items = () if element is None else element.items()
-    return next((value for key, value in items if key.rpartition("}")[2] == name), "")
+    for key, text in () if element is None else element.items():
+        if _local(key) == name:
+            return text
+    return ""
+
+
+def value(parent: Element, path: str) -> str:
+    """Office stores most settings as an element with the one attribute `val`."""
+    return attribute(parent.find(path), "val")
+
+
+def is_on(setting: Element | None) -> bool:
+    return setting is not None and attribute(setting, "val") not in ("0", "false", "off")
 
 
 def link_id(element: Element) -> str:
-    return next((value for key, value in element.items() if key.endswith("}id")), "")
+    return next((text for key, text in element.items() if key.endswith("}id")), "")

@@ -1,21 +1,23 @@
-"""PDF, a page at a time."""
+"""PDF, a page at a time. pypdf reads the document's structure, forms and pictures, and pdfminer places its text."""
 
 import contextlib
+import io
 import logging
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
 from pypdf import PageObject, PdfReader
 from pypdf.errors import LimitReachedError
 
-from callboard.errors import MissingExtra
+from callboard.toolkit.reading.formats import members, pdf_annotations
+from callboard.toolkit.reading.formats.pdf_glyphs import Drawings
+from callboard.toolkit.reading.formats.pdf_layout import page_text
+from callboard.toolkit.reading.notation import attachment
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
-from callboard.toolkit.reading.source import ReadSource, Unreadable, optional, past_the_end
+from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, past_the_end
 
 SCANS_PER_READ = 4
-LIGATURE = re.compile("[\ufb00-\ufb06]")
 
 
 class Complaints(logging.Handler):
@@ -25,6 +27,10 @@ class Complaints(logging.Handler):
         super().__init__()
         self.source = source
 
+    @classmethod
+    def hear(cls, source: ReadSource) -> None:
+        logging.getLogger("pypdf").handlers = [cls(source)]
+
     def emit(self, record: logging.LogRecord) -> None:
         if re.search("while decompressing data: (?!incorrect data check)", message := record.getMessage()):
             self.source.warn("corrupt", "A part of the PDF is damaged, so text may be missing.")
@@ -32,8 +38,8 @@ class Complaints(logging.Handler):
             self.source.warn("partial", "The PDF refers to parts that it lacks, so text may be missing.")
 
 
-def read(source: ReadSource) -> Iterator[str]:
-    logging.getLogger("pypdf").handlers = [Complaints(source)]
+def read(source: ReadSource) -> Iterator[Piece]:
+    Complaints.hear(source)
     source.unit = "page"
     source.file.seek(max(0, (source.size or 0) - 65536))
     if b"%%EOF" not in source.file.read():
@@ -45,35 +51,50 @@ def read(source: ReadSource) -> Iterator[str]:
         if about := document.metadata:
             title, author = (str(text) if text else None for text in (about.title, about.author))
     source.document = WorkspaceDocumentMetadata(title=title, author=author, pages=total)
-    source.first = start = source.request.start
     if not total:
         raise Unreadable("corrupt", "The PDF has no pages. Get another copy.")
-    if start > total + ("ocr" in source.request.sidecars):
+    files = pdf_annotations.attachments(document)
+    if source.member:
+        name, rest = members.find(source.member, files)
+        data, source.unit, source.document = files[name].get_data(), "line", None
+        yield from members.read_inside(source, io.BytesIO(data), name, len(data), rest)
+        return
+    if source.request.start > total + ("ocr" in source.request.sidecars):
         raise past_the_end(source, total)
+    yield from _pages(source, document, [attachment(name, len(file.get_data())) for name, file in files.items()])
 
-    scanned: list[int] = []
-    for number in range(start, total + 1):
-        ocr_is_full = source.request.ocr and len(scanned) >= SCANS_PER_READ and not _sidecar(source)
-        if number > start and (number - start == source.request.count or ocr_is_full or source.out_of_time()):
+
+def _pages(source: ReadSource, document: PdfReader, attached: list[str]) -> Iterator[Piece]:
+    total, scanned, drawings = len(document.pages), list[int](), None
+    with contextlib.suppress(Exception):  # pypdf mends more kinds of damage, and can still give the plain text.
+        drawings = Drawings(source.file)
+    for number in range(source.request.start, total + 1):
+        yield number, None
+        if number < source.request.start:
+            continue
+        Complaints.hear(source)  # Another PDF may have been read since the last page.
+        scanned = [earlier for earlier in scanned if earlier >= source.request.start]
+        if source.request.ocr and len(scanned) >= SCANS_PER_READ and not _sidecar(source):
             source.paused_at = number
             return
         try:
             page = document.pages[number - 1]
-            text = _text(source, page, number)
+            text = _text(page, drawings)
             if _is_scan(page, text):
                 scanned.append(number)
                 text = "\n".join(filter(None, [text, _recognized(source, page, total, scanned)]))
         except LimitReachedError:
             text = "[This page unpacks to more than the parser's limit.]"
-            source.warn("too_large", f"Page {number} unpacks to more than the parser's limit.")
-        except (MemoryError, MissingExtra):
+            source.warn("too_large", f"Page {number} unpacks to more than the parser's limit.", at=number)
+        except MemoryError:
             raise
         except Exception as error:
             text = "[This page is damaged.]"
-            source.warn("corrupt", f"Page {number} is damaged ({type(error).__name__}). Get another copy.")
-        yield f"## Page {number} of {total}\n{text or '[This page is blank.]'}"
-    if (scanned or start > total) and len(parts := _sidecar(source)) not in (0, total):
-        yield "## Text from the OCR sidecar\n" + "\n".join(parts)
+            source.warn("corrupt", f"Page {number} is damaged ({type(error).__name__}). Get another copy.", at=number)
+        lines = [f"## Page {number} of {total}", *attached * (number == 1), text or "[This page is blank.]"]
+        yield number, "\n".join(lines)
+    if (scanned or source.request.start > total) and len(parts := _sidecar(source)) not in (0, total):
+        yield total + 1, "## Text from the OCR sidecar\n" + "\n".join(parts)
 
 
 def _open(source: ReadSource) -> PdfReader:
@@ -88,58 +109,33 @@ def _open(source: ReadSource) -> PdfReader:
     return document
 
 
-def _text(source: ReadSource, page: PageObject, number: int) -> str:
-    text = None
-    if any(map(_lacks_unicode, _resources(page, "/Font"))):
-        # pypdf has no tables for Adobe's Chinese, Japanese and Korean glyph numbers; pdfminer has.
-        layout = optional("pdfminer.layout", "A PDF with these East Asian fonts").LAParams(detect_vertical=True)
-        extract = optional("pdfminer.high_level", "A PDF with these East Asian fonts").extract_text
-        source.step("pdfminer", "fonts without a Unicode map")
+def _text(page: PageObject, drawings: Drawings | None) -> str:
+    page.get_contents()  # pypdf unpacks within a limit, and says if the content is damaged.
+    text, drawing = "", None
+    if drawings and page.indirect_reference:
         with contextlib.suppress(Exception):
-            text = extract(source.file, page_numbers=[number - 1], maxpages=number, laparams=layout)
-    text = LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text or page.extract_text())
-    return "\n".join([text.replace("\0", "").strip(), *_annotations(page)]).strip()
+            drawing = drawings.of(page.indirect_reference.idnum)
+            pdf_annotations.strike_out(page, drawing)
+            text = page_text(drawing)
+    if not text or 10 * text.count("\ufffd") > len(text):
+        text = page.extract_text().replace("\0", "").strip()
+    return "\n".join([text, *pdf_annotations.lines(page, drawing)]).strip()
 
 
-def _annotations(page: PageObject) -> Iterator[str]:
-    """What people typed into a form or noted on the page."""
-    for reference in page.annotations or ():
-        with contextlib.suppress(AttributeError, KeyError, TypeError):
-            note = reference.get_object()
-            field = note if "/T" in note or "/Parent" not in note else note["/Parent"]
-            if note["/Subtype"] == "/Widget" and (value := str(field["/V"]).removeprefix("/")):
-                yield f"[Field {field['/T']}: {value}]"
-            elif note["/Subtype"] not in ("/Link", "/Popup", "/Widget") and note["/Contents"]:
-                yield f"[Note: {note['/Contents']}]"
-
-
-def _resources(holder: Any, kind: str, depth: int = 0) -> Iterator[Any]:
-    """The fonts or pictures of a page and of the forms that it draws."""
-
-    def listed(name: str) -> list[Any]:
-        try:
-            return [item.get_object() or {} for item in holder["/Resources"][name].values()]
-        except (KeyError, AttributeError, TypeError):
-            return []
-
-    yield from listed(kind)
-    for form in listed("/XObject") if depth < 2 else ():
-        yield from _resources(form, kind, depth + 1)
-
-
-def _lacks_unicode(font: Any) -> bool:
-    try:
-        ordering = font["/DescendantFonts"][0].get_object()["/CIDSystemInfo"]["/Ordering"]
-        identity = "/ToUnicode" not in font and str(font["/Encoding"]).startswith("/Identity")
-    except (KeyError, IndexError, TypeError):
-        return False
-    return identity and ordering in ("Japan1", "GB1", "CNS1", "Korea1")
+def _pictures(holder: Any, depth: int = 0) -> Iterator[Any]:
+    """The pictures of a page and of the forms that it draws."""
+    with contextlib.suppress(KeyError, AttributeError, TypeError):
+        for item in (each.get_object() or {} for each in holder["/Resources"]["/XObject"].values()):
+            if "/Width" in item:
+                yield item
+            elif depth < 2:
+                yield from _pictures(item, depth + 1)
 
 
 def _is_scan(page: PageObject, text: str) -> bool:
     """A page that draws something but has no text, or only a stamp on a page-sized picture."""
     if text:
-        sides = (min(item["/Width"], item["/Height"]) for item in _resources(page, "/XObject") if "/Width" in item)
+        sides = (min(item["/Width"], item["/Height"]) for item in _pictures(page))
         return len(text) < 40 and max(sides, default=0) >= 800
     content = page.get_contents()
     return content is not None and bool(re.search(rb"\b(Do|BI|c|Tj|TJ)\b", content.get_data()))
@@ -166,5 +162,7 @@ def _recognized(source: ReadSource, page: PageObject, total: int, scanned: list[
             largest = max(pictures, key=lambda picture: picture.width * picture.height)
             source.scans[str(number)] = for_ocr(largest.rotate(-page.rotation, expand=True))
     pages = ", ".join(map(str, scanned[:10])) + " and more" * (len(scanned) > 10)
-    source.warn("ocr_needed", f"No text layer on page {pages}. Run OCR and save it as {source.name}.ocr.txt.")
+    source.warn(
+        "ocr_needed", f"No text layer on page {pages}. Run OCR and save it as {source.name}.ocr.txt.", at=number
+    )
     return "[A scan without a text layer.]"

@@ -1,36 +1,74 @@
-"""Spreadsheets as text, whichever library read their cells; and calamine, for those that openpyxl cannot."""
+"""Spreadsheets as text, whichever format their cells were read from."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from datetime import date, datetime, time, timedelta
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from openpyxl.utils import get_column_letter
 
 from callboard.core.values import nearest
 from callboard.errors import Refusal, describe
-from callboard.toolkit.reading.formats.package import Package
+from callboard.toolkit.lookalikes import folded
+from callboard.toolkit.reading import notation
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
-from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, optional, table_row
+from callboard.toolkit.reading.source import Piece, ReadSource
 
-Rows = Iterable[tuple[int, list[str] | None]]
-"""Row numbers and their cells. A row before the one asked for may come unparsed, as None."""
+LAST_COLUMN = 16384
+
+
+class Row(NamedTuple):
+    number: int
+    hidden: bool
+    cells: Callable[[], dict[int, str]]
+    """The texts by column, from 1. It is called before the next row is read, and not for a skipped row."""
+
+
+class Area(NamedTuple):
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+
+@dataclass
+class Grid:
+    """One sheet. What is said of a row must be here by the time that `rows` yields it."""
+
+    rows: Iterable[Row] = ()
+    hidden_columns: set[int] = field(default_factory=set)
+    merges: dict[int, list[Area]] = field(default_factory=lambda: defaultdict(list))
+    """By their top row."""
+    links: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
+    comments: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
+    """Like the links, by row and column."""
+    extras: Iterable[str] = ()
+    """The text that is in no cell. It is asked for after the rows."""
+
+    def hide_columns(self, first: int, last: int) -> None:
+        self.hidden_columns.update(range(first, min(last, LAST_COLUMN) + 1))
+
+    def merge(self, area: Area) -> None:
+        self.merges[area.top].append(area)
+
+    def link(self, area: Area, address: str) -> None:
+        for row in range(area.top, min(area.bottom, area.top + 255) + 1):
+            self.links[row].update(dict.fromkeys(range(area.left, min(area.right, area.left + 15) + 1), address))
 
 
 class Sheet(NamedTuple):
     name: str
     hidden: bool
-    rows: Callable[[int], Rows] | None
-    """None for a sheet that is a chart."""
-    extras: Callable[[], Iterable[str]] = tuple
-    """The text that is in no cell. It is asked for after the rows."""
+    load: Callable[[], Grid]
+    is_chart: bool = False
 
 
 def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
     names = tuple(sheet.name for sheet in sheets)
     source.document = replace(source.document or WorkspaceDocumentMetadata(), sheets=names)
     if source.member:
-        sheets = [sheet for sheet in sheets if sheet.name.casefold() == source.member.casefold()]
+        sheets = [sheet for sheet in sheets if folded(sheet.name).casefold() == folded(source.member).casefold()]
         if not sheets:
             raise Refusal(f"There is no sheet '{source.member}'. The sheets: {nearest(source.member, names, 20)}.")
     index = f"Sheets (`member` reads one alone): {', '.join(names)}\n" * (len(sheets) > 1)
@@ -38,30 +76,67 @@ def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
     passed = 0
     for sheet in sheets:
         heading = f"{index}## Sheet: {sheet.name}{' (hidden)' * sheet.hidden}"
-        index, last, end = "", 0, 1
-        for number, cells in _rows(source, sheet, source.request.start - passed):
-            end = number = max(number, end + bool(last))
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells == []:
-                continue
-            text = f"(row {number})\n" * (number != last + 1) + table_row(cells) if cells else ""
-            if not last and number > 1:
-                yield passed + 1, heading
-            last = number
-            yield passed + number, f"{heading}\n{text}" if number == 1 else text
-        if not last:
-            yield passed + 1, f"{heading}\n{'(empty)' if sheet.rows else '(a chart, with no cells)'}"
-        passed += end
+        index, last, grid = "", 0, Grid()
         with _forgiven(source, sheet):
-            if text := "\n".join(sheet.extras()):
+            grid = sheet.load()
+            for number, line in _lines(grid, source, passed):
+                if not last and number > 1:
+                    yield passed + 1, heading
+                if line is not None:
+                    line = f"{heading}\n" * (number == 1) + f"(row {number})\n" * (number != last + 1) + line
+                last = number
+                yield passed + number, line
+        if not last:
+            yield passed + 1, f"{heading}\n{'(a chart, with no cells)' if sheet.is_chart else '(empty)'}"
+        passed += last or 1
+        with _forgiven(source, sheet):
+            if text := "\n".join([*_comments_left(grid), *grid.extras]):
                 passed += 1
                 yield passed, text
 
 
-def _rows(source: ReadSource, sheet: Sheet, first: int) -> Rows:
-    with _forgiven(source, sheet):
-        yield from sheet.rows(first) if sheet.rows else ()
+def _lines(grid: Grid, source: ReadSource, passed: int) -> Iterator[tuple[int, str | None]]:
+    """The rows that hold anything. Those before the request's start come without their text."""
+    reaching: list[tuple[Area, str]] = []
+    number = 0
+    for row in grid.rows:
+        number = max(row.number, number + 1)
+        skipped = passed + number < source.request.start
+        comments, links, merges = grid.comments.pop(number, {}), grid.links.pop(number, {}), grid.merges.pop(number, [])
+        cells = row.cells() if merges or not skipped else {}
+        reaching = [
+            *(each for each in reaching if each[0].bottom >= number),
+            *((a, cells.get(a.left, "")) for a in merges),
+        ]
+        if skipped:
+            yield number, None
+            continue
+        for column, address in links.items():
+            cells[column] = notation.link(cells.get(column, ""), address)
+        for column, comment in comments.items():
+            cells[column] = f"{cells.get(column, '')} [comment: {comment}]".lstrip()
+        if not any(cells.values()):
+            continue
+        for column in grid.hidden_columns & cells.keys():
+            cells[column] = notation.hidden(cells[column])
+        for area, text in reaching:
+            if text:
+                _mark_merged(cells, area, notation.merged(text) if area.top < number else cells[area.left])
+        width = max(column for column, text in cells.items() if text)
+        line = notation.table_row([cells.get(column, "") for column in range(1, min(width, LAST_COLUMN) + 1)])
+        yield number, line + " [hidden row]" * row.hidden
+
+
+def _mark_merged(cells: dict[int, str], area: Area, first: str) -> None:
+    """A value that a merge covers up stays in the file, and counts in sums."""
+    for column in range(area.left, min(area.right + 1, area.left + notation.WIDEST_SPAN)):
+        mark, covered = first if column == area.left else notation.MERGED_LEFT, cells.get(column, "")
+        cells[column] = mark if covered in ("", mark) else f"{mark} {notation.hidden(covered)}"
+
+
+def _comments_left(grid: Grid) -> Iterator[str]:
+    for row, comments in grid.comments.items():
+        yield from (f"[Comment on {get_column_letter(column)}{row}: {text}]" for column, text in comments.items())
 
 
 @contextmanager
@@ -71,51 +146,3 @@ def _forgiven(source: ReadSource, sheet: Sheet) -> Iterator[None]:
         yield
     except (LookupError, ValueError, SyntaxError) as error:
         source.warn("corrupt", f"The sheet {sheet.name} is damaged ({describe(error)[:80]}), so a part is missing.")
-
-
-def shown(value: object) -> str:
-    """A cell's value in the one spelling that does not depend on a locale."""
-    match value:
-        case None:
-            return ""
-        case bool():
-            return str(value).upper()
-        case float():
-            return f"{value:.15g}"
-        case datetime():
-            return value.date().isoformat() if value.time() == time() else value.isoformat(" ")
-        case date() | time():
-            return value.isoformat()
-        case timedelta():
-            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return str(value)
-
-
-def read(source: ReadSource, package: Package | None = None) -> Iterator[Piece]:
-    calamine = optional("python_calamine", "Reading .xls, .xlsb and .ods files")
-    source.step("calamine")
-    if package:
-        for name in package.parts:
-            package.open(name).close()  # calamine has no guard against bombs.
-    source.file.seek(0)
-    try:
-        book = calamine.CalamineWorkbook.from_filelike(source.file)
-    except calamine.PasswordError:
-        raise Unreadable("encrypted", "The workbook needs a password. Ask for a copy without one.") from None
-
-    def rows(name: str, first: int) -> Rows:
-        sheet = book.get_sheet_by_name(name)
-        # Its rows start at the first row of the sheet, but at the first column that is in use.
-        for number, cells in enumerate(sheet.iter_rows() if sheet.start else (), 1):
-            yield number, [""] * sheet.start[1] + [shown(cell) for cell in cells]
-
-    sheets = [
-        Sheet(
-            about.name,
-            about.visible != calamine.SheetVisibleEnum.Visible,
-            None if about.typ == calamine.SheetTypeEnum.ChartSheet else partial(rows, about.name),
-        )
-        for about in book.sheets_metadata
-    ]
-    yield from render(source, sheets)

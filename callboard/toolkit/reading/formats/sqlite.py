@@ -12,16 +12,16 @@ from pathlib import Path
 from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.toolkit import system
+from callboard.toolkit.reading.notation import table_row
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
-from callboard.toolkit.reading.source import MIB, ReadSource, table_row
+from callboard.toolkit.reading.source import MIB, ReadSource
 
 SAMPLE_ROWS = 5
 COPIED_BYTES = 256 * MIB
 
 
 def read(source: ReadSource) -> Iterator[str]:
-    with contextlib.ExitStack() as stack:
-        database = stack.enter_context(contextlib.closing(_connect(source, stack)))
+    with contextlib.closing(_connect(source)) as database:
         database.text_factory = lambda data: data.decode(errors="replace")
         database.execute("PRAGMA trusted_schema = OFF")
         database.execute("PRAGMA query_only = ON")
@@ -43,17 +43,12 @@ def read(source: ReadSource) -> Iterator[str]:
             yield from ["## Views, indexes and triggers", *others]
 
 
-def _connect(source: ReadSource, stack: contextlib.ExitStack) -> sqlite3.Connection:
+def _connect(source: ReadSource) -> sqlite3.Connection:
     request, small = source.request, (source.size or 0) <= COPIED_BYTES
     log = request.sidecars.get("wal")
     if log and os.path.getsize(log):
         if small and os.path.getsize(log) <= COPIED_BYTES:
-            # The newest rows are in the log, and SQLite cannot read a log without writing beside it.
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy.db")
-            copy.write_bytes(source.head(-1))
-            with system.open_file(Path(request.root), Path(log)) as old, open(f"{copy}-wal", "wb") as new:
-                shutil.copyfileobj(old, new)
-            return sqlite3.connect(copy)
+            return _with_log(source, Path(log))
         source.warn("partial", "The database is in use, and the changes in its -wal file are not shown.")
     if small:
         data = bytearray(source.head(-1))
@@ -64,6 +59,19 @@ def _connect(source: ReadSource, stack: contextlib.ExitStack) -> sqlite3.Connect
     database = sqlite3.connect(f"{Path(request.path).as_uri()}?mode=ro&immutable=1", uri=True)
     if Path(database.execute("PRAGMA database_list").fetchone()[2]) != Path(request.path):
         raise Refusal(f"'{source.name}' was replaced while it was being opened. Try again.")
+    return database
+
+
+def _with_log(source: ReadSource, log: Path) -> sqlite3.Connection:
+    """The newest rows are in the log, and SQLite cannot read a log without writing beside it."""
+    database = sqlite3.connect(":memory:")
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, "copy.db")).write_bytes(source.head(-1))
+        with system.open_file(Path(source.request.root), log) as old, open(f"{copy}-wal", "wb") as new:
+            shutil.copyfileobj(old, new)
+        # The read may stay open until its process is killed, and no copy must be left on disk then.
+        with contextlib.closing(sqlite3.connect(copy)) as on_disk:
+            on_disk.backup(database)
     return database
 
 

@@ -3,10 +3,14 @@
 import tarfile
 from collections.abc import Iterator
 
+from callboard.toolkit.encoding import text_of
 from callboard.toolkit.reading.formats import members
 from callboard.toolkit.reading.formats.package import is_bomb
 from callboard.toolkit.reading.page import WorkspaceArchiveMetadata
-from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable
+from callboard.toolkit.reading.source import MIB, Piece, ReadSource, Unreadable
+
+SKIPPED_BYTES = 1024 * MIB
+"""To get to the next entry, all of the last one has to be unpacked."""
 
 
 def read(source: ReadSource, packed: int | None = None) -> Iterator[Piece]:
@@ -20,18 +24,20 @@ def read(source: ReadSource, packed: int | None = None) -> Iterator[Piece]:
         for info in archive:
             total += info.size
             note = f"link to {info.linkname!r}" if info.linkname else "" if info.isfile() else "special file"
-            lines.append(members.entry(info.name + "/" * info.isdir(), info.size, note))
-            if packed is not None and is_bomb(packed, total):
-                raise Unreadable("too_large", f"It unpacks to {total:,} bytes or more, like a bomb.")
-            if len(lines) > members.MOST_ENTRIES or source.out_of_time():
-                raise Unreadable("too_large", f"The archive is too large to go past entry {len(lines):,}.")
+            name = text_of(info.name.encode(errors="surrogateescape")) or info.name
+            lines.append(members.entry(name + "/" * info.isdir(), info.size, note))
+            swollen = packed is not None and is_bomb(packed, total)
             if source.member and info.isfile():
-                names.append(info.name)
-                rest = members.within(source.member, info.name)
+                names.append(name)
+                rest = members.within(source.member, name)
                 if rest is not None and (stream := archive.extractfile(info)):
                     lines.clear()
-                    yield from members.read_inside(source, stream, info.name, info.size, rest)
+                    yield from members.read_inside(source, stream, name, info.size, rest, swollen)
                     return
+            if swollen and not source.member:
+                source.warn("too_large", f"It unpacks to {total:,} bytes or more, like a bomb. Do not unpack it.")
+            if (swollen and total > SKIPPED_BYTES) or len(lines) > members.MOST_ENTRIES or source.out_of_time():
+                raise Unreadable("too_large", f"The archive is too large to go past entry {len(lines):,}. Unpack it.")
         # `tarfile` takes a damaged or missing header for the end of the archive.
         source.file.seek(archive.offset)
         if source.file.read(512) != bytes(512):

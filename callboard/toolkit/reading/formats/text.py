@@ -2,34 +2,72 @@
 
 import codecs
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 from callboard.toolkit.anchors import LINE_CHARS, clip, line_end, printable
 from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, encoding_of, guess_notice
 from callboard.toolkit.reading.page import ReadPage, cut_mark
-from callboard.toolkit.reading.source import MIB, TEXT_BYTES, ReadSource, past_the_end
+from callboard.toolkit.reading.paging import TEXT_BYTES
+from callboard.toolkit.reading.source import MIB, Piece, ReadSource, past_the_end
 
 PACKED_LINE_CHARS = 64 * MIB
+CHUNK_BYTES = 256 * 1024
+
+
+class Bookmark(NamedTuple):
+    """A place from which a file can be decoded on."""
+
+    line: int
+    column: int
+    byte: int
+    decoder_state: tuple[bytes, int]
+
+
+@dataclass
+class Index:
+    """What earlier pages have found out about a file, so that the next one costs the same anywhere."""
+
+    encoding: Encoding | None = None
+    notice: str = ""
+    end: str = "\n"
+    bookmarks: set[Bookmark] = field(default_factory=set)
+
+
+@lru_cache(maxsize=32)
+def _index_of(version: object, encoding: str | None) -> Index:
+    return Index()
 
 
 class Lines:
-    """A cursor over a text file. `number` is the line that it stands in."""
+    """A cursor over a text file. `number` is the line that it stands in, and `column` the characters before it."""
 
     def __init__(self, source: ReadSource) -> None:
-        sample = source.file.read(SAMPLE_BYTES)
-        found = encoding_of(sample, source.request.encoding) or Encoding("utf-8")
+        version = source.version() if (source.size or 0) > CHUNK_BYTES else ()
+        index = self._index = _index_of(version, source.request.encoding) if version else Index()
+        if (found := index.encoding) is None:
+            sample = source.head(SAMPLE_BYTES)
+            found = encoding_of(sample, source.request.encoding) or Encoding("utf-8")
+            index.end, index.notice = line_end(found.decode(sample)), guess_notice(sample, found) * found.guessed
+            index.encoding = found
         source.encoding = found.name
         source.step("text", found.name + ", guessed" * found.guessed + ", with a BOM" * bool(found.mark))
         if found.guessed:
-            source.warn("encoding_guessed", guess_notice(sample, found))
-        self.number = 1
-        self._file = source.file
+            source.warn("encoding_guessed", index.notice)
+        self.end, self._file = index.end, source.file
         self._decoder = codecs.getincrementaldecoder(found.name)("replace")
-        self._text, self._at = self._decoder.decode(sample[len(found.mark) :]), 0
-        self.end = line_end(self._text)
+        self._text, self._at = "", 0
+        wanted = source.request.start, source.request.offset
+        start = Bookmark(1, 0, len(found.mark), self._decoder.getstate())
+        self.number, self.column, byte, state = max([start, *(b for b in list(index.bookmarks) if b[:2] <= wanted)])
+        self._file.seek(byte)
+        self._decoder.setstate(state)
 
     def more(self) -> bool:
         while self._at == len(self._text):
-            data = self._file.read(MIB)
+            self._index.bookmarks.add(Bookmark(self.number, self.column, self._file.tell(), self._decoder.getstate()))
+            data = self._file.read(CHUNK_BYTES)
             self._text, self._at = self._decoder.decode(data, not data), 0
             if not data:
                 break
@@ -43,19 +81,21 @@ class Lines:
             parts.append(self._text[self._at : self._at + most if found < 0 else found + 1])
             self._at += len(parts[-1])
             most -= len(parts[-1])
+            self.column += len(parts[-1])
             if found >= 0:
-                self.number += 1
+                self.number, self.column = self.number + 1, 0
                 break
         return "".join(parts)
 
     def seek(self, number: int) -> int:
         """Move to the start of a line. Returns the number of the last line passed."""
-        last = self.number - 1
+        last = self.number - (not self.column)
         while self.number < number and self.more():
             if self.number + (ends := self._text.count(self.end, self._at)) < number:
-                self.number += ends
+                rest = len(self._text) - (self._text.rfind(self.end) + 1 if ends else self._at)
+                self.number, self.column = self.number + ends, rest if ends else self.column + rest
                 self._at = len(self._text)
-                last = self.number - self._text.endswith(self.end)
+                last = self.number - (not self.column)
             while self.number < number and self._at < len(self._text):
                 last = self.number
                 self.take(MIB)
@@ -91,28 +131,31 @@ def page(source: ReadSource) -> ReadPage:
     text = "".join(shown)
     if "\ufffd" in text:
         source.warn("invalid_bytes", f"Bytes that are not valid {source.encoding} are shown as \ufffd.")
+    if "\0" in text:
+        source.warn("invalid_bytes", "The text holds NUL characters. If they follow every letter, that part is UTF-16.")
     return source.page(text, following, request.start)
 
 
 def _rest_of_line(source: ReadSource, lines: Lines) -> ReadPage:
-    number, left = source.request.start, source.request.offset
-    while left and lines.number == number and lines.more():
-        left -= len(lines.take(min(left, MIB)))
+    number, offset = source.request.start, source.request.offset
+    while lines.number == number and lines.column < offset and lines.more():
+        lines.take(min(offset - lines.column, MIB))
     rest = lines.take(TEXT_BYTES + 1) if lines.number == number else ""
     text = clip(rest, TEXT_BYTES)
     if len(text) < len(rest):
-        return source.page(text, f"{number}+{source.request.offset + len(text)}")
+        return source.page(text, f"{number}+{offset + len(text)}")
     return source.page(text, lines.number if lines.more() else None)
 
 
-def read(source: ReadSource) -> Iterator[str]:
+def read(source: ReadSource) -> Iterator[Piece]:
     """The lines of text inside a container. They cannot be edited, so they have no anchors."""
     lines = Lines(source)
-    lines.seek(source.request.start)
-    source.first = lines.number
     while lines.more():
         number = lines.number
-        yield lines.take(PACKED_LINE_CHARS).rstrip("\r\n")
+        if number < source.request.start:
+            yield lines.seek(min(source.request.start, number + 100_000)), None
+            continue
+        yield number, lines.take(PACKED_LINE_CHARS).rstrip("\r\n")
         if lines.number == number and lines.more():
             source.warn("too_large", f"Line {number} is cut at {PACKED_LINE_CHARS:,} characters. Unpack the file.")
             lines.seek(number + 1)

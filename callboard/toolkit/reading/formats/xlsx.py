@@ -1,143 +1,194 @@
-"""Excel workbooks, streamed with openpyxl's sheet parser.
+"""Excel workbooks, streamed, with openpyxl's rules for dates, references and shared formulas.
 
-`load_workbook` would read every shared string first, trust the size that a sheet claims, and show either
-formulas or values but not both. Its parser, used directly, has none of these faults.
+Its `load_workbook` would read every shared string first, trust the size that a sheet claims, and show either formulas
+or values but not both.
 """
 
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
-from typing import Any
-from xml.etree.ElementTree import Element, iterparse
+from xml.etree.ElementTree import Element
 
-from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
-from openpyxl.utils.datetime import CALENDAR_MAC_1904, CALENDAR_WINDOWS_1900
-from openpyxl.worksheet._reader import FORMULA_TAG, ROW_TAG, WorkSheetParser
-from openpyxl.xml.constants import SHEET_MAIN_NS
+from openpyxl.formula.translate import Translator
+from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
+from openpyxl.utils.datetime import from_ISO8601
 
-from callboard.toolkit.reading.formats import sheets
-from callboard.toolkit.reading.formats.package import Package, link_id
+from callboard.toolkit.reading.formats import drawing
+from callboard.toolkit.reading.formats.cell_formats import BUILT_IN, moment, shown
+from callboard.toolkit.reading.formats.drawing import YES
+from callboard.toolkit.reading.formats.html import lines_of
+from callboard.toolkit.reading.formats.package import NOTHING, Package, is_on, link_id, value
+from callboard.toolkit.reading.formats.sheets import Area, Grid, Row, Sheet, render
+from callboard.toolkit.reading.formats.word_styles import SCRIPTS
+from callboard.toolkit.reading.notation import PLAIN, Look, Run, box, join, link
 from callboard.toolkit.reading.source import Piece, ReadSource
 
-NS = f"{{{SHEET_MAIN_NS}}}"
-STRICT_NS = "{http://purl.oclc.org/ooxml/spreadsheetml/main}"
-MARGINS_TAG = f"{NS}headerFooter"
 MARGIN_CODES = r'(?:&"[^"]*"|&K[0-9A-Fa-f+-]{6}|&\d+|&[A-Z])+'
-EAST_ASIAN_DATES = dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd")
+RichText = str | list[tuple[str, Look | None]]
+"""A run without a look of its own has that of its cell."""
 
 
 def read(source: ReadSource, package: Package) -> Iterator[Piece]:
     source.document = package.metadata()
-    if package.main.endswith(".bin"):
-        source.format = "xlsb"
-        yield from sheets.read(source, package)
-        return
-    source.step("openpyxl")
     book, links = Book(package), package.links(package.main)
     found = []
     for sheet in book.root.iterfind("sheets/sheet"):
         kind, name = links.get(link_id(sheet), ("", ""))
-        rows = partial(book.rows, name) if kind == "worksheet" else None
         hidden = sheet.get("state", "visible") != "visible"
-        found.append(sheets.Sheet(sheet.get("name", ""), hidden, rows, partial(book.extras, name)))
-    yield from sheets.render(source, found)
+        found.append(Sheet(sheet.get("name", ""), hidden, partial(book.grid, name), kind == "chartsheet"))
+    yield from render(source, found)
 
 
 class Book:
     def __init__(self, package: Package) -> None:
         self.package, self.root = package, package.xml(package.main)
-        styles = next(map(package.xml, package.linked(package.main, "styles")), Element(""))
-        own = {int(f.get("numFmtId", 0)): f.get("formatCode", "") for f in styles.iterfind("numFmts/numFmt")}
-        known = BUILTIN_FORMATS | EAST_ASIAN_DATES | own
-        self.formats = [known.get(int(xf.get("numFmtId", 0)), "") for xf in styles.iterfind("cellXfs/xf")]
-        self._notes: dict[str | None, str] = {}
-        self._margins: list[str] = []
-        self._strings: list[str] = []
-        self._unread = self._shared_strings()
+        styles = package.first(package.main, "styles")
+        codes = BUILT_IN | {
+            int(f.get("numFmtId", 0)): f.get("formatCode", "") for f in styles.iterfind("numFmts/numFmt")
+        }
+        fonts = dict(enumerate(map(_look, styles.iterfind("fonts/font"))))
+        self.styles = {
+            str(index): (codes.get(int(xf.get("numFmtId", 0)), ""), fonts.get(int(xf.get("fontId", 0)), PLAIN))
+            for index, xf in enumerate(styles.iterfind("cellXfs/xf"))
+        }
+        self.from_1904 = any(about.get("date1904") in YES for about in self.root.iter("workbookPr"))
+        # Programs that cannot calculate store a placeholder for each result, and ask Excel to work them all out.
+        self.uncalculated = any(about.get("fullCalcOnLoad") in YES for about in self.root.iter("calcPr"))
+        self._strings: list[RichText] = []
+        parts = package.linked(package.main, "sharedStrings")
+        self._unread = (_rich_text(item) for name in parts for item in package.stream(name, "si"))
 
-    def __getitem__(self, index: int) -> str:
+    def string(self, index: int) -> RichText:
         """A shared string. They are read only as far as the rows so far need them."""
-        while index >= len(self._strings):
-            self._strings.append(next(self._unread))
+        while index >= len(self._strings) and (text := next(self._unread, None)) is not None:
+            self._strings.append(text)
         return self._strings[index]
 
-    def rows(self, name: str, first: int) -> sheets.Rows:
-        mac = any(about.get("date1904") in ("1", "true") for about in self.root.iter("workbookPr"))
-        parser: Any = WorkSheetParser(
-            None,  # type: ignore[arg-type]
-            self,
-            data_only=True,
-            epoch=CALENDAR_MAC_1904 if mac else CALENDAR_WINDOWS_1900,
-            date_formats={index for index, code in enumerate(self.formats) if is_date_format(code)},
-            timedelta_formats={index for index, code in enumerate(self.formats) if is_timedelta_format(code)},
-        )
-        self._notes = {
-            note.get("ref"): "".join(text.text or "" for text in note.iter("t"))
-            for part in self.package.linked(name, "comments")
-            for note in self.package.xml(part).iter("comment")
-        }
-        for row in self._elements(name, ROW_TAG, MARGINS_TAG):
-            if row.tag == MARGINS_TAG:
-                self._margins = [re.sub(MARGIN_CODES, " ", part.text or "").strip() for part in row]
-                continue
-            if (label := row.get("r", "")).isdigit() and int(label) < first:
-                if any(formula.get("ref") for formula in row.iter(FORMULA_TAG)):
-                    parser.parse_row(row)  # Later rows share this formula.
-                for element in row if self._notes else ():
-                    self._notes.pop(element.get("r"), None)
-                parser.row_counter = int(label)
-                yield int(label), None
-                continue
-            number, cells = parser.parse_row(row)
-            parser.row_dimensions.clear()
-            texts: list[str] = []
-            for element, cell in zip(row, cells, strict=True):
-                if text := self._text(parser, element, cell, self._notes.pop(element.get("r"), None)):
-                    texts += [""] * (cell["column"] - 1 - len(texts)) + [text]
-            yield number, texts
+    def grid(self, name: str) -> Grid:
+        package = self.package
+        outline, links = package.xml_without(name, "sheetData"), package.links(name)
+        grid = Grid(Cells(self).rows(name), extras=self._extras(name, outline))
+        for columns in outline.iterfind("cols/col"):
+            if columns.get("hidden") in YES or float(columns.get("width", 1)) == 0:
+                grid.hide_columns(int(columns.get("min", 0)), int(columns.get("max", 0)))
+        for merge in outline.iterfind("mergeCells/mergeCell"):
+            grid.merge(_area(merge))
+        for each in outline.iterfind("hyperlinks/hyperlink"):
+            place = each.get("location", "")
+            grid.link(_area(each), links.get(link_id(each), ("", ""))[1] + f"#{place}" * bool(place))
+        for comment in package.first(name, "comments").iter("comment"):
+            area = _area(comment)
+            grid.comments[area.top][area.left] = "".join(text.text or "" for text in comment.iter("t"))
+        return grid
 
-    def extras(self, name: str) -> Iterator[str]:
-        package, notes, margins = self.package, self._notes, self._margins
-        self._notes, self._margins = {}, []
-        yield from (f"[Comment on {cell}: {note}]" for cell, note in notes.items())
-        for drawing in package.linked(name, "drawing"):
-            for element in package.xml(drawing).iter():
-                if element.tag in ("chart", "relIds"):
-                    yield from islice(package.drawn(element, package.links(drawing)), 1)  # Its data is in cells.
-                elif element.tag == "txBody":
-                    lines = ("".join(run.text or "" for run in line.iter("t")) for line in element.iter("p"))
-                    if text := " ".join(lines).strip():
-                        yield f"[Text box: {text}]"
+    def _extras(self, name: str, outline: Element) -> Iterator[str]:
+        package, links = self.package, self.package.links(name)
+        for part in package.linked(name, "drawing"):
+            for anchor in package.xml(part):
+                text = "\n".join(drawing.lines(package, package.links(part), anchor))
+                if text and anchor.find(".//compatExt") is None:
+                    yield text if anchor.find(".//txBody") is None else f"[Text box: {text}]"
+        for part in package.linked(name, "vmlDrawing"):
+            yield from _tick_boxes(package, part)
+        for element in outline.iter("oleObject"):
+            yield from drawing.described(package, links, element)
+        margins = (re.sub(MARGIN_CODES, " ", part.text or "").strip() for part in outline.iterfind("headerFooter/*"))
         yield from (f"[Page header or footer: {text}]" for text in dict.fromkeys(margins) if text)
 
-    def _text(self, parser: Any, element: Element, cell: dict[str, Any], note: str | None) -> str:
-        value = cell["value"]
-        if element.find(FORMULA_TAG) is not None:
-            formula = parser.parse_formula(element)
-            # An empty string is a cached value too; a formula that was never worked out has none.
-            if value is None and (element.get("t") != "str" or element.find(f"{NS}v") is None):
-                value = getattr(formula, "text", formula)
-        if value == "#VALUE!" and element.get("t", "n") == "n":
-            value = element.findtext(f"{NS}v")  # A number too large for its date format.
-        style = cell["style_id"] or 0
-        code = self.formats[style] if style < len(self.formats) else ""
-        if type(value) is int and re.fullmatch("0{2,30}", code):
-            value = str(value).zfill(len(code))
-        return sheets.shown(value) + (f" [comment: {note}]" if note else "")
 
-    def _shared_strings(self) -> Iterator[str]:
-        for name in self.package.linked(self.package.main, "sharedStrings"):
-            for item in self._elements(name, f"{NS}si"):
-                runs = [*item.iterfind(f"{NS}t"), *item.iterfind(f"{NS}r/{NS}t")]
-                text = "".join(run.text or "" for run in runs)
-                yield re.sub("_x(00[0-9A-F]{2})_", lambda found: chr(int(found[1], 16)), text)
+class Cells:
+    """Reads the rows of one sheet."""
 
-    def _elements(self, name: str, *tags: str) -> Iterator[Element]:
-        with self.package.open(name) as part:
-            for _, element in iterparse(part):
-                if not element.tag.startswith(NS):  # A Strict file has the same tags in another namespace.
-                    element.tag = element.tag.replace(STRICT_NS, NS)
-                if element.tag in tags:
-                    yield element
-                    element.clear()
+    def __init__(self, book: Book) -> None:
+        self._book = book
+        self._shared: dict[str | None, tuple[str, str]] = {}
+        self._arrays: list[Area] = []
+
+    def rows(self, name: str) -> Iterator[Row]:
+        number = 0
+        for row in self._book.package.stream(name, "row"):
+            number = int(float(row.get("r") or number + 1))
+            self._arrays = [area for area in self._arrays if area.bottom >= number]
+            for formula in row.iter("f"):
+                if formula.get("ref") and formula.get("t") == "shared":
+                    self._shared[formula.get("si")] = f"={formula.text}", formula.get("ref", "").partition(":")[0]
+                elif formula.get("ref") and self._book.uncalculated:
+                    self._arrays.append(_area(formula))
+            yield Row(number, row.get("hidden") in YES or row.get("ht") == "0", partial(self._texts, row, number))
+
+    def _texts(self, row: Element, number: int) -> dict[int, str]:
+        texts, column = {}, 0
+        for cell in row:
+            place = cell.get("r")
+            column = column_index_from_string(place.rstrip("0123456789")) if place else column + 1
+            if len(cell):
+                texts[column] = self._text(cell, number, column)
+        return texts
+
+    def _text(self, cell: Element, row: int, column: int) -> str:
+        kind, stored, formula = cell.get("t", "n"), cell.findtext("v"), cell.find("f")
+        code, look = self._book.styles.get(cell.get("s", "0"), ("", PLAIN))
+        content = self._value(cell, kind, stored or "", code)
+        runs: list[Run] = [(content, look)] if isinstance(content, str) else [(t, own or look) for t, own in content]
+        text = join(runs)
+        if formula is None:
+            in_array = any(area.left <= column <= area.right for area in self._arrays)
+            return "[part of an array formula, not calculated]" if in_array and stored == "0" else text
+        # An empty string is a result too; a formula that was never worked out has none.
+        if stored is None or (not stored and kind != "str") or (self._book.uncalculated and stored in ("", "0")):
+            return self._formula(formula, row, column)
+        if self._book.uncalculated:
+            return f"{self._formula(formula, row, column)} [last stored result: {text}]"
+        target = re.match(r'HYPERLINK\("([^"]*)"[,)]', formula.text or "")
+        return link(text, target[1]) if target else text
+
+    def _value(self, cell: Element, kind: str, stored: str, code: str) -> RichText:
+        if kind == "inlineStr" or (kind == "s" and stored):
+            text = self._book.string(int(stored)) if kind == "s" else _rich_text(next(cell.iter("is"), NOTHING))
+            return shown(text, code) if isinstance(text, str) else text
+        if not stored or kind in ("e", "str"):
+            return _unescaped(stored)
+        if kind == "b":
+            return str(stored in YES).upper()
+        if kind == "d":
+            return moment(from_ISO8601(stored))
+        return shown(int(stored) if stored.isdigit() else float(stored), code, self._book.from_1904)
+
+    def _formula(self, formula: Element, row: int, column: int) -> str:
+        if formula.text or formula.get("si") not in self._shared:
+            return f"={formula.text or ''}"
+        text, origin = self._shared[formula.get("si")]
+        return str(Translator(text, origin).translate_formula(f"{get_column_letter(column)}{row}"))
+
+
+def _rich_text(item: Element) -> RichText:
+    if not (runs := item.findall("r")):
+        return _unescaped(item.findtext("t", ""))
+    looks = (next(map(_look, run.iterfind("rPr")), None) for run in runs)
+    return [(_unescaped(run.findtext("t", "")), look) for run, look in zip(runs, looks, strict=True)]
+
+
+def _unescaped(text: str) -> str:
+    return re.sub("_x(00[0-9A-F]{2})_", lambda found: chr(int(found[1], 16)), text) if "_x" in text else text
+
+
+def _look(font: Element) -> Look:
+    name = value(font, "name") or value(font, "rFont")
+    return Look(SCRIPTS.get(value(font, "vertAlign"), ""), is_on(font.find("strike")), font=name)
+
+
+def _area(element: Element) -> Area:
+    left, top, right, bottom = range_boundaries(element.get("ref", ""))
+    return Area(top or 1, left or 1, bottom or 1, right or 1)
+
+
+def _tick_boxes(package: Package, part: str) -> Iterator[str]:
+    """Excel writes this part as loose HTML, which an XML parser may refuse."""
+    with package.open(part) as file:
+        shapes = file.read().decode(errors="replace").split("</v:shape>")
+    for shape in shapes:
+        if re.search('ObjectType="(Checkbox|Radio)"', shape):
+            label = re.search("<v:textbox.*</v:textbox>", shape, re.S)
+            anchor = re.search(r"Anchor>\s*\d+,\s*\d+,\s*(\d+)", shape)
+            words = " ".join(lines_of(label[0])) if label else ""
+            yield f"{box('Checked>1<' in shape)} {words}" + (f" [in row {int(anchor[1]) + 1}]" if anchor else "")
