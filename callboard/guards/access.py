@@ -10,8 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from callboard.core.tools.context import ToolContext
+from callboard.core.tools.contract import BUILT_IN_NAMES
 from callboard.core.tools.globs import WILDCARD
-from callboard.core.tools.policy import Place, Rules, Targets, Verdict, host_of, strictest
+from callboard.core.tools.path_arguments import holds_paths, paths_in
+from callboard.core.tools.policy import Place, Rules, Targets, Verdict, changes_things, host_of, strictest
+from callboard.guards.host_code import HostCode
+from callboard.guards.secrets import DEFAULT_SECRETS, JOURNAL_FOLDER
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.policy import Policy, Rule
 
@@ -42,9 +46,6 @@ class Access:
     def judge(self, definition: ToolDefinition, arguments: Mapping[str, Any]) -> Verdict:
         try:
             targets = self._targets(definition, arguments)
-            for place in targets.places:
-                if any(map(place.real.is_relative_to, self.protected)):
-                    return Verdict("deny", f"'{place.given}' belongs to the journal")
             every = self._rules_for_paths if targets.places else self._rules
             return strictest(rules.judge(definition.effects, targets) for rules in every)
         except ValueError as error:
@@ -58,6 +59,10 @@ class Access:
     def denies(self, path: str | Path) -> bool:
         """Whether a deny rule covers an absolute path. No link is followed, so a walk can ask about every file."""
         return any(rules.denies_path(str(path).replace(os.sep, "/")) for rules in self._rules_for_paths)
+
+    def allows(self, path: Path) -> bool:
+        """Whether an allow rule names an absolute path, which is what opens host code to a change."""
+        return all(rules.allows_path(path) for rules in self._rules_for_paths)
 
     def may_follow(self, url: str, approved: str) -> bool:
         return all(rules.may_follow(url, approved) for rules in self._rules)
@@ -97,9 +102,11 @@ class Access:
 
     def _targets(self, definition: ToolDefinition, arguments: Mapping[str, Any]) -> Targets:
         def values(name: str) -> list[str]:
-            default = definition.parameters.get("properties", {}).get(name, {}).get("default")
-            value = arguments.get(name, default)
+            schema = definition.parameters.get("properties", {}).get(name, {})
+            value = arguments.get(name, schema.get("default"))
             found = [] if value is None else value if isinstance(value, list) else [value]
+            if holds_paths(schema, definition.parameters):
+                found = list(paths_in(value, schema, definition.parameters))
             if not all(isinstance(item, str) and "\0" not in item for item in found):
                 raise ValueError(f"the argument '{name}' must be text")
             return found
@@ -114,10 +121,22 @@ class Access:
         paths = [path for name in effects.paths for path in values(name)]
         # A tool may or may not expand `~`, so both readings have to pass.
         paths += [os.path.expanduser(path) for path in paths if path == "~" or path.startswith("~/")]
-        return Targets([self._place(path) for path in paths], [host_of(url) for url in urls], command)
+        code = HostCode(self.work_dir or self.base) if paths and changes_things(effects) else None
+        return Targets([self._place(path, code) for path in paths], [host_of(url) for url in urls], command)
 
-    def _place(self, path: str) -> Place:
-        return Place(path, Path(os.path.realpath(self.base / path)), Path(os.path.abspath(self.base / path)))
+    def _place(self, path: str, code: HostCode | None) -> Place:
+        real, spelled = Path(os.path.realpath(self.base / path)), Path(os.path.abspath(self.base / path))
+        names = [self._from_a_root(each) for each in (real, spelled)]
+        if any(map(real.is_relative_to, self.protected)) or JOURNAL_FOLDER in "/".join(names).lower().split("/"):
+            raise ValueError(f"'{path}' belongs to the journal")
+        secret = ""
+        # A built-in tool asks its workspace, which can be given other secrets than the default ones.
+        if self.tool not in BUILT_IN_NAMES:
+            secret = "is named like a secret" * any(map(DEFAULT_SECRETS.named, names)) or DEFAULT_SECRETS.held_in(real)
+        return Place(path, real, spelled, secret, (code.reason(real) or code.reason(spelled)) if code else "")
+
+    def _from_a_root(self, path: Path) -> str:
+        return next((path.relative_to(root) for root in self._roots if path.is_relative_to(root)), path).as_posix()
 
 
 def _expanded(rule: Rule) -> Rule:

@@ -1,12 +1,17 @@
 """Tools made from functions: `@tool`, `define_tool` and `adapt_tool`."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
+from pathlib import Path, PurePath
 from typing import Any
+
+from pydantic import BaseModel
 
 from callboard import threads
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool, check_name
+from callboard.core.tools.path_arguments import holds_paths
 from callboard.core.tools.signature import Signature, TypedTool, is_context
 from callboard.errors import ConfigurationError
 from callboard.messages.effects import DEFAULT_TIMEOUT, Effects, ToolDefinition, ToolEffectDeclaration
@@ -39,9 +44,17 @@ class CallableTool(Tool):
             return await super().reconcile(arguments, context)
         return await threads.call(self._reconcile, **self._offer(self._reconcile, arguments, context))
 
+    def _located(self, arguments: dict[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
+        """A function opens a relative `Path` from the current folder, but the policy has judged it from `work_dir`."""
+        declared = self.definition.effects.paths
+        if not declared or context.access is None or context.work_dir == Path.cwd():
+            return arguments
+        return arguments | {name: _from(context.work_dir, arguments[name]) for name in declared if name in arguments}
+
     def _offer(self, function: Function, arguments: dict[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
         """What a function asks for: arguments by name, the context, or all the arguments as one dict."""
         declared = self.definition.parameters.get("properties", {})
+        arguments = self._located(arguments, context)
         given: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -63,6 +76,7 @@ class FunctionTool(TypedTool, CallableTool):
         self.signature = signature
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
+        arguments = self._located(arguments, context)
         if self.signature.context_names:
             arguments = arguments | dict.fromkeys(self.signature.context_names, context)
         if self.threaded:
@@ -99,7 +113,7 @@ def define_tool(
         name=name,
         description=signature.description if description is None else description,
         parameters=signature.schema,
-        effects=_declare(effects, reversible),
+        effects=_declare(effects, reversible, signature.schema),
         idempotent=idempotent,
         parallel=parallel,
         timeout=timeout,
@@ -164,7 +178,7 @@ def adapt_tool(
         name=name,
         description=description,
         parameters=parameters,
-        effects=_declare(effects, reversible),
+        effects=_declare(effects, reversible, parameters),
         idempotent=idempotent,
         parallel=parallel,
         timeout=timeout,
@@ -172,8 +186,27 @@ def adapt_tool(
     return CallableTool(definition, function, reconcile)
 
 
-def _declare(effects: Effects | None, reversible: bool) -> Effects | None:
-    if not effects or not reversible:
+def _declare(effects: Effects | None, reversible: bool, schema: dict[str, Any]) -> Effects | None:
+    """Every parameter that holds a `Path` counts as declared."""
+    if not effects:
         return effects
-    declaration = effects if isinstance(effects, ToolEffectDeclaration) else ToolEffectDeclaration(effects)
-    return declaration.model_copy(update={"reversible": True})
+    given = effects if isinstance(effects, ToolEffectDeclaration) else ToolEffectDeclaration(effects)
+    typed = [name for name, field in schema.get("properties", {}).items() if holds_paths(field, schema)]
+    paths = tuple(dict.fromkeys([*given.paths, *typed]))
+    return given.model_copy(update={"reversible": reversible or given.reversible, "paths": paths})
+
+
+def _from(folder: Path, value: Any) -> Any:
+    """The value with each relative `Path` in it made absolute."""
+    if isinstance(value, PurePath):
+        return folder / value
+    if isinstance(value, dict):
+        return {_from(folder, key): _from(folder, item) for key, item in value.items()}
+    if isinstance(value, list | set | frozenset) or type(value) is tuple:
+        return type(value)(_from(folder, item) for item in value)
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=_from(folder, dict(value)))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        return dataclasses.replace(value, **_from(folder, fields))
+    return value

@@ -3,27 +3,29 @@
 import hashlib
 import os
 import sys
-import warnings
 from pathlib import Path
 from types import ModuleType
 
+from callboard import log
 from callboard.core.tools.contract import Tool, ToolRegistry
 from callboard.errors import describe
+from callboard.guards import host_code
 
 
 def load_script_tools(*paths: str | os.PathLike[str]) -> list[Tool]:
     """The tools at the top level of each file, and of each folder's own `*.py` that do not start with `_`.
 
-    A file that fails to load, has no tools or repeats a tool's name is warned of and skipped.
+    A file that fails to load, has no tools or repeats a tool's name is skipped, with a warning in the log.
     """
     tools: list[Tool] = []
     for path in (Path(path).expanduser() for path in paths):
+        host_code.made_from(path)
         for file in sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]:
             try:
                 found = [tool for tool in _load(file) if tool not in tools]
                 tools = list(ToolRegistry([*tools, *found]))
             except (Exception, SystemExit) as error:
-                warnings.warn(f"The tool script {file} was skipped: {describe(error)}", stacklevel=2)
+                log.warn("tool_script_skipped", path=str(file), reason=describe(error))
     return tools
 
 

@@ -1,11 +1,15 @@
 """A run goes on with the team that the command line first made for it."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from callboard import Policy
 from callboard.hosts.cli import teams
 from callboard.hosts.cli.launch import Launch
-from tests.commands import callboard, finish, start
+from tests.commands import ROOT, callboard, finish, on_a_terminal, start
 from tests.standin import StandIn
 
 APP = """
@@ -22,6 +26,11 @@ team = AgentTeam([Agent("clerk", FunctionClient(write), tools=build_tools(".", [
 careful = team.replace(policy=Policy(mode="ask"))
 modelled = AgentTeam([Agent("clerk")], model="openai-chat:its-own")
 """
+
+
+@pytest.fixture(autouse=True)
+def own_account(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "ours"))
 
 
 @pytest.fixture
@@ -69,3 +78,52 @@ def test_another_model_is_not_sent_to_the_server_of_the_first():
 )
 def test_a_mode_never_leaves_the_network_more_open_than_the_team_or_the_mode_has_it(own, given, network):
     assert teams._policy(Launch(**given), own).network == network
+
+
+SCRIPT = """
+from callboard import tool
+open("imported", "a").close()
+@tool(effects="read")
+def ping() -> str:
+    return "pong"
+"""
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    """A run with a tool script and a server of its own, started by another account in this same folder."""
+    (tmp_path / "tools.py").write_text(SCRIPT)
+    with StandIn(lambda request: "Done.") as server:
+        options = ["--solo", "--tools", "tools.py", "--model", "openai-chat:m", "--base-url", f"{server.url}/v1"]
+        env = {"XDG_STATE_HOME": str(tmp_path / "theirs")}
+        assert callboard(tmp_path, "run", "Go", "--id", "r", *options, env=env).returncode == 0
+        assert callboard(tmp_path, "resume", "r", "Again", env=env).returncode == 0
+        (tmp_path / "imported").unlink()
+        server.requests.clear()
+        yield server, options
+
+
+def test_the_options_of_another_accounts_run_are_shown_and_not_used(foreign, tmp_path):
+    for words in (["resume", "r", "Hi"], ["chat", "--id", "r"], ["replay", "r"]):
+        refused = callboard(tmp_path, *words)
+        assert refused.returncode == 2 and "--tools tools.py --base-url" in refused.stderr
+    assert not (tmp_path / "imported").exists() and not foreign[0].requests
+
+
+def test_such_a_run_goes_on_once_its_options_are_named_again_or_trusted(foreign, tmp_path):
+    assert "Done." in finish(start(tmp_path, "chat", "--id", "r", *foreign[1]), "Hi\n").stdout
+    assert callboard(tmp_path, "resume", "r", "Hi", env={"CALLBOARD_TRUST_RUN": "r"}).returncode == 0
+
+
+def test_a_terminal_asks_about_such_a_run_once(foreign, tmp_path):
+    with on_a_terminal(tmp_path, "resume", "r", "Hi") as terminal:
+        terminal.answer("Use these options?", "y\n")
+        assert terminal.finish() == 0
+    assert callboard(tmp_path, "resume", "r", "Hi").returncode == 0
+
+
+def test_the_folder_of_a_team_does_not_come_before_installed_packages(folder):
+    (folder / "colorsys.py").write_text("raise SystemExit(9)")
+    (folder / "wave.py").write_text("import colorsys\nfrom app import team")
+    command = [sys.executable, "-P", "-m", "callboard", "run", "wave:team", "a.txt"]
+    assert subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode == 0

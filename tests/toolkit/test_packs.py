@@ -29,12 +29,13 @@ def test_fingerprint_depends_on_the_definitions_alone(root):
     assert pack.fingerprint != tool_snapshot([read, ls]).fingerprint
 
 
-async def test_scripts_load_only_when_named_and_a_broken_one_is_skipped(root, put):
+async def test_scripts_load_only_when_named_and_a_broken_one_is_skipped(root, put, monkeypatch):
     for name, text in {"a": "def (", "b": SCRIPT, "c": "raise SystemExit", "d": SCRIPT, "_e": "1/0"}.items():
         put(f"tools/{name}.py", text)
     assert build_tools(root, []) == []
-    with pytest.warns(UserWarning, match="skipped") as warned:
-        (double,) = build_tools(root, [], scripts=[root / "tools", root / "gone.py"])
+    warned = []
+    monkeypatch.setattr("callboard.log.warn", lambda event, **fields: warned.append(fields["path"]))
+    (double,) = build_tools(root, [], scripts=[root / "tools", root / "gone.py"])
     assert len(warned) == 4
     assert await double.execute({"n": 4}, ToolContext()) == 8
 

@@ -6,38 +6,41 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pydantic import AliasChoices, BaseModel, Field, StrictBool, ValidationError
+
 from callboard.adapters.mcp.server import McpServer
 from callboard.errors import ConfigurationError
+from callboard.guards import host_code
 
-_STRING = r'("(?:[^"\\\n]|\\.)*")'
-_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([\w:-]+?)(?::-([^}]*))?\}")
-_FIELDS: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
-    "command": ((str, list), ("command",)),
-    "args": ((list,), ("args",)),
-    "url": ((str,), ("url", "serverUrl", "httpUrl")),
-    "env": ((dict,), ("env",)),
-    "headers": ((dict,), ("headers",)),
-    "cwd": ((str,), ("cwd",)),
-    "effects": ((str, list, dict), ("effects",)),
-    "trusted": ((bool,), ("trusted",)),
-    "include": ((list,), ("include", "includeTools")),
-    "exclude": ((list,), ("exclude", "excludeTools", "disabledTools")),
-    "timeout": ((int, float), ("timeout",)),
-}
-"""For each argument of `McpServer`: its JSON types, and what various apps call it."""
+
+
+class _Entry(BaseModel):
+    """The arguments of `McpServer`, under the names that various apps give them."""
+
+    command: str | list[Any] | None = None
+    args: list[Any] | None = None
+    url: str | None = Field(None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    env: dict[str, Any] | None = None
+    headers: dict[str, Any] | None = None
+    cwd: str | None = None
+    effects: str | list[str] | dict[str, Any] | None = None
+    trusted: StrictBool | None = None
+    include: list[str] | None = Field(None, validation_alias=AliasChoices("include", "includeTools"))
+    exclude: list[str] | None = Field(None, validation_alias=AliasChoices("exclude", "excludeTools", "disabledTools"))
+    timeout: float | None = None
+    """Seconds."""
 
 
 def load_mcp_servers(path: str | Path) -> list[McpServer]:
     """The servers in a file that are not disabled. Other apps' settings in it are ignored."""
+    import json5
+
     path = Path(path).expanduser()
+    host_code.made_from(path)
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-        for pattern in (_COMMENT, _LAST_COMMA):
-            text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
-        document = json.loads(text)
+        document = json5.loads(data.decode(json.detect_encoding(data)))
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigurationError(f"Cannot read the MCP file {path}: {error}.") from None
     entries = _entries(document)
@@ -65,22 +68,17 @@ def _entries(document: Any) -> dict[str, dict[str, Any]] | None:
 
 
 def _server(name: str, entry: dict[str, Any]) -> McpServer:
-    settings: dict[str, Any] = {}
-    for field, (kinds, spellings) in _FIELDS.items():
-        for key in spellings:
-            if (value := entry.get(key)) is None:
-                continue
-            if not isinstance(value, kinds):
-                raise ConfigurationError(f"'{key}' of MCP server '{name}' must be a {kinds[-1].__name__}.")
-            settings[field] = _expand(value, name)
+    try:
+        settings = _expand(_Entry.model_validate(entry).model_dump(exclude_none=True), name)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ConfigurationError(f"'{problem['loc'][0]}' of MCP server '{name}': {problem['msg']}.") from None
     if (
         "args" in settings
         and isinstance(command := settings.get("command"), str)
         and os.path.dirname(command.split(" ")[0])
     ):
         settings["command"] = [os.path.expanduser(command)]  # A path, which may hold spaces.
-    if settings.get("timeout", 0) >= 5000:  # Some apps count milliseconds.
-        settings["timeout"] /= 1000
     kind = entry.get("type") or entry.get("transport")
     sse = kind == "sse" or (not kind and settings.get("url", "").rstrip("/").endswith("/sse"))
     return McpServer(name, sse=sse, **settings)

@@ -19,13 +19,14 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, Implementation, JSONRPCResponse
 
-from callboard import threads
+from callboard import log, threads
 from callboard.adapters.credentials import hide
 from callboard.adapters.mcp.server import McpServer
 from callboard.errors import CallboardError, ConfigurationError, OutcomeUnknown, describe
 
 T = TypeVar("T")
 CLOSE_TIMEOUT = 3.0
+STDERR_BYTES = 16 * 1024
 _NO_JSON_RPC_ERROR = "Server returned an error response"
 _UNREADABLE = ("Unexpected content type", "server answered a request with 202")
 
@@ -47,7 +48,8 @@ class Session:
         self.opened = asyncio.Event()
         self.failure: BaseException | None = None
         self.http_status = 0
-        self._last_words = ""
+        self._output = self._unreported = ""
+        self._read_to, self._reading = 0, asyncio.Lock()
         self._stderr: IO[bytes] | None = None
         self._scope = anyio.CancelScope()
         self._task = asyncio.create_task(self._run(mode))
@@ -58,16 +60,33 @@ class Session:
         with anyio.CancelScope(shield=True):
             await asyncio.wait([self._task])
 
-    def clues(self) -> str:
+    async def clues(self) -> str:
         """What the server last showed of its trouble."""
         if self.http_status >= 400:
             advice = {401: " Check headers=.", 403: " Check headers=.", 404: " Check url=.", 405: " Check url=."}
             return f" It answered HTTP {self.http_status}.{advice.get(self.http_status, '')}"
-        if self._stderr and not self._stderr.closed:
-            self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 4000))
-            text = hide(self._stderr.read().decode(errors="replace"), self.server.secrets)
-            self._last_words = "".join(filter(str.isprintable, " ".join(text.split())))[-600:]
-        return f' Its last output: "{self._last_words}".' if self._last_words else ""
+        await self._read_stderr()
+        last_words = "".join(filter(str.isprintable, " ".join(self._output.split())))[-600:]
+        return f' Its last output: "{last_words}".' if last_words else ""
+
+    async def unreported_output(self) -> str:
+        """The end of what the server has written to stderr since this was last asked."""
+        await self._read_stderr()
+        text, self._unreported = self._unreported, ""
+        return text
+
+    async def _read_stderr(self) -> None:
+        def read(file: IO[bytes]) -> bytes:
+            file.seek(max(self._read_to, file.seek(0, os.SEEK_END) - STDERR_BYTES))
+            data = file.read()
+            self._read_to = file.tell()
+            return data
+
+        async with self._reading:
+            if self._stderr and not self._stderr.closed:
+                text = hide((await threads.call(read, self._stderr)).decode(errors="replace"), self.server.secrets)
+                self._output = (self._output + text)[-STDERR_BYTES:]
+                self._unreported = (self._unreported + text)[-STDERR_BYTES:]
 
     async def _run(self, mode: str) -> None:
         info = Implementation(name="callboard", version=version("callboard"))
@@ -97,7 +116,8 @@ class Session:
                     async with stdio_client(parameters, cast(TextIO, self._stderr)) as (receive, send):
                         yield _Watched(receive, self.ended), send
                 finally:
-                    self.clues()
+                    with anyio.CancelScope(shield=True):
+                        await self.clues()
         elif server.sse:
             async with sse_client(server.url, server.headers) as (receive, send):
                 yield _Watched(receive, self.ended), send
@@ -157,6 +177,12 @@ class Connection:
         if self._session:
             await self._session.close()
 
+    async def log_failure(self, tool: str, redact: Callable[[str], str]) -> None:
+        """Many servers tell their client only that a call failed, and write the cause to stderr."""
+        if self._session and (output := (await self._session.unreported_output()).strip()):
+            lines = (line if line.isprintable() else ascii(line) for line in redact(output).expandtabs().splitlines())
+            log.warn("mcp_call_failed", server=self.server.name, tool=tool, stderr="\n".join(lines))
+
     async def ask(self, request: Callable[[Client], Awaitable[T]], timeout: float) -> T:
         """Raises `OutcomeUnknown` if the server may have acted on the request and gave no answer."""
         try:
@@ -173,17 +199,17 @@ class Connection:
             session.ended.set()
             raise
         except (TimeoutError, RequestTimeoutError):
-            raise OutcomeUnknown(self._say(f"did not answer in {timeout:g} s.{session.clues()}")) from None
+            raise OutcomeUnknown(self._say(f"did not answer in {timeout:g} s.{await session.clues()}")) from None
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise CallboardError(self._say(f"cannot be reached at {self.server.address}.")) from None
-            raise OutcomeUnknown(self._say(f"went away before it answered.{session.clues()}")) from None
+            raise OutcomeUnknown(self._say(f"went away before it answered.{await session.clues()}")) from None
         except MCPError as error:
             if error.message == _NO_JSON_RPC_ERROR and not 400 <= session.http_status < 500:
-                raise OutcomeUnknown(self._say(f"gave no answer.{session.clues()}")) from None
+                raise OutcomeUnknown(self._say(f"gave no answer.{await session.clues()}")) from None
             # The SDK words an answer that it cannot read as an error of the server's.
             unread = error.code == PARSE_ERROR or error.message.startswith(_UNREADABLE)
-            clues = session.clues() if self.server.url else ""
+            clues = await session.clues() if self.server.url else ""
             raise (OutcomeUnknown if unread else CallboardError)(
                 self._say(f"answered: {error.message}{clues}")
             ) from None
@@ -219,7 +245,7 @@ class Connection:
             else:
                 cause = describe(session.failure)[:400]
             problem = "did not start" if self.server.command else "cannot be reached"
-            raise ConfigurationError(self._say(f"({self.server.address}) {problem}: {cause}.{session.clues()}"))
+            raise ConfigurationError(self._say(f"({self.server.address}) {problem}: {cause}.{await session.clues()}"))
 
     def _say(self, text: str) -> str:
         return hide(f"MCP server '{self.server.name}' {text}", self.server.secrets)

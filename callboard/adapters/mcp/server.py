@@ -14,6 +14,7 @@ from callboard import threads
 from callboard.adapters.credentials import secret_values
 from callboard.core.tools.contract import Tool, ToolSource
 from callboard.errors import ConfigurationError, MissingExtra
+from callboard.guards import host_code
 from callboard.messages.effects import DEFAULT_TIMEOUT, Effects, ToolEffectDeclaration
 
 
@@ -66,6 +67,7 @@ class McpServer(ToolSource):
         if url and (parts.scheme not in ("http", "https") or not parts.hostname):
             raise ConfigurationError(f"MCP server '{name}' needs a url that starts with http:// or https://.")
         self.name, self.url, self.cwd, self.sse, self.trusted = name, url, cwd, sse, trusted
+        host_code.starts(self.command, cwd)
         self.timeout, self.connect_timeout = timeout, connect_timeout
         self.env = {key: str(value) for key, value in (env or {}).items()}
         self.headers = {key: str(value).strip() for key, value in (headers or {}).items()}

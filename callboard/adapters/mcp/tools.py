@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -17,6 +16,7 @@ from callboard.adapters.mcp.connection import Connection
 from callboard.adapters.mcp.server import McpServer
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
+from callboard.core.tools.globs import name_matches
 from callboard.core.values import digest
 from callboard.errors import CallboardError, ConfigurationError, OutcomeUnknown, Refusal
 from callboard.messages.chat import Image, ToolResult
@@ -32,7 +32,7 @@ class McpTool(Tool):
         hints = (server.trusted and listed.annotations) or types.ToolAnnotations()
         hinted = (["read", "network"] if hints.open_world_hint else "read") if hints.read_only_hint else "external"
         # What the user gave for this name, or else for the first glob that matches it.
-        matching = (effects for glob, effects in server.effects.items() if fnmatchcase(listed.name, glob))
+        matching = (effects for glob, effects in server.effects.items() if name_matches(glob, listed.name))
         declared = server.effects.get(listed.name) or next(matching, None)
         self.definition = ToolDefinition(
             name=name,
@@ -55,13 +55,17 @@ class McpTool(Tool):
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> ToolResult:
         try:
             # The extra second lets the runtime's own timeout, which it records as one, come first.
-            return await self._connection.ask(
+            result = await self._connection.ask(
                 lambda client: self._action(client, arguments), self.definition.timeout + 1
             )
         except CallboardError as error:
+            await self._connection.log_failure(self.definition.name, context.redactor.text)
             if isinstance(error, OutcomeUnknown) and not self.definition.effects.read_only:
                 raise
             return ToolResult(text=str(error), status="failed")
+        if result.status == "failed":
+            await self._connection.log_failure(self.definition.name, context.redactor.text)
+        return result
 
 
 @asynccontextmanager
@@ -84,7 +88,7 @@ async def connected(server: McpServer) -> AsyncIterator[list[Tool]]:
 
 
 def _matches(name: str, globs: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
+    return any(name_matches(glob, name) for glob in globs)
 
 
 def tool_name(server: str, tool: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import re
 import threading
 from abc import abstractmethod
@@ -15,7 +16,7 @@ import pydantic_core
 
 from callboard import threads
 from callboard.adapters.credentials import hide
-from callboard.adapters.providers.config import LlmConfig, locate
+from callboard.adapters.providers.config import LlmConfig, locate, origin
 from callboard.adapters.providers.failures import failure, smaller_limit
 from callboard.adapters.providers.history import History, Json, arrange, to_json
 from callboard.adapters.providers.prices import Listing, look_up
@@ -158,12 +159,32 @@ class ProviderClient(LlmClient):
             connect = self.sdk.AsyncAnthropic if self.vendor == "anthropic" else self.sdk.AsyncOpenAI
         return connect(
             base_url=self.server.url,
-            default_headers=self.headers(),
+            default_headers=self._own_headers(),
             max_retries=0,
             timeout=self.sdk.Timeout(None, connect=CONNECT_TIMEOUT),
             # The SDKs insist on a key, and would look for one of their own if given none.
             api_key=self.server.key or "none",
+            http_client=self.sdk.DefaultAsyncHttpxClient(event_hooks={"request": [self._keep_keys_home]}),
         )
+
+    @cached_property
+    def _ambient_headers(self) -> list[str]:
+        lines = os.environ.get(f"{self.vendor.upper()}_CUSTOM_HEADERS", "").split("\n")
+        return ["OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in lines if ":" in line)]
+
+    def _own_headers(self) -> dict[str, Any]:
+        """The SDKs add headers from the environment by themselves. Those are for their own provider alone."""
+        given = self.headers()
+        if self.server.at_home and self.config.provider != "ollama":
+            return given
+        ours = {"authorization": f"Bearer {self.server.key or 'none'}"} | {n.lower(): v for n, v in given.items()}
+        return {name: ours.get(name.lower(), self.sdk.Omit()) for name in self._ambient_headers} | given
+
+    async def _keep_keys_home(self, request: Any) -> None:
+        """On a redirect to another server, the HTTP client drops only the Authorization header by itself."""
+        if origin(str(request.url)) != origin(self.server.url):
+            for name in ("x-api-key", *self.headers(), *self._ambient_headers):
+                request.headers.pop(name, None)
 
     def _offer(self, tool: ToolDefinition) -> Json:
         known = self._tools.get(tool.name)

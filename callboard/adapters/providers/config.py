@@ -1,5 +1,6 @@
 """The settings of a model, and where its server is."""
 
+import contextlib
 import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -22,6 +23,7 @@ PROVIDERS = {
     "ollama": ("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY"),
 }
 """For each: the usual address, the variable that changes it, and the variable that holds the key."""
+OLLAMA_CLOUD = "https://ollama.com"
 
 
 class LlmConfig(Frozen):
@@ -90,30 +92,27 @@ class Server:
     key: str = field(repr=False)
     key_variable: str
     secrets: tuple[str, ...] = field(repr=False)
+    at_home: bool
+    """Whether this is the provider, or the address in its variable. No other server gets a key from the environment."""
 
 
 def locate(config: LlmConfig) -> Server:
     usual, url_variable, key_variable = PROVIDERS[config.provider]
-    url = (config.base_url or os.environ.get(url_variable) or usual).strip().rstrip("/")
-    try:
-        if config.provider == "ollama":
-            url = _ollama_url(url)
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError
-    except ValueError:
-        raise ConfigurationError(
-            f"The address of '{config.model}' ({'base_url' if config.base_url else url_variable}) "
-            f"must be a URL like {usual}; got {url.rpartition('@')[2]!r}."
-        ) from None
-    for endpoint in ("/chat/completions", "/responses", "/messages"):
-        url = url.removesuffix(endpoint)
-    if config.provider == "anthropic":
-        url = url.removesuffix("/v1")
+    named = os.environ.get(url_variable)
+    url = _normal(config, config.base_url or named or usual)
+    parts, homes = urlsplit(url), [usual]
+    with contextlib.suppress(ConfigurationError):
+        homes.append(_normal(config, named or usual))
+    if config.provider == "ollama":
+        homes.append(OLLAMA_CLOUD)
+    at_home = origin(url) in map(origin, homes)
 
     if config.provider == "anthropic" and not os.environ.get(key_variable) and not config.api_key:
         key_variable = "ANTHROPIC_AUTH_TOKEN" if os.environ.get("ANTHROPIC_AUTH_TOKEN") else key_variable
-    key = (config.api_key or os.environ.get(key_variable, "")).strip()
+    key = (config.api_key or (os.environ.get(key_variable, "") if at_home else "")).strip()
+    if not at_home and not key:
+        # An error names the variable to check, and the key's own would not help here.
+        key_variable = f"{url_variable} with {key_variable},"
     if not key and url == usual and config.provider != "ollama":
         raise ConfigurationError(f"Model '{config.model}' needs a key. Set {key_variable}, or pass api_key=.")
     if not all(text.isascii() and text.isprintable() for text in (key, *config.headers.values())):
@@ -124,7 +123,32 @@ def locate(config: LlmConfig) -> Server:
     address = url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1).partition("?")[0]
     secrets = (key, parts.password or "", *secret_values(config.headers))
     # Local servers are given stand-in keys such as "x" or "ollama", which must not be redacted from text.
-    return Server(url, address, key, key_variable, tuple(text for text in secrets if len(text) >= 8))
+    return Server(url, address, key, key_variable, tuple(text for text in secrets if len(text) >= 8), at_home)
+
+
+def _normal(config: LlmConfig, address: str) -> str:
+    """An address as the SDK takes it, however it was copied."""
+    usual, url_variable, _ = PROVIDERS[config.provider]
+    url = address.strip().rstrip("/")
+    try:
+        if config.provider == "ollama":
+            url = _ollama_url(url)
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or "\\" in parts.netloc:
+            raise ValueError
+    except ValueError:
+        raise ConfigurationError(
+            f"The address of '{config.model}' ({'base_url' if config.base_url else url_variable}) "
+            f"must be a URL like {usual}; got {url.rpartition('@')[2]!r}."
+        ) from None
+    for endpoint in ("/chat/completions", "/responses", "/messages"):
+        url = url.removesuffix(endpoint)
+    return url.removesuffix("/v1") if config.provider == "anthropic" else url
+
+
+def origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _ollama_url(host: str) -> str:

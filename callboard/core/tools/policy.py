@@ -53,7 +53,7 @@ class Place(NamedTuple):
     secret: str = ""
     """Why it counts as a secret, if it does."""
     host_code: str = ""
-    """Why the host would run or trust what is written there, if it would."""
+    """For a call that changes things: why the host would run what is written there, if it would."""
 
 
 class Targets(NamedTuple):
@@ -77,8 +77,7 @@ class Rules:
 
     def judge(self, effects: ToolEffectDeclaration, targets: Targets) -> Verdict:
         policy = self.policy
-        changes = any(operation not in ("read", "network") for operation in effects.operations)
-        roots = [self.work_dir] if changes or not self.source_root else [self.work_dir, self.source_root]
+        roots = [self.work_dir, *([self.source_root] if self.source_root and not changes_things(effects) else [])]
         outside = [place for place in targets.places if not any(map(place.real.is_relative_to, roots))]
         if outside and policy.workspace_only:
             return Verdict("deny", f"'{outside[0].given}' is outside the workspace {self.work_dir}")
@@ -86,11 +85,11 @@ class Rules:
             return Verdict("deny", f"the deny rule ({rule}) matches")
         for place in targets.places:
             if place.secret and not any(rule.tool and self._opens(rule, place.real) for rule in self._allow):
-                return Verdict("deny", f"'{place.given}' {place.secret}")
+                return Verdict("deny", f"'{place.given}' {place.secret}, and no allow rule names it with this tool")
         uses_network = "network" in effects.operations or bool(targets.hosts)
         if uses_network and policy.network == "deny":
             return Verdict("deny", "the policy denies the network")
-        for place in targets.places if changes else ():
+        for place in targets.places:
             if place.host_code and not self.allows_path(place.real):
                 return Verdict("ask", f"'{place.given}' {place.host_code}, so changing it needs approval")
 
@@ -188,6 +187,10 @@ class Rules:
         if rule.host and not any(_denies_host(rule.host, host) for host in hosts):
             return False
         return not rule.command or _contains(command or GIT_COMMANDS.get(self.tool, ""), rule.command)
+
+
+def changes_things(effects: ToolEffectDeclaration) -> bool:
+    return any(operation not in ("read", "network") for operation in effects.operations)
 
 
 def strictest(verdicts: Iterable[Verdict]) -> Verdict:

@@ -27,7 +27,7 @@ class Launch:
         Option("--model", "-m", help="provider:name, for agents that name none. By default CALLBOARD_MODEL."),
     ] = None
     base_url: Annotated[str | None, Option(help="The address of the model's server.")] = None
-    temperature: Annotated[float | None, Option(min=0, help="For the model. Small ones do best at 0.")] = None
+    temperature: Annotated[float | None, Option(min=0, help="For the model. Lower is less random.")] = None
     mode: Annotated[Mode | None, Option(help="What may run without asking. By default assisted.")] = None
     network: Annotated[Literal["ask", "allow", "deny"] | None, Option(help="Whether tools may use the network.")] = None
     allow: Annotated[
@@ -40,6 +40,8 @@ class Launch:
     ] = None
     solo: Annotated[bool, Option("--solo", help="One agent in place of the ready-made team.")] = False
     folder: str = field(default_factory=os.getcwd)
+    proof: str | None = None
+    """A signature of the other fields, which shows that this account chose them."""
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None and value is not False}

@@ -1,12 +1,12 @@
 """The team that a command uses when none is named: it works on the files of a folder."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from callboard import Agent, AgentTeam, load_mcp_servers
 from callboard.hosts.cli.launch import Launch
 from callboard.toolkit import build_tools
+from callboard.toolkit.system import find_program
 
 INSTRUCTIONS = "You work on the files in a folder."
 
@@ -30,5 +30,5 @@ def team(launch: Launch) -> AgentTeam:
 def _works_in(folder: Path, tool: str) -> bool:
     """A tool that can only fail is not worth its tokens."""
     if tool.startswith("git_"):
-        return bool(shutil.which("git")) and any((each / ".git").exists() for each in (folder, *folder.parents))
-    return tool not in ("grep", "find") or bool(shutil.which("rg"))
+        return bool(find_program("git", folder)) and any((each / ".git").exists() for each in (folder, *folder.parents))
+    return tool not in ("grep", "find") or bool(find_program("rg", folder))

@@ -2,28 +2,25 @@
 
 import asyncio
 import copy
-import importlib
 import os
-import re
-import sys
-import traceback
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from callboard import Agent, AgentPool, AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
+from pydantic import TypeAdapter, ValidationError
+
+from callboard import AgentPool, AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
 from callboard.core.tools.contract import ToolSource
-from callboard.core.values import nearest
-from callboard.errors import ConfigurationError, describe
-from callboard.hosts.cli import ready_made
+from callboard.errors import ConfigurationError
+from callboard.hosts.cli import ready_made, trust
 from callboard.hosts.cli.journals import default_journal, existing_pool
 from callboard.hosts.cli.launch import Launch
+from callboard.hosts.cli.loading import SPEC as SPEC
+from callboard.hosts.cli.loading import load as load
 from callboard.hosts.cli.options import DEFAULT_JOURNAL
 from callboard.messages.events import RunStarted
 
-SPEC = re.compile(r"([\w./\\-]+):(\w+)")
 NO_MODEL = """No model is set. Give --model or set CALLBOARD_MODEL, for example:
   --model anthropic:claude-sonnet-4-5   with ANTHROPIC_API_KEY set
   --model openai:gpt-5                  with OPENAI_API_KEY set
@@ -47,7 +44,7 @@ def make(launch: Launch, journal: str | None, **options: Any) -> AgentTeam:
     if journal or not has_journal(team):
         options["journal"] = journal or default_journal()
     team = team.replace(**options)
-    team._launch = launch.given()
+    team._launch = trust.signed(launch).given()
     return team
 
 
@@ -56,13 +53,17 @@ def recall(given: Launch, run_id: str, journal: str | None) -> tuple[Launch, str
     own = load(given.spec) if given.spec and not journal else None
     store = own.store if own and has_journal(own) else None
     start = asyncio.run(_start_of(existing_pool(journal or store), run_id))
-    earlier = Launch(**start.launch)
+    try:
+        earlier = TypeAdapter(Launch).validate_python(start.launch)
+    except ValidationError:
+        raise ConfigurationError(f"The options stored with run '{run_id}' are damaged.") from None
     if not given.spec and not start.launch:
         raise ConfigurationError(
             f"Run '{run_id}' was started from code, by the team '{start.team}'. Name that team too, as in app:team."
         )
     if not given.spec and earlier.folder != given.folder:
         raise ConfigurationError(f"Run '{run_id}' works in {earlier.folder}. Run this command there.")
+    trust.confirm(run_id, earlier, given)
     return given.over(earlier), None if store else journal or DEFAULT_JOURNAL
 
 
@@ -76,38 +77,6 @@ def with_servers(team: AgentTeam, servers: Iterable[ToolSource]) -> AgentTeam:
     taken = {item.name for item in lead.tools if isinstance(item, ToolSource)}
     lead.tools = [*lead.tools, *(server for server in servers if server.name not in taken)]
     return team.replace(agents=[lead, *team.agents[1:]])
-
-
-def load(spec: str) -> AgentTeam:
-    """`module:name`, where the name is a team, an agent, or a function that returns one."""
-    if not (found := SPEC.fullmatch(spec)):
-        raise ConfigurationError(f"'{spec[:100]}' does not name a team. Write it as module:name, and quote the goal.")
-    module_name = re.sub(r"[/\\]", ".", found[1].removesuffix(".py")).strip(".")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-        value = getattr(module, found[2], None)
-        value = value() if callable(value) else value
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-            raise ConfigurationError(
-                f"There is no module '{module_name}' in {os.getcwd()} or on the Python path."
-            ) from None
-        ours = str(Path(__file__).parents[2])
-        frames = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith((ours, "<"))
-        ]
-        place = (
-            f" at {frames[-1].filename}:{frames[-1].lineno}" if frames and not isinstance(error, SyntaxError) else ""
-        )
-        raise ConfigurationError(f"Loading '{spec}' failed{place}: {describe(error)}") from None
-    if isinstance(value, Agent):
-        return AgentTeam([value])
-    if not isinstance(value, AgentTeam):
-        teams = [name for name, item in vars(module).items() if isinstance(item, AgentTeam | Agent)]
-        raise ConfigurationError(f"'{spec}' is not a team or an agent. In that module: {nearest(found[2], teams)}.")
-    return value
 
 
 async def _start_of(pool: AgentPool, run_id: str) -> RunStarted:

@@ -26,6 +26,11 @@ def die():
     os._exit(1)
 
 
+def complain():
+    print(f"The disk is full, says {os.environ.get('DB_TOKEN')}", file=sys.stderr, flush=True)
+    raise RuntimeError("Error executing tool")
+
+
 def junk():
     sys.stdout.buffer.write(b"Not JSON \xff\n[1]\n")
     return "Still here"
@@ -42,6 +47,7 @@ tools = dict.fromkeys(SCHEMAS, lambda **arguments: arguments) | {
     "read": lambda name: os.environ.get(name, "unset"),
     "pid": os.getpid,
     "die": die,
+    "complain": complain,
     "junk": junk,
     "hang": lambda: asyncio.Event().wait(),
     "fail": lambda: 1 / 0,

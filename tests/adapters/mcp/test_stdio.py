@@ -141,3 +141,11 @@ async def test_server_that_cannot_start_is_named_with_the_cause(command, patienc
     with pytest.raises(ConfigurationError, match=f"'bad'.*did not start.*{says}"):
         async with McpServer("bad", command=command, connect_timeout=patience).connect():
             pass
+
+
+async def test_what_a_server_writes_about_a_failure_is_logged_once_without_its_secrets(monkeypatch):
+    logged = []
+    monkeypatch.setattr("callboard.log.warn", lambda event, **fields: logged.append(fields["stderr"]))
+    async with awkward(env={"DB_TOKEN": "open-sesame"}) as tools:
+        assert [(await tools.call(name)).status for name in ("complain", "fail")] == ["failed", "failed"]
+    assert sum("The disk is full" in text for text in logged) == 1 and "open-sesame" not in str(logged)

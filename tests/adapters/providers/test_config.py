@@ -7,7 +7,7 @@ from callboard.adapters.providers import LlmConfig, create_client
 from callboard.adapters.providers.schema import portable
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import Usage
-from tests.standin import PROVIDERS, StandIn
+from tests.standin import PROVIDERS, Fail, StandIn
 
 
 @pytest.mark.parametrize(
@@ -98,3 +98,55 @@ def test_schemas_get_a_plain_object_at_the_root():
     }
     assert (flat["type"], flat["required"], "$ref" in flat) == ("object", ["kind"], False)
     assert portable({"$ref": "#/$defs/Loop", "$defs": defs})["properties"] == portable({})["properties"] == {}
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("variable", ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"])
+async def test_another_server_gets_nothing_from_the_environment(provider, variable, monkeypatch):
+    for name in (
+        variable,
+        "OPENAI_API_KEY",
+        "OPENAI_ADMIN_KEY",
+        "OPENAI_ORG_ID",
+        "OPENAI_PROJECT_ID",
+        "OLLAMA_API_KEY",
+    ):
+        monkeypatch.setenv(name, "private-value")
+    for name in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
+        monkeypatch.setenv(
+            name, "X-Gateway: private-value\nAuthorization: Bearer private-value\nX-Title: private-value"
+        )
+    with StandIn(["Hi", "Hi"]) as server:
+        other = LlmConfig(f"{provider}:m", base_url=f"{server.url}/v1", headers={"x-title": "mine"})
+        await create_client("ollama:a", fallback=other).fallback.ask("", "Hello")
+        await create_client(other, api_key="named-for-it").ask("", "Hello")
+    assert all(
+        "private-value" not in str(each.headers) and each.headers["x-title"] == "mine" for each in server.requests
+    )
+    assert "named-for-it" in str(server.requests[1].headers)
+
+
+@pytest.mark.parametrize(
+    ("url", "sent"),
+    [
+        ("https://API.openai.com:443/v1/", True),
+        ("https://gateway.example/other/v1", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example/v1", False),
+        ("https://api.openai.com@other.example/v1", False),
+        ("https://gateway.example:8443/v1", False),
+    ],
+)
+def test_the_key_belongs_to_the_provider_and_the_address_in_its_variable(url, sent, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "private-value")
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/v1")
+    assert bool(create_client("openai:m", base_url=url).server.key) == sent
+
+
+async def test_a_redirect_takes_no_key_to_another_server():
+    with StandIn(["Hi"]) as other:
+        moved = Fail(307, "Moved", headers={"location": f"{other.url}/v1/messages"})
+        with StandIn([moved]) as first:
+            client = first.client("anthropic", api_key="private-value", headers={"X-Gateway": "private-value"})
+            assert await client.ask("", "Hello") == "Hi"
+    assert "private-value" in str(first.requests[0].headers) and "private-value" not in str(other.requests[0].headers)

@@ -174,6 +174,7 @@ async def test_a_compatible_messages_server_gets_an_api_key_in_both_headers(monk
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     monkeypatch.setenv(variable, "the-secret")
     with StandIn(["Hi"]) as server:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
         await server.client("anthropic", api_key=None, headers=headers).ask("", "Hello")
     heard = server.requests[0].headers
     assert (heard["authorization"], heard.get("x-api-key")) == ("Bearer the-secret", sent)
