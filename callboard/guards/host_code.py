@@ -17,6 +17,9 @@ from callboard.guards import imports
 HOOKS = (".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml", ".vscode/tasks.json", ".mcp.json")
 """What git or an editor runs by itself, without anyone typing its name."""
 GIT_PATH_SETTING = re.compile(r'(?im)^\s*(?:hooksPath|path|fsmonitor)\s*=\s*"?([^"\n#;]+?)"?\s*$')
+GIT_PROGRAM_SETTING = re.compile(
+    r"(?i)\[\s*(?:filter|alias|include|pager|credential|diff|merge)|(?:hooksPath|fsmonitor|command|program|pager|editor)\s*="
+)
 
 _sources: set[Path] = set()
 _script_folders: set[Path] = set()
@@ -80,7 +83,11 @@ class HostCode:
         for folder in (folder for folder in nearby if folder.is_relative_to(self._root)):
             with contextlib.suppress(OSError):
                 files |= {*folder.glob("*"), *folder.glob("*/__init__.*"), *folder.glob("*-info/entry_points*")}
-        found = {path for path in files if self._root in path.parents and self.reason(path)}
+        found = {path for path in files if self._root in path.parents and path.name != ".git" and self.reason(path)}
+        found |= {*(self._root / ".git/hooks").glob("*")} - {*(self._root / ".git/hooks").glob("*.sample")}
+        with contextlib.suppress(OSError):
+            if GIT_PROGRAM_SETTING.search((config := self._root / ".git/config").read_text("utf-8", "replace")):
+                found.add(config)
         folders = {*imports.installation(), *self._program_folders, *self._hooks(self._root / "x")}
         return {path for path in found | folders if self._root in path.parents and os.path.lexists(path)}
 

@@ -6,6 +6,7 @@ import re
 import stat
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -57,12 +58,19 @@ class Secrets:
 
     def named(self, path: str) -> bool:
         """Whether a relative path with slashes, or a folder above it, is named like a secret or a copy of one."""
-        if any(map(self.is_name, path.split("/"))):
+        names = path.split("/")
+        if any(map(self.is_name, names)):
             return True
-        return "/" in path and bool(self._paths.match(original_name(path))) and not self._spares(path)
+        tails = (original_name("/".join(names[at:])) for at, name in enumerate(names[:-1]) if self._is_folder(name))
+        return any(map(self._paths.match, tails)) and not self._spares(path)
 
-    def is_name(self, name: str) -> bool:
-        return _is_name(self._names, self._spared, name)
+    @cached_property
+    def is_name(self) -> Callable[[str], bool]:
+        def test(name: str) -> bool:
+            original = original_name(name)
+            return any(map(self._names.match, {name, original})) and not self._spared.match(original)
+
+        return lru_cache(maxsize=65536)(test)
 
     def held_in(self, path: Path) -> str:
         """Why a file's content is a secret, or "" if it is not. It reads the start of the file."""
@@ -83,13 +91,23 @@ class Secrets:
 
     @cached_property
     def _names(self) -> re.Pattern[str]:
-        names = (glob.rstrip("/") for glob in self.globs if not glob.startswith("!"))
+        names = (glob.removeprefix("**/").strip("/") for glob in self.globs if not glob.startswith("!"))
         return compile_globs((name for name in names if "/" not in name), ignore_case=True)
 
     @cached_property
+    def _path_globs(self) -> list[str]:
+        paths = (glob.removeprefix("./").removeprefix("**/").strip("/") for glob in self.globs)
+        return [path for path in paths if "/" in path and not path.startswith("!")]
+
+    @cached_property
     def _paths(self) -> re.Pattern[str]:
-        paths = (glob.removeprefix("./").strip("/") for glob in self.globs if "/" in glob.rstrip("/"))
-        return compile_globs((f"**/{path}{below}" for path in paths for below in ("", "/**")), ignore_case=True)
+        return compile_globs((path + below for path in self._path_globs for below in ("", "/**")), ignore_case=True)
+
+    @cached_property
+    def _is_folder(self) -> Callable[[str], object]:
+        """Whether a glob with a slash starts at a folder of this name. It spares most paths the slower test."""
+        starts = (path.partition("/")[0] for path in self._path_globs)
+        return lru_cache(maxsize=4096)(compile_globs(starts, ignore_case=True).match)
 
     @cached_property
     def _spared(self) -> re.Pattern[str]:
@@ -109,17 +127,15 @@ def secret_in(head: bytes, *, keys: bool = True) -> str:
     if JOURNAL_HEADER.search(head):
         return "is a journal"
     # Without its zero bytes, a key in UTF-16 reads like any other.
-    return "holds a private key" if keys and PRIVATE_KEY.search(head.replace(b"\0", b"").decode("latin-1")) else ""
+    text = head.replace(b"\0", b"").decode("latin-1")
+    return "holds a private key" if keys and "KEY" in text and PRIVATE_KEY.search(text) else ""
 
 
 def without_keys(text: str) -> str:
     """A program's output with each private key blanked out."""
+    if "KEY" not in text:
+        return text
     return PRIVATE_KEY.sub(lambda found: f"{text[found.start() : found.start(found.lastgroup or 0)]}{MARK}\n", text)
-
-
-@lru_cache(maxsize=65536)
-def _is_name(names: re.Pattern[str], spared: re.Pattern[str], name: str) -> bool:
-    return any(names.match(each) for each in {name, original_name(name)}) and not spared.match(original_name(name))
 
 
 def _head(path: Path) -> bytes:

@@ -4,11 +4,12 @@ import contextlib
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from callboard import threads
 from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.guards.access import Access
@@ -17,6 +18,8 @@ from callboard.toolkit import system
 
 BULKY = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
 URI = re.compile(r"[a-z][a-z0-9+.-]+://|(?:file|mailto|urn|blob|javascript|jar|about|view-source):", re.I)
+opened_roots: set[Path] = set()
+"""The folders that this process has made a workspace of."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,10 @@ class Bounds:
         """Whether its content may be shown too. This reads the start of the file."""
         return self.shows(relative) and not self.secrets.held_in(self.root / relative)
 
+    def reading(self) -> "Bounds":
+        """These bounds as they are for the tool `read`."""
+        return replace(self, access=self.access and replace(self.access, tool="read"))
+
     def relative(self, place: Path) -> str:
         return place.relative_to(self.root).as_posix()
 
@@ -99,14 +106,13 @@ class Bounds:
 
         Hidden and bulky folders stay shut.
         """
-        access = self.access
-        reader = replace(self, access=replace(access, tool="read")) if access and access.tool != "read" else None
+        reader = self.reading()
         waiting = deque([self.root])
         while waiting:
             place = waiting.popleft()
             with contextlib.suppress(OSError):
                 for name, is_folder, _ in self.entries(place):
-                    if reader and reader.denies(str(place / name)):
+                    if reader.denies(str(place / name)):
                         continue
                     yield self.relative(place / name), is_folder
                     if is_folder and name not in BULKY and not name.startswith("."):
@@ -115,16 +121,25 @@ class Bounds:
     @contextlib.contextmanager
     def explained(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Turn the system's errors about `path` into refusals that say what to do."""
-        text = os.fspath(path)
         try:
             yield
-        except FileNotFoundError:
-            one = " Give one path in each call." * ("," in text)
-            raise Refusal(f"'{text}' does not exist.{one} The nearest paths: {self.nearest(text)}.") from None
-        except NotADirectoryError:
-            raise Refusal(f"'{text}' takes a file or a link for a folder. Check the path with ls.") from None
         except OSError as error:
-            raise Refusal(f"'{text}' cannot be used: {error.strerror or error}.") from None
+            raise self._refusal(os.fspath(path), error) from None
+
+    @contextlib.asynccontextmanager
+    async def explaining(self, path: str | os.PathLike[str]) -> AsyncIterator[None]:
+        """The same on the event loop, which must not wait while the nearest paths are looked for."""
+        try:
+            yield
+        except OSError as error:
+            raise await threads.call(self._refusal, os.fspath(path), error) from None
+
+    def _refusal(self, path: str, error: OSError) -> Refusal:
+        if isinstance(error, FileNotFoundError):
+            return Refusal(f"'{path}' does not exist. The nearest paths: {self.nearest(path)}.")
+        if isinstance(error, NotADirectoryError):
+            return Refusal(f"'{path}' takes a file or a link for a folder. Check the path with ls.")
+        return Refusal(f"'{path}' cannot be used: {error.strerror or error}.")
 
     def nearest(self, path: str) -> str:
         known = [found for (found, _), _ in zip(self.walk(), range(2000), strict=False)]

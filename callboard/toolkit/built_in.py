@@ -1,51 +1,59 @@
-"""What the built-in tools share: terse schemas, and patience with how small models write arguments."""
+"""What the built-in tools share: arguments as pydantic models, and results that fit in a page."""
 
-import contextlib
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic.json_schema import JsonSchemaValue
 
 from callboard.core.ports.content import PAGE_BYTES
 from callboard.core.tools.contract import Tool
+from callboard.core.tools.signature import PlainSchema
 
-TEXT = {"type": "string"}
-NUMBER = {"type": "integer"}
-FLAG = {"type": "boolean"}
-HERE = {"type": "string", "default": "."}
-OPEN = {"additionalProperties": True}
-"""For a schema with unlisted arguments, which a server that enforces schemas would otherwise keep out."""
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+"""A whole number has one spelling, so it is taken as text. A fraction is not: 3.10 would become "3.1"."""
+FROM_JSON = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+"""For a list that a model may send as the text of its JSON."""
 
 
-def schema(*required: str, **properties: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties} | ({"required": list(required)} if required else {})
+class Arguments(BaseModel):
+    """The arguments of one tool. "3" is taken for 3, "true" for true, and null for an argument left out."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+    @classmethod
+    def parameters(cls) -> dict[str, Any]:
+        return cls.model_json_schema(schema_generator=_TerseSchema)
+
+
+class _TerseSchema(PlainSchema):
+    """An argument that may be left out needs no mention of null, and a model's class name says nothing."""
+
+    def nullable_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        return super().default_schema(schema) if schema.get("default") else self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        return {key: value for key, value in super().model_schema(schema).items() if key != "title"}
 
 
 class BuiltInTool(Tool):
     built_in = True
-    unlisted: ClassVar[dict[str, dict[str, Any]]] = {}
-    """Arguments that the description or a result names instead of the schema, all of which small models fill in."""
-
-    @property
-    def _accepted(self) -> dict[str, Any]:
-        listed = self.definition.parameters
-        return listed | {"properties": listed["properties"] | self.unlisted}
+    _arguments: ClassVar[type[Arguments]]
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A null is an argument left out, "3" or "true" is the value that it spells, and 3 is "3" if text is due."""
-        known = self._accepted["properties"]
-        if unknown := [name for name in arguments if name not in known]:
-            raise self.invalid([([name], "there is no such argument") for name in unknown])
-        given = {name: value for name, value in arguments.items() if value is not None}
-        for name, value in given.items():
-            kind = known[name]["type"]
-            if isinstance(value, str) and kind in ("integer", "boolean", "array"):
-                with contextlib.suppress(ValueError, RecursionError):
-                    given[name] = value = json.loads(value.lower() if kind == "boolean" else value)
-            if isinstance(value, float) and value.is_integer() and "integer" in kind:
-                given[name] = int(value)
-            if kind == "string" and type(value) is int:
-                given[name] = str(value)
-        return super().validate(given)
+        try:
+            return self._arguments.model_validate(arguments).model_dump(exclude_unset=True)
+        except ValidationError as error:
+            raise self.invalid([(item["loc"], item["msg"]) for item in error.errors()]) from None
 
 
 def listing(lines: Iterable[str], more: str, *, truncated: bool = False, notes: Sequence[str] = ()) -> str:

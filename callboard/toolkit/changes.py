@@ -1,14 +1,17 @@
 """Changing a file: planned from its bytes, then swapped in whole under a lock that holds across processes."""
 
+import asyncio
 import contextlib
 import hashlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import aiofiles
+import aiofiles.os
 import anyio
 
 from callboard import threads
@@ -71,19 +74,53 @@ def plan(bounds: Bounds, path: str, transform: Transform) -> FileChange:
     return FileChange(bounds.relative(place), before, after)
 
 
+def check_overwrite(path: str, before: bytes | None, overwrite: bool) -> None:
+    if before is not None and not overwrite:
+        raise Refusal(f"'{path}' exists. Call edit to change a part, or set overwrite=true to replace it all.")
+
+
 async def apply(bounds: Bounds, path: str, transform: Transform) -> FileChange:
     """Make a change. If another writer got there first, `transform` is asked again, with the new bytes."""
-    change: FileChange = await threads.call(plan, bounds, path, transform)
-    place = bounds.root / change.path
-    with bounds.explained(path), system.open_folder(bounds.root, place.parent, create=True) as folder:
-        async with _locked(folder):
-            if (now := await threads.call(_current, folder, place.name)) != change.before:
-                change = FileChange(change.path, now, await threads.call(transform, now))
-            if change.after is None and change.before is not None:
-                os.unlink(folder.name(place.name), dir_fd=folder.fd)
-            elif change.after is not None and change.after != change.before:
-                await _replace(folder, place, change.before, change.after)
+    planned: FileChange = await threads.call(plan, bounds, path, transform)
+    deadline = anyio.current_time() + LOCK_SECONDS
+    async with bounds.explaining(path):
+        while (made := await _to_its_end(_attempt(bounds.root, planned, transform))) is None:
+            if anyio.current_time() > deadline:
+                raise Refusal(f"Another process has kept the folder of '{path}' locked for a minute. Try again later.")
+            await anyio.sleep(0.005)
+    return made
+
+
+async def _attempt(root: Path, change: FileChange, transform: Transform) -> FileChange | None:
+    """None if another writer has the folder's lock."""
+    place = root / change.path
+    with contextlib.ExitStack() as stack:
+        folder = await threads.call(stack.enter_context, system.open_folder(root, place.parent, create=True))
+        if not await threads.call(stack.enter_context, system.try_lock(folder)):
+            return None
+        if (now := await threads.call(_current, folder, place.name)) != change.before:
+            change = FileChange(change.path, now, await threads.call(transform, now))
+        if change.after is None and change.before is not None:
+            await aiofiles.os.unlink(folder.name(place.name), dir_fd=folder.fd)
+        elif change.after is not None and change.after != change.before:
+            await _replace(folder, place.name, change.before, change.after)
     return change
+
+
+async def _to_its_end(work: Coroutine[Any, Any, FileChange | None]) -> FileChange | None:
+    """A cancel waits for the work and arrives at the next await, so the caller still learns what happened."""
+    task, ours = asyncio.ensure_future(work), asyncio.current_task()
+    cancelled = False
+    with anyio.CancelScope(shield=True):
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError:
+                cancelled = True
+    if cancelled and ours:
+        ours.uncancel()
+        ours.cancel()
+    return task.result()
 
 
 def _current(folder: system.Folder, name: str) -> bytes | None:
@@ -96,39 +133,36 @@ def _current(folder: system.Folder, name: str) -> bytes | None:
         return None
 
 
-@contextlib.asynccontextmanager
-async def _locked(folder: system.Folder) -> AsyncIterator[None]:
-    deadline = anyio.current_time() + LOCK_SECONDS
-    while anyio.current_time() < deadline:
-        with system.try_lock(folder) as held:
-            if held:
-                yield
-                return
-        await anyio.sleep(0.003)
-    raise Refusal(f"Another process has kept {folder.path} locked for {LOCK_SECONDS} s. Try again later.")
+async def _replace(folder: system.Folder, name: str, before: bytes | None, after: bytes) -> None:
+    target, draft = folder.name(name), folder.name(DRAFT)
 
+    def create() -> int:
+        if before is not None and not os.access(target, os.W_OK, dir_fd=folder.fd):
+            raise Refusal(f"'{name}' is read-only. Ask its owner to make it writable.")
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder.fd)
+        return os.open(draft, system.CREATE, 0o666 if before is None else 0o600, dir_fd=folder.fd)
 
-async def _replace(folder: system.Folder, place: Path, before: bytes | None, after: bytes) -> None:
-    target, draft = folder.name(place.name), folder.name(DRAFT)
-    if before is not None and not os.access(target, os.W_OK, dir_fd=folder.fd):
-        raise Refusal(f"'{place.name}' is read-only. Ask its owner to make it writable.")
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(draft, dir_fd=folder.fd)
-    fd = os.open(draft, system.CREATE, 0o666 if before is None else 0o600, dir_fd=folder.fd)
-    try:
-        with anyio.CancelScope(shield=True):
-            async with aiofiles.open(fd, "wb") as file:
-                await file.write(after)
-                await file.flush()
-                if before is not None:
-                    system.copy_rights(fd, os.stat(target, dir_fd=folder.fd, follow_symlinks=False))
-                await threads.call(os.fsync, fd)
+    def finish(fd: int) -> None:
+        if before is not None:
+            system.copy_rights(fd, os.stat(target, dir_fd=folder.fd, follow_symlinks=False))
+        os.fsync(fd)
+
+    def swap() -> None:
         # An editor or a shell command takes no lock.
-        if await threads.call(_current, folder, place.name) != before:
-            raise StalePreparation(f"'{place.name}' was changed by another program meanwhile. Try again.")
+        if _current(folder, name) != before:
+            raise StalePreparation(f"'{name}' was changed by another program meanwhile. Try again.")
         os.replace(draft, target, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+        system.sync_folder(folder)
+
+    fd = await threads.call(create)
+    try:
+        async with aiofiles.open(fd, "wb") as file:
+            await file.write(after)
+            await file.flush()
+            await threads.call(finish, fd)
+        await threads.call(swap)
     except BaseException:
         with contextlib.suppress(OSError):
-            os.unlink(draft, dir_fd=folder.fd)
+            await aiofiles.os.unlink(draft, dir_fd=folder.fd)
         raise
-    system.sync_folder(folder)

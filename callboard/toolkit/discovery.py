@@ -5,19 +5,26 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from pydantic import Field
+
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.messages.effects import ToolDefinition
-from callboard.toolkit.built_in import TEXT, BuiltInTool, listing, schema
+from callboard.toolkit.built_in import Arguments, BuiltInTool, Text, listing
+
+
+class DiscoveryArguments(Arguments):
+    query: Text = Field(description="Words for what the tool should do.")
 
 
 class ToolDiscoveryExecutor(BuiltInTool):
     """Keeps only definitions, so it has no way to run what it finds."""
 
+    _arguments = DiscoveryArguments
     definition = ToolDefinition(
         name="discover_tools",
         description="Search the catalogue of tools by keywords.",
-        parameters=schema("query", query=TEXT),
+        parameters=DiscoveryArguments.parameters(),
         effects="read",
     )
 

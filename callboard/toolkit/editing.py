@@ -2,15 +2,17 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from callboard.core.redaction import MARK
 from callboard.errors import Refusal
 from callboard.toolkit.anchors import PREFIX, anchor, line_end, printable, split_lines, without_anchors
-from callboard.toolkit.encoding import encoding_of
+from callboard.toolkit.saving import TextFile
+from callboard.toolkit.seen import Seen, lines_of
 
 RANGE = re.compile(r"(\d{1,9}):([0-9a-f]{3})(?:\s*(?:-|\.\.)\s*(\d{1,9}):([0-9a-f]{3}))?(?:\|.*)?", re.S)
 Span = tuple[int, int, str]
@@ -26,20 +28,11 @@ class Edit:
     replace_all: bool = False
 
 
-class Document:
+class Document(TextFile):
     """A text file with LF for each line ending, and the way back to its bytes."""
 
-    def __init__(self, name: str, data: bytes) -> None:
-        self.name, self.data = name, data
-        if (encoding := encoding_of(data)) is None or data.startswith(b"%PDF-"):
-            raise Refusal(f"'{name}' is not a text file, so it cannot be edited. Write a new file instead.")
-        self.encoding = encoding
-        try:
-            self.raw = data[len(encoding.mark) :].decode(encoding.name, encoding.errors)
-            if len(encoding.mark) + len(self._bytes(self.raw)) != len(data):
-                raise UnicodeError
-        except UnicodeError:
-            raise Refusal(f"'{name}' is not clean {encoding.name}, so an edit could damage it.") from None
+    def __init__(self, name: str, data: bytes, encoding: str | None = None) -> None:
+        super().__init__(name, data, encoding)
         self.end = line_end(self.raw)
         self.text = self.raw.replace("\r\n" if self.end == "\n" else "\r", "\n")
 
@@ -47,8 +40,8 @@ class Document:
     def lines(self) -> list[str]:
         return split_lines(self.text)
 
-    def edited(self, edits: Sequence[Edit], seen: dict[int, str]) -> bytes:
-        """All edits name places in the file as it is now. `seen` holds the anchors last shown, by line."""
+    def edited(self, edits: Sequence[Edit], seen: Seen | None) -> bytes:
+        """All edits name places in the file as it is now."""
         spans = sorted(span for edit in edits for span in self._spans(edit, seen))
         if any(first[1] > second[0] or first[0] == second[0] for first, second in pairwise(spans)):
             raise Refusal("Two edits overlap, so none was made. Join them into one.")
@@ -58,9 +51,9 @@ class Document:
         for span in spans:
             start, end, new = self._narrowed(*span)
             start, end = (at + bisect_left(shifts, at) for at in (start, end))
-            byte += len(self._bytes(self.raw[char:start]))
-            parts += [self.data[kept:byte], self._encoded(self._with_endings(new, start, end))]
-            kept = byte = byte + len(self._bytes(self.raw[start:end]))
+            byte += len(self.old_bytes(self.raw[char:start]))
+            parts += [self.data[kept:byte], self.new_bytes(self._with_endings(new, start, end))]
+            kept = byte = byte + len(self.old_bytes(self.raw[start:end]))
             char = end
         return b"".join([*parts, self.data[kept:]])
 
@@ -68,15 +61,13 @@ class Document:
         numbers = range(max(first, 1), min(last, len(self.lines), first + 80) + 1)
         return "\n".join(f"{self._anchor(n)}|{printable(self.lines[n - 1][:300]).rstrip()}" for n in numbers)
 
-    def _spans(self, edit: Edit, seen: dict[int, str]) -> Iterator[Span]:
+    def _spans(self, edit: Edit, seen: Seen | None) -> Iterator[Span]:
         if not isinstance(edit.new, str) or not isinstance(edit.anchor or edit.old, str):
             raise Refusal("An edit needs the text `new`, and either `old` (the exact text to replace) or `anchor`.")
         old, new = ((text or "").replace("\r\n", "\n") for text in (edit.old, edit.new))
         if edit.anchor or PREFIX.match(old):
             old, new = without_anchors(old, self.text), without_anchors(new, self.text)
-        # Models fill `anchor` with words of their own. Text that occurs once is found without it.
-        made_up = old and self.text.count(old) <= 1 and not RANGE.fullmatch((edit.anchor or "").strip())
-        start, end = self._range(edit.anchor, seen) if edit.anchor and not made_up else (0, len(self.text))
+        start, end = self._range(edit.anchor, seen) if edit.anchor else (0, len(self.text))
         if edit.anchor and not old:
             ended = self.text[start:end].endswith("\n")
             yield start, end, new and new.removesuffix("\n") + "\n" * ended
@@ -84,8 +75,10 @@ class Document:
         if not old and self.text:
             raise Refusal("`old` is empty. To add text, give a nearby line as `old` and repeat it in `new`.")
         if (at := self.text.find(old, start, end)) < 0:
+            if MARK in old:
+                raise Refusal(f"{MARK} stands for a secret that you cannot see. Leave it out of `old` and `new`.")
             if old in self.text:
-                raise Refusal("`old` is not at that anchor. Call edit again with only path, old and new.")
+                raise Refusal("`old` is not at that anchor. Correct the anchor, or leave it out.")
             raise Refusal(f"`old` is not in '{self.name}'. Copy it exactly. The nearest lines:\n{self._near(old)}")
         if not edit.replace_all and self.text.find(old, at + 1, end) >= 0:
             places = [found.start() for found, _ in zip(re.finditer(re.escape(old), self.text), range(8), strict=False)]
@@ -98,20 +91,26 @@ class Document:
             yield at, at + len(old), new
             at = self.text.find(old, at + max(len(old), 1), end)
 
-    def _range(self, text: str, seen: dict[int, str]) -> tuple[int, int]:
+    def _range(self, text: str, seen: Seen | None) -> tuple[int, int]:
         found = RANGE.fullmatch(text.strip())
         if not found or not 0 < int(found[1]) <= int(found[3] or found[1]):
             raise Refusal(f"'{text[:60]}' is no anchor. Give `old`, the exact text to replace, instead.")
         first, last = int(found[1]), int(found[3] or found[1])
-        expected: Mapping[int, str] = {first: f"{first}:{found[2]}", last: f"{last}:{found[4] or found[2]}"}
-        if last <= len(self.lines) and expected.items() <= seen.items():
-            # The two ends say nothing about the lines between them, but the read that gave them does.
-            expected = {n: seen[n] for n in range(first, last + 1) if n in seen}
-        if any(self._anchor(number) != wanted for number, wanted in expected.items()):
-            seen.update({n: self._anchor(n) for n in range(first, min(last, len(self.lines)) + 1)})
-            fresh = self.shown(min(first, len(self.lines)) - 3, last + 3)
-            raise Refusal(f"'{self.name}' has changed since it was read. Use these fresh anchors:\n{fresh}")
+        moved = (self._anchor(first), self._anchor(last)) != (f"{first}:{found[2]}", f"{last}:{found[4] or found[2]}")
+        # The two ends say nothing about the lines between them, but the read that showed those does.
+        if moved or (seen and last - first > 1 and not seen.among(self._plain).issuperset(range(first + 1, last))):
+            top = max(min(first, len(self.lines)) - 3, 1)
+            if seen is not None:
+                seen.add(top, self._plain[top - 1 : last + 3])
+            raise Refusal(
+                f"'{self.name}' has changed since it was read, or you have not seen all of these lines. "
+                f"Use these fresh anchors:\n{self.shown(top, last + 3)}"
+            )
         return self._starts[first - 1], self._starts[last]
+
+    @cached_property
+    def _plain(self) -> list[str]:
+        return lines_of(self.text)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -145,18 +144,6 @@ class Document:
         usual = "\r\n" if near > 0 and self.raw[near - 1] == "\r" else "\n"
         endings = iter(re.findall("\r?\n", self.raw[start:end]))
         return re.sub("\n", lambda _: next(endings, usual), new)
-
-    def _bytes(self, text: str) -> bytes:
-        return text.encode(self.encoding.name, self.encoding.errors)
-
-    def _encoded(self, text: str) -> bytes:
-        try:
-            return text.encode(self.encoding.name)
-        except UnicodeEncodeError as error:
-            raise Refusal(
-                f"'{self.name}' is saved as {self.encoding.name}, which has no {text[error.start]!a}. "
-                "Use another character, or write the whole file again, which saves it as UTF-8."
-            ) from None
 
 
 def _shared(one: str, other: str) -> int:

@@ -5,14 +5,18 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
+from callboard import threads
 from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
+from callboard.guards.secrets import without_keys
 from callboard.messages.effects import ToolDefinition
 from callboard.toolkit import system
 from callboard.toolkit.anchors import clip
-from callboard.toolkit.built_in import FLAG, HERE, NUMBER, TEXT, schema
+from callboard.toolkit.built_in import Text
 from callboard.toolkit.process import Child, capture
-from callboard.toolkit.read_tools import READS, WorkspaceTool, one_line
+from callboard.toolkit.read_tools import READS, PathArguments, WorkspaceTool, one_line
 from callboard.toolkit.workspace import BoundedWorkspace, StrPath
 
 OUTPUT_BYTES = 2 * 1024 * 1024
@@ -41,46 +45,46 @@ class GitAdapter:
     async def status(self, path: StrPath = ".") -> str:
         """The branch, then a line for each changed file, as in `git status --short`."""
         options = ["--porcelain", "-z", "--branch", "--no-renames", "-uall", "--ignore-submodules=dirty"]
-        child = await self._git(await self._environment(), "status", *options, "--", self._pathspec(path))
+        child = await self._git(await self._environment(), "status", *options, "--", await self._pathspec(path))
         branch, *entries = os.fsdecode(bytes(child.stdout)).split("\0")[:-1]
-        prefix = self._bounds.root.relative_to(self._top()).as_posix() + "/"
+        prefix = self._bounds.root.relative_to(await threads.call(self._top)).as_posix() + "/"
         named = ((entry[:3], entry[3:].removeprefix(prefix)) for entry in entries)
         lines = [state + one_line(name) for state, name in named if self._bounds.shows(name)]
         return _bounded("\n".join([branch, *lines]), child.overflowed)
 
     async def diff(self, path: StrPath = ".", *, ref: str | None = None, staged: bool = False) -> str:
         """Changes that are not staged; or those that are; or those since a commit, or in a range `a..b`."""
-        env, where = await self._environment(), self._pathspec(path)
+        env, where = await self._environment(), await self._pathspec(path)
         command = [*DIFF, *["--cached"] * staged, *await self._commits(env, ref)]
         listed = await self._git(env, *command, "--numstat", "-z", "--", where)
         names = [entry.split("\t", 2)[2] for entry in os.fsdecode(bytes(listed.stdout)).split("\0")[:-1]]
-        hidden = {name for name in names if not self._bounds.shows(name)}
+        hidden = await threads.call(lambda: {name for name in names if not self._bounds.opens(name)})
         # A name also selects what lies under it, where a file has become a folder.
         above = {folder.as_posix() for name in hidden for folder in Path(name).parents}
         shown = [f":(literal){name}" for name in names if name not in hidden and name not in above]
         text, cut = "", listed.overflowed
         for at in range(0, len(shown), 100):
             child = await self._git(env, *command, "--", *shown[at : at + 100])
-            text += child.stdout.decode(errors="replace")
+            text += without_keys(child.stdout.decode(errors="replace"))
             if child.overflowed or len(text) > OUTPUT_BYTES:
                 return _bounded(text, True)
         return _bounded(text, cut)
 
     async def log(self, path: StrPath = ".", *, ref: str | None = None, limit: int = 20) -> str:
         """A line for each commit, the newest first: its hash, date, author and subject."""
-        env, where = await self._environment(), self._pathspec(path)
+        env, where = await self._environment(), await self._pathspec(path)
         if not ref and (await self._git(env, "rev-parse", "-q", "--verify", "HEAD", check=False)).exit_code == 1:
             return ""
         options = ["--no-show-signature", "--no-color", "--no-patch", "--format=%h %as %an: %s", "--encoding=UTF-8"]
-        whole = self._bounds.resolve(path) == self._top()
+        whole = await threads.call(lambda: self._bounds.resolve(path) == self._top())
         commits = await self._commits(env, ref)
         child = await self._git(env, "log", *options, f"-n{max(int(limit), 1)}", *commits, "--", *[where] * (not whole))
         return _bounded(child.stdout.decode(errors="replace"), child.overflowed)
 
-    def _pathspec(self, path: StrPath) -> str:
+    async def _pathspec(self, path: StrPath) -> str:
         if os.fspath(path).startswith(("-", ":")):
             raise Refusal(f"'{path}' reads as an option of git. Give a plain path; ./ in front makes it one.")
-        return f":(literal){self._bounds.relative(self._bounds.resolve(path))}"
+        return f":(literal){self._bounds.relative(await threads.call(self._bounds.resolve, path))}"
 
     def _top(self) -> Path:
         root = self._bounds.root
@@ -105,7 +109,7 @@ class GitAdapter:
         return ["".join(parts)]
 
     async def _environment(self) -> dict[str, str]:
-        top = self._top()
+        top = await threads.call(self._top)
         env = system.plain_environment() | {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top), "LC_ALL": "C"}
         # With no protocol allowed, a partial clone cannot start a transport to fetch what it lacks.
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
@@ -122,7 +126,7 @@ class GitAdapter:
 
     async def _git(self, env: dict[str, str], *arguments: str, check: bool = True) -> Child:
         root = self._bounds.root
-        if (program := system.find_program("git", root)) is None:
+        if (program := await threads.call(system.find_program, "git", root)) is None:
             raise Refusal("git is not installed. Install it with: apt-get install git")
         argv = [program, "--no-pager", *arguments]
         child = await capture(argv, env=env, cwd=root, timeout=self._timeout, most=OUTPUT_BYTES)
@@ -138,8 +142,9 @@ def _bounded(text: str, cut: bool) -> str:
 
 
 class GitStatusExecutor(WorkspaceTool):
+    _arguments = PathArguments
     definition = ToolDefinition(
-        name="git_status", description="List changed files.", parameters=schema(path=HERE), effects=READS
+        name="git_status", description="List changed files.", parameters=PathArguments.parameters(), effects=READS
     )
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
@@ -147,11 +152,17 @@ class GitStatusExecutor(WorkspaceTool):
         return text if "\n" in text else f"{text}\nNo changes."
 
 
+class DiffArguments(PathArguments):
+    ref: Text | None = Field(None, description="A commit to compare with, or a range like main..HEAD.")
+    staged: bool = Field(False, description="Show the staged changes.")
+
+
 class GitDiffExecutor(WorkspaceTool):
+    _arguments = DiffArguments
     definition = ToolDefinition(
         name="git_diff",
         description="Show unstaged changes, staged ones, or those since `ref`.",
-        parameters=schema(path=HERE, ref=TEXT, staged=FLAG),
+        parameters=DiffArguments.parameters(),
         effects=READS,
     )
 
@@ -160,9 +171,15 @@ class GitDiffExecutor(WorkspaceTool):
         return text or "No changes in tracked files. git_status lists new and staged ones."
 
 
+class LogArguments(PathArguments):
+    ref: Text | None = Field(None, description="A commit to start from, or a range like main..HEAD.")
+    limit: int = Field(20, description="How many commits at most.")
+
+
 class GitLogExecutor(WorkspaceTool):
+    _arguments = LogArguments
     definition = ToolDefinition(
-        name="git_log", description="List commits.", parameters=schema(path=HERE, ref=TEXT, limit=NUMBER), effects=READS
+        name="git_log", description="List commits.", parameters=LogArguments.parameters(), effects=READS
     )
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import anyio
 
+from callboard import threads
 from callboard.errors import ConfigurationError, Refusal
 from callboard.toolkit import system
 from callboard.toolkit.anchors import clip
 
 OUTPUT_BYTES = 10 * 1024 * 1024
+GAP = "\n[... output left out ...]\n"
 Argv = Sequence[str | os.PathLike[str]]
 
 
@@ -57,14 +59,17 @@ class Child(asyncio.SubprocessProtocol):
         self.finished, self.closed = asyncio.Event(), asyncio.Event()
         self.open_pipes = {1, 2}
         self._most, self._consume = most, consume
+        self._ends = {1: bytearray(), 2: bytearray()}
+        """The last of what each stream wrote after its first `most` bytes."""
 
     def result(self) -> ProcessResult:
-        out, err = (raw.decode(errors="replace") for raw in (self.stdout, self.stderr))
+        out, err = (
+            (head + self._ends[fd]).decode(errors="replace") for fd, head in ((1, self.stdout), (2, self.stderr))
+        )
         # A flood on one stream leaves the other at least half of the room.
-        stderr = clip(err, max(self._most // 2, self._most - len(out.encode())))
-        stdout = clip(out, self._most - len(stderr.encode()))
-        truncated = self.overflowed or len(stdout) + len(stderr) < len(out) + len(err)
-        return ProcessResult(self.exit_code, stdout, stderr, self.timed_out, truncated)
+        stderr = _both_ends(err, max(self._most // 2, self._most - len(out.encode())))
+        stdout = _both_ends(out, self._most - len(stderr.encode()))
+        return ProcessResult(self.exit_code, stdout, stderr, self.timed_out, (stdout, stderr) != (out, err))
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 1 and self._consume:
@@ -74,7 +79,10 @@ class Child(asyncio.SubprocessProtocol):
             return
         kept = self.stdout if fd == 1 else self.stderr
         self.overflowed |= len(kept) + len(data) > self._most
-        kept += data[: self._most - len(kept)]
+        room = self._most - len(kept)
+        kept += data[:room]
+        self._ends[fd] += data[room:]
+        del self._ends[fd][: -(self._most // 2 + 1)]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self.open_pipes.discard(fd)
@@ -84,6 +92,16 @@ class Child(asyncio.SubprocessProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
+
+
+def _both_ends(text: str, size: int) -> str:
+    """At most `size` bytes. The end is kept too, since that is where a program says how it went."""
+    data = text.encode()
+    if len(data) <= size:
+        return text
+    gap = GAP if size > 4 * len(GAP) else ""
+    tail = data[len(data) - (size - len(gap)) // 2 :].decode(errors="ignore")
+    return clip(text, size - len(gap) - len(tail.encode())) + gap + tail
 
 
 async def capture(
@@ -129,13 +147,14 @@ async def capture(
 
 async def _end(transport: asyncio.SubprocessTransport, child: Child) -> None:
     try:
-        system.end_tree(transport.get_pid(), running=transport.get_returncode() is None)
+        with anyio.CancelScope(shield=True):
+            await threads.call(system.end_tree, transport.get_pid(), running=transport.get_returncode() is None)
         with anyio.move_on_after(0.2, shield=True):
             await child.closed.wait()
         if not child.closed.is_set():
             pipes = filter(None, map(transport.get_pipe_transport, child.open_pipes))
-            system.end_writers(pipe.get_extra_info("pipe").fileno() for pipe in pipes)
             with anyio.move_on_after(2, shield=True):
+                await threads.call(system.end_writers, [pipe.get_extra_info("pipe").fileno() for pipe in pipes])
                 await child.closed.wait()
     finally:
         transport.close()

@@ -1,28 +1,45 @@
 """The tools that look at a workspace: read, ls, find and grep."""
 
 import os
-from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
+
+from pydantic import Field
 
 from callboard import threads
 from callboard.core.tools.context import ToolContext
-from callboard.errors import Refusal
 from callboard.messages.chat import Image, ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
-from callboard.toolkit.built_in import FLAG, HERE, NUMBER, OPEN, TEXT, BuiltInTool, listing, schema
+from callboard.toolkit.built_in import Arguments, BuiltInTool, Text, listing
 from callboard.toolkit.reading.page import ReadPage
 from callboard.toolkit.workspace import BoundedWorkspace
 
 READS = ToolEffectDeclaration("read", paths="path")
-CURSOR = {"type": ["integer", "string"]}
-SHORT_FILE = 2000
 EMPTY = "The workspace has no files yet, hidden ones aside."
-READ_FIRST = (
-    "Before anything else, call only read(path), for each file that you need, and wait for the results. "
-    "Then do the task."
-)
+
+
+class PathArguments(Arguments):
+    path: Text = Field(".", description="A folder or file in the workspace.")
+
+
+class ReadArguments(Arguments):
+    path: Text = Field(description="A file in the workspace.")
+    start: int | str | None = Field(None, description="The first line, PDF page or slide, from 1.")
+    limit: int | None = Field(None, description="How many of those at most. By default as many as fit in 64 KiB.")
+    member: Text | None = Field(None, description="A file in an archive, a sheet of a workbook or a database's table.")
+    encoding: Text | None = Field(None, description="For a text file whose encoding was guessed wrongly.")
+
+
+class FindArguments(PathArguments):
+    pattern: Text = Field(description="Part of a name, or a glob like *.py or src/**/*.{ts,tsx}.")
+
+
+class GrepArguments(PathArguments):
+    pattern: Text = Field(description="A regular expression, in ripgrep's syntax.")
+    glob: Text | None = Field(None, description="Only the files that match, like *.py. A leading ! leaves them out.")
+    literal: bool = Field(False, description="Take the pattern as plain text.")
+    ignore_case: bool = Field(False, description="Match in any letter case.")
+    context: int = Field(0, description="Lines to show around each match, up to 20.")
 
 
 class WorkspaceTool(BuiltInTool):
@@ -36,61 +53,40 @@ class WorkspaceTool(BuiltInTool):
 
     async def advice(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         bounds, path = self.workspace.under(context).bounds, arguments.get("path", ".")
-        if "\0" in path or Path(os.path.realpath(bounds.root / os.path.expanduser(path))).is_relative_to(bounds.root):
-            return await super().advice(arguments, context)
-        return f"Call again with a path inside it. The nearest paths: {await threads.call(bounds.nearest, path)}."
+
+        def nearest_inside() -> str:
+            inside = "\0" in path or (bounds.root / os.path.expanduser(path)).resolve().is_relative_to(bounds.root)
+            return "" if inside else f"Call again with a path inside it. The nearest paths: {bounds.nearest(path)}."
+
+        return await threads.call(nearest_inside) or await super().advice(arguments, context)
 
 
 class WorkspaceReadExecutor(WorkspaceTool):
+    _arguments = ReadArguments
     definition = ToolDefinition(
         name="read",
-        # No example values here: small models copy them into their calls.
         description="Read a file: text, PDF, Office, image, archive or SQLite. "
-        "Only a long file needs more than path: start and limit choose lines or pages.",
-        parameters=schema("path", path=TEXT) | OPEN,
+        "Each line of a text file starts with an anchor for edit, like 12:a3f|, which is not part of the file.",
+        parameters=ReadArguments.parameters(),
         effects=READS,
         timeout=300,
     )
-    unlisted: ClassVar = {"start": CURSOR, "limit": NUMBER, "member": TEXT, "encoding": TEXT}
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:
-        workspace = self.workspace.under(context)
-        try:
-            page = await workspace.read(**arguments)
-        except Refusal:
-            if len(arguments) > 1 and (whole := await self._if_short(context, arguments)):
-                return whole
-            raise
-        if page.truncated and "limit" in arguments and str(arguments.get("start", 1)) in ("0", "1"):
-            return await self._if_short(context, arguments) or result_of(page, arguments["path"])
-        return result_of(page, arguments["path"])
-
-    async def _if_short(self, context: ToolContext[Any], arguments: dict[str, Any]) -> str | ToolResult | None:
-        """A short file whole. It costs less than the turn in which a model mends the arguments that it made up."""
-        workspace, path, encoding = self.workspace.under(context), arguments["path"], arguments.get("encoding")
-        # Looked at as nobody, since lines that the model is not shown must not count as seen when it edits.
-        page = await self.workspace.under(replace(context, task_id="", agent="")).read(path, encoding=encoding)
-        several = page.kind in ("archive", "sqlite") or (page.document and len(page.document.sheets) > 1)
-        if several or page.archive or page.picture or page.truncated or len(page.text) > SHORT_FILE:
-            return None
-        shown = await workspace.read(path, encoding=encoding) if page.first_line else page
-        return result_of(shown, f"{path} (the whole file)")
-
-    async def briefing(self, context: ToolContext[Any]) -> str:
-        files = await super().briefing(context)
-        return files if files == EMPTY else f"{files}\n{READ_FIRST}"
+        return result_of(await self.workspace.under(context).read(**arguments), arguments["path"])
 
 
 class WorkspaceListExecutor(WorkspaceTool):
+    _arguments = PathArguments
     definition = ToolDefinition(
-        name="ls", description="List the names in a folder.", parameters=schema(path=HERE), effects=READS
+        name="ls", description="List the names in a folder.", parameters=PathArguments.parameters(), effects=READS
     )
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         workspace, path = self.workspace.under(context), arguments.get("path", ".")
         entries = await workspace.ls(path)
-        place = workspace.bounds.resolve(path)
-        folder = place if place.is_dir() else place.parent
+        place = await threads.call(workspace.bounds.resolve, path)
+        folder = place if await threads.call(place.is_dir) else place.parent
         # Whole paths, which a model can pass on as they are.
         lines = (workspace.bounds.relative(folder / entry.name) + "/" * entry.is_folder for entry in entries[:1000])
         more = f"The folder has {len(entries):,} entries. Use find with a pattern for the rest."
@@ -98,10 +94,11 @@ class WorkspaceListExecutor(WorkspaceTool):
 
 
 class WorkspaceFindExecutor(WorkspaceTool):
+    _arguments = FindArguments
     definition = ToolDefinition(
         name="find",
         description="Find files by name or glob, like *.py.",
-        parameters=schema("pattern", pattern=TEXT, path=HERE),
+        parameters=FindArguments.parameters(),
         effects=READS,
     )
 
@@ -113,12 +110,11 @@ class WorkspaceFindExecutor(WorkspaceTool):
 
 
 class WorkspaceSearchExecutor(WorkspaceTool):
+    _arguments = GrepArguments
     definition = ToolDefinition(
         name="grep",
         description="Search inside text files with a regular expression.",
-        parameters=schema(
-            "pattern", pattern=TEXT, path=HERE, glob=TEXT, literal=FLAG, ignore_case=FLAG, context=NUMBER
-        ),
+        parameters=GrepArguments.parameters(),
         effects=READS,
     )
 
@@ -135,7 +131,6 @@ class WorkspaceSearchExecutor(WorkspaceTool):
 
 
 def result_of(page: ReadPage, name: str = "", *, anchors: bool = True) -> str | ToolResult:
-    """It says what it is of, since many chat templates leave out which call a result belongs to."""
     text = (f"Contents of {one_line(name[:200])}:\n" if name else "") + page.render(anchors=anchors)
     if page.picture is None:
         return text

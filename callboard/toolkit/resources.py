@@ -4,24 +4,32 @@ import codecs
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from pydantic import Field
+
 from callboard import threads
 from callboard.core.ports.content import PAGE_BYTES, SCHEME
 from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.messages.effects import ToolDefinition
-from callboard.toolkit.built_in import NUMBER, TEXT, BuiltInTool, schema
+from callboard.toolkit.built_in import Arguments, BuiltInTool, Text
 
 Resolver = Callable[[str], str | bytes | Awaitable[str | bytes]]
 SIZE = PAGE_BYTES - 1024
 
 
+class ResourceArguments(Arguments):
+    uri: Text = Field(description="The URI, exactly as it was given.")
+    offset: int = Field(0, description="Bytes to skip.")
+
+
 class ResourceReaderExecutor(BuiltInTool):
     """`content://` is the run's content store. A resolver, sync or async, takes a URI and must only read."""
 
+    _arguments = ResourceArguments
     definition = ToolDefinition(
         name="read_resource",
         description="Read on in a long result by its URI, from a byte offset.",
-        parameters=schema("uri", uri=TEXT, offset=NUMBER),
+        parameters=ResourceArguments.parameters(),
         effects="read",
     )
 

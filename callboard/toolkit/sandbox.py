@@ -3,15 +3,15 @@
 import contextlib
 import os
 import re
-import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from callboard.errors import Refusal
-from callboard.guards.secrets import JOURNAL_FOLDER
 from callboard.toolkit import system
 from callboard.toolkit.bounds import Bounds
+from callboard.toolkit.survey import Survey, survey
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
 SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "sudoers.d", "environment")
@@ -22,17 +22,23 @@ MOST_MOUNTS = 2500
 
 
 def arguments(
-    bounds: Bounds, writable: Path | None, readable: Sequence[Path], network: bool, fds: list[int] | None
+    bounds: Bounds,
+    found: Survey,
+    writable: Path | None,
+    readable: Sequence[Path],
+    network: bool,
+    fds: list[int],
+    by_descriptor: bool,
 ) -> list[str]:
     """Later mounts cover earlier ones, so the order is: the system, the workspace, then what is hidden.
 
-    Parts of the workspace are mounted from descriptors, which are added to `fds`: another command could
-    turn a path into a link before bubblewrap gets to it. None is for a bubblewrap that cannot do that.
+    The descriptors that bubblewrap needs are added to `fds`. Where it can, it mounts the parts of the workspace
+    `by_descriptor`, because another command could turn a path into a link before bubblewrap gets to it.
     """
     root = bounds.root
 
     def bind(option: str, path: Path) -> list[str]:
-        if fds is None or path == root:
+        if not by_descriptor or path == root:
             return [option, str(path), str(path)]
         fds.append(system.hold(root, path))
         return [f"{option}-fd", str(fds[-1]), str(path)]
@@ -49,12 +55,9 @@ def arguments(
     if writable and writable != root:
         argv += bind("--bind", writable)
 
-    hidden, frozen = _survey(bounds)
-    if any(_tracks(repository, hidden, root) for repository in frozen):
-        # `git show` would read the secret from there.
-        hidden += [store.resolve() for git in frozen for store in (git / "objects", git / "modules") if store.is_dir()]
+    hidden = list(found.hidden)
     for path in readable:
-        hidden += _survey(Bounds(path, bounds.secrets))[0] if path.is_dir() else []
+        hidden += survey(Bounds(path, bounds.secrets), by_content=False).hidden if path.is_dir() else []
     for path in bounds.off_limits:
         # SQLite would replay a rollback file that a command had put there. It ignores an empty one.
         if writable in path.parents and path.name.endswith("-journal") and os.path.isfile(str(path)[:-8]):
@@ -64,15 +67,24 @@ def arguments(
     hidden += [path.resolve() for path in (*outside, *bounds.off_limits) if os.path.exists(path)]
     visible = {path for path in hidden if any(path.is_relative_to(above) for above in (root, *shown))}
     covered = sorted(path for path in visible - {*root.parents, root} if visible.isdisjoint(path.parents))
-    # A mount point cannot be renamed, so nothing can be moved away from where it is to be hidden.
-    folders = {up for path in covered for up in path.parents}
+    closed = visible | found.read_only
+    frozen = sorted(path for path in found.read_only - visible if closed.isdisjoint(path.parents))
+    # A mount point cannot be renamed, so nothing can be moved away from where it is hidden or read-only.
+    folders = {up for path in (*covered, *frozen) for up in path.parents}
     for folder in sorted(folders):
-        if writable in folder.parents and visible.isdisjoint((folder, *folder.parents)):
+        if writable in folder.parents and closed.isdisjoint((folder, *folder.parents)):
             argv += bind("--bind", folder)
     if len(covered) + len(frozen) + len(folders) > MOST_MOUNTS:
         raise Refusal(f"The sandbox can hide {MOST_MOUNTS:,} files and the workspace has more. Use a smaller one.")
     for path in frozen:
         argv += bind("--ro-bind", path)
+    for path, content in found.cleaned.items():
+        if visible.isdisjoint((path, *path.parents)):
+            with tempfile.TemporaryFile(buffering=0) as file:
+                file.write(content)
+                file.seek(0)
+                fds.append(os.dup(file.fileno()))
+            argv += ["--ro-bind-data", str(fds[-1]), str(path)]
     for path in covered:
         name = str(path)
         argv += ["--tmpfs", name, "--remount-ro", name] if path.is_dir() else ["--ro-bind", "/dev/null", name]
@@ -90,49 +102,6 @@ def environment(root: Path) -> dict[str, str]:
     # Python trusts cached bytecode by size and second, so a quick edit of equal length would go unseen.
     fixed["PYTHONDONTWRITEBYTECODE"] = "1"
     return {"LANG": "C.UTF-8", **env, **fixed, "PATH": ":".join(dict.fromkeys(path))}
-
-
-def _survey(bounds: Bounds) -> tuple[list[Path], list[Path]]:
-    """What to hide, and what to make read-only."""
-    hidden: list[Path] = []
-    frozen: list[Path] = []
-    waiting = [str(bounds.root)]
-    while waiting:
-        folder = waiting.pop()
-        try:
-            with os.scandir(folder) as found:
-                entries = list(found)
-        except FileNotFoundError:
-            continue
-        except OSError:
-            hidden.append(Path(folder))  # What cannot be looked through may hold anything.
-            continue
-        for entry in entries:
-            name = entry.name.lower()
-            secret = bounds.secrets.is_name(name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
-            denied = bounds.access and bounds.access.denies(entry.path)
-            if (hide := secret or denied or name == JOURNAL_FOLDER) or name == ".git":
-                if (place := Path(os.path.realpath(entry.path))).exists() and place.is_relative_to(bounds.root):
-                    (hidden if hide else frozen).append(place)
-            elif entry.is_dir(follow_symlinks=False):
-                waiting.append(entry.path)
-    return hidden, frozen
-
-
-def _tracks(repository: Path, paths: Sequence[Path], root: Path) -> bool:
-    """Whether a `.git` has any of these files in its index."""
-    top = repository.parent
-    names = [str(path.relative_to(top)) for path in paths if top in path.parents]
-    if not names or (git := system.find_program("git", root)) is None:
-        return False
-    env = system.plain_environment() | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
-    argv = [git, "-c", "core.fsmonitor=false", "--literal-pathspecs", f"--git-dir={repository}", f"--work-tree={top}"]
-    try:
-        argv += ["ls-files", "--", *names]
-        done = subprocess.run(argv, env=env, cwd=top, input=b"", capture_output=True, timeout=10)
-    except subprocess.TimeoutExpired:
-        return True
-    return bool(done.stdout)
 
 
 def _environments(root: Path) -> Iterator[Path]:

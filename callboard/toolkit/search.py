@@ -17,8 +17,8 @@ from callboard.toolkit import system
 from callboard.toolkit.anchors import LINE_CHARS, anchor, printable
 from callboard.toolkit.bounds import Bounds
 from callboard.toolkit.encoding import MARKS, SAMPLE_BYTES, encoding_of
-from callboard.toolkit.globs import narrowing, selector
-from callboard.toolkit.process import Child, capture
+from callboard.toolkit.globs import selector
+from callboard.toolkit.process import capture
 
 SECONDS = 60
 SHOWN_CHARS = 400
@@ -87,19 +87,27 @@ async def find(bounds: Bounds, pattern: str, path: str, limit: int) -> FoundPath
         return os.path.realpath(bounds.root / folder) == str(bounds.root / folder)
 
     def take(name: str, found: re.Match[bytes]) -> bool:
-        if is_real(name.rpartition("/")[0]):
-            names.append(printable(name))
+        names.append(name)
         return len(names) > limit
 
     pattern = _relative(bounds, pattern)
     glob = pattern if re.search(r"[*?\[{]", pattern) else f"**/*{pattern.removeprefix('./').lstrip('/')}*"
     truncated = await _ripgrep(bounds, path, [glob], ["--files"], NAME, take)
-    return FoundPaths(tuple(sorted(names)[:limit]), truncated)
+    real = await threads.call(lambda: [printable(name) for name in names if is_real(name.rpartition("/")[0])])
+    return FoundPaths(tuple(sorted(real)[:limit]), truncated)
 
 
 def _relative(bounds: Bounds, glob: str) -> str:
     root = f"{bounds.root.as_posix()}/"
     return glob[len(root) - 1 :] if glob.startswith(root) else glob
+
+
+def _starting_point(bounds: Bounds, path: str) -> str:
+    place = bounds.resolve(path)
+    with bounds.explained(path):
+        if not place.is_dir():
+            system.open_file(bounds.root, place).close()
+    return bounds.relative(place)
 
 
 async def _ripgrep(
@@ -111,16 +119,12 @@ async def _ripgrep(
     take: Callable[[str, re.Match[bytes]], bool],
 ) -> bool:
     """Hand each record about a file in bounds to `take` until it has enough. True if some were left."""
-    if (program := system.find_program("rg", bounds.root)) is None:
+    if (program := await threads.call(system.find_program, "rg", bounds.root)) is None:
         raise Refusal(
             "grep and find need ripgrep. Install it with: apt-get install ripgrep "
             "(on Windows: winget install BurntSushi.ripgrep.MSVC). Until then, use ls and read."
         )
-    place = bounds.resolve(path)
-    with bounds.explained(path):
-        if not place.is_dir():
-            system.open_file(bounds.root, place).close()
-    start = bounds.relative(place)
+    start = await threads.call(_starting_point, bounds, path)
     wanted = selector(globs, start)
     pending, last, shown = b"", b"", ""
 
@@ -139,14 +143,10 @@ async def _ripgrep(
         pending = pending[at:]
         return False
 
-    argv = [program, "--no-config", "--hidden", "--no-require-git", "--null", "--no-messages"]
-
-    async def run(options: list[str], consume: Callable[[bytes], bool]) -> Child:
-        words = [*argv, "--color=never", *options, "--", "." if start == "." else f"./{start}"]
-        return await capture(words, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
-
-    async with narrowing(globs, run) as narrower:
-        child = await run([*options, *narrower], consume)
+    # The globs are not passed on, because ripgrep's `--glob` would override `.gitignore`.
+    argv = [program, "--no-config", "--hidden", "--no-require-git", "--null", "--no-messages", "--color=never"]
+    argv += ["--glob=!.git", "--glob=!.callboard", *options, "--", "." if start == "." else f"./{start}"]
+    child = await capture(argv, cwd=bounds.root, timeout=SECONDS, most=4096, consume=consume)
     if child.exit_code == 2 and child.stderr:
         cause = child.stderr.decode(errors="replace").strip()[:600]
         raise Refusal(f"The pattern is no valid regular expression. Fix it, or set `literal`.\n{cause}")

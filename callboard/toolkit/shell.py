@@ -3,27 +3,37 @@
 import os
 import re
 import subprocess
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import anyio
+from pydantic import Field
+
 from callboard import threads
 from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.guards.access import Access
+from callboard.guards.secrets import without_keys
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
 from callboard.messages.policy import Policy
-from callboard.toolkit import sandbox, system
-from callboard.toolkit.built_in import NUMBER, TEXT, schema
+from callboard.toolkit import sandbox, survey, system
+from callboard.toolkit.built_in import Arguments, Text
 from callboard.toolkit.process import ProcessResult, ProcessRunner, capture
 from callboard.toolkit.read_tools import WorkspaceTool
 from callboard.toolkit.workspace import BoundedWorkspace
 
 LONGEST = 1800
 STARTED = "sandbox started\n"
+
+
+class ShellArguments(Arguments):
+    command: Text = Field(description="A bash command line.")
+    timeout: int = Field(120, description=f"Seconds until it is ended, up to {LONGEST}.")
 
 
 class ShellExecutor(WorkspaceTool):
@@ -35,6 +45,8 @@ class ShellExecutor(WorkspaceTool):
         env: more variables. None of the host's is passed on but PATH and the locale.
         policy: for `run`, which has no team's policy to go by.
     """
+
+    _arguments = ShellArguments
 
     def __init__(
         self,
@@ -51,7 +63,7 @@ class ShellExecutor(WorkspaceTool):
         self.definition = ToolDefinition(
             name="bash",
             description="Run a shell command in the workspace. Each call starts a new shell.",
-            parameters=schema("command", command=TEXT, timeout=NUMBER | {"description": "Seconds"}),
+            parameters=ShellArguments.parameters(),
             effects=ToolEffectDeclaration(["process", *["network"] * bool(network)], command="command"),
             timeout=LONGEST + 30,
         )
@@ -59,6 +71,16 @@ class ShellExecutor(WorkspaceTool):
     async def run(self, command: str, *, timeout: float = 120) -> ProcessResult:
         """A non-zero exit is a result. A sandbox that cannot start raises `Refusal`."""
         return await self._run(command, timeout, self.workspace, Access((self._policy,), "bash", self.workspace.root))
+
+    async def briefing(self, context: ToolContext[Any]) -> str:
+        if not system.HAS_SANDBOX:
+            return "bash has no sandbox on this system. On Windows it is PowerShell."
+        network = "It has a network." if self._has_network(Access.of(context)) else "It has no network."
+        return (
+            f"bash runs in a sandbox, in {self.root}. It can write the workspace, and a /tmp that lasts one command. "
+            f"{network} Secrets are hidden from it. Git's folder and the code that runs this team are read-only, "
+            "so it cannot commit. Nothing that a command starts outlives it."
+        )
 
     async def prepare(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Preparation:
         return Preparation(preview=f"$ {arguments['command']}")
@@ -68,39 +90,50 @@ class ShellExecutor(WorkspaceTool):
         done = await self._run(arguments["command"], timeout, self.workspace.under(context), Access.of(context))
         ending = f"timed out after {timeout} s" if done.timed_out else f"exit code {done.exit_code}"
         parts = [done.stdout.rstrip("\n"), done.stderr and f"[stderr]\n{done.stderr.rstrip()}"]
-        if done.exit_code and "git" in arguments["command"] and re.search("bad object|unable to read", done.stderr):
-            parts.append("[If git tracks a secret, its objects are hidden here. Use git_status, git_diff or git_log.]")
-        text = "\n".join(filter(None, [*parts, "[output cut at 10 MiB]" * done.truncated, f"[{ending}]"]))
+        if (
+            done.exit_code
+            and "git" in arguments["command"]
+            and re.search("bad (object|rev)|unable to read", done.stderr)
+        ):
+            parts.append(
+                "[If git has ever tracked a secret, its objects are hidden here. Use git_status, git_diff or git_log.]"
+            )
+        text = "\n".join(
+            filter(None, [*parts, "[the middle of the output is left out]" * done.truncated, f"[{ending}]"])
+        )
         return ToolResult(text=text, status="timed_out") if done.timed_out else text
 
     async def _run(self, command: str, timeout: float, workspace: BoundedWorkspace, access: Access) -> ProcessResult:
         if not isinstance(command, str) or "\0" in command or len(command.encode(errors="replace")) > 120_000:
             raise Refusal("A command is text of up to 120 kB without NUL. Write a script to a file and run that.")
-        network, root, work_dir = self._has_network(access), workspace.root, access.work_dir
+        network, root = self._has_network(access), workspace.root
         if not system.HAS_SANDBOX:
             return await self._run_on_host(command, timeout, access, network)
-        if (program := system.find_program("bwrap", root)) is None:
+        if (program := await threads.call(system.find_program, "bwrap", root)) is None:
             raise Refusal("The shell needs its sandbox, bubblewrap. Install it with: apt-get install bubblewrap")
-        writable = None
-        if work_dir is None or root.is_relative_to(work_dir):
-            writable = root
-        elif work_dir.is_relative_to(root) and work_dir.is_dir() and work_dir.resolve() == work_dir:
-            writable = work_dir
         # bubblewrap's own failure and a command's look alike, but only a sandbox that started can say so.
         launch = ["/bin/sh", "-c", f'echo {STARTED.strip()} >&2; exec /bin/bash -c "$0"', command]
-        fds: list[int] | None = [] if await threads.call(_mounts_descriptors, program) else None
+        bounds = workspace.bounds
+        fds: list[int] = []
+
+        def set_up() -> tuple[set[Path], list[str], dict[str, str]]:
+            with bounds.explained("."):
+                code, writable = survey.host_code(root, access), _writable(root, access.work_dir)
+                found = survey.survey(bounds, code)
+                by_fd = _mounts_descriptors(program)
+                options = sandbox.arguments(bounds, found, writable, self._readable, network, fds, by_fd)
+            return code, [program, *options, "--", *launch], sandbox.environment(root) | self._env
+
+        began, code, held = time.time(), None, []
         try:
-            with workspace.bounds.explained("."):
-                options = await threads.call(
-                    sandbox.arguments, workspace.bounds, writable, self._readable, network, fds
-                )
-            env = sandbox.environment(root) | self._env
-            child = await capture(
-                [program, *options, "--", *launch], env=env, cwd="/", timeout=timeout, pass_fds=fds or ()
-            )
+            code, argv, env = await threads.call(set_up)
+            child = await capture(argv, env=env, cwd="/", timeout=timeout, pass_fds=fds)
         finally:
-            for fd in fds or ():
+            for fd in fds:
                 os.close(fd)
+            if code is not None:
+                with anyio.CancelScope(shield=True):
+                    held = await threads.call(survey.hold_back_new_code, root, access, code, began)
         done = child.result()
         if STARTED not in done.stderr and not done.timed_out:
             raise Refusal(
@@ -108,7 +141,8 @@ class ShellExecutor(WorkspaceTool):
                 "bubblewrap needs user namespaces: allow them for it in AppArmor (Ubuntu 24.04), in the "
                 "container's seccomp profile, or with sysctl kernel.unprivileged_userns_clone=1."
             )
-        return replace(done, stderr=done.stderr.replace(STARTED, "", 1))
+        stderr = "\n".join(filter(None, [done.stderr.replace(STARTED, "", 1), *held]))
+        return replace(done, stdout=without_keys(done.stdout), stderr=without_keys(stderr))
 
     def _has_network(self, access: Access) -> bool:
         """The sandbox cannot tell hosts apart, so by default a deny rule for one keeps it off the network."""
@@ -124,11 +158,18 @@ class ShellExecutor(WorkspaceTool):
                 'Policy(mode="full", workspace_only=False, network="allow") opens the host\'s shell, '
                 "where a command can do all that you can."
             )
-        shell = system.find_program("pwsh") or system.find_program("powershell") or "powershell.exe"
+        found = [await threads.call(system.find_program, name, self.root) for name in ("pwsh", "powershell")]
+        shell = found[0] or found[1] or "powershell.exe"
         script = f"[Console]::OutputEncoding = [Text.Encoding]::UTF8; {command}"
         argv = [shell, "-NoProfile", "-NonInteractive", "-Command", script]
         env = system.plain_environment() | self._env
         return await ProcessRunner().run(argv, env=env, cwd=self.root, timeout=timeout)
+
+
+def _writable(root: Path, work_dir: Path | None) -> Path | None:
+    if work_dir is None or root.is_relative_to(work_dir):
+        return root
+    return work_dir if work_dir.is_relative_to(root) and work_dir.is_dir() and work_dir.resolve() == work_dir else None
 
 
 @cache

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import anyio
+from pydantic import Field
 
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.policy import host_of
@@ -13,8 +14,8 @@ from callboard.errors import Refusal, describe
 from callboard.guards.access import Access
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
-from callboard.toolkit.built_in import TEXT, BuiltInTool, schema
-from callboard.toolkit.read_tools import CURSOR, result_of
+from callboard.toolkit.built_in import Arguments, BuiltInTool, Text
+from callboard.toolkit.read_tools import result_of
 from callboard.toolkit.reading import reader
 from callboard.toolkit.reading.page import ReadPage, ReadWarning
 
@@ -37,13 +38,19 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and not ip.is_reserved and not any(ip in block for block in INSIDE)
 
 
+class FetchArguments(Arguments):
+    url: Text = Field(description="An http or https URL.")
+    start: int | str | None = Field(None, description="The line or page to read on from.")
+
+
 class WebFetchExecutor(BuiltInTool):
     """Private addresses are refused unless `allow_private` is set or an allow rule names exactly the host."""
 
+    _arguments = FetchArguments
     definition = ToolDefinition(
         name="web_fetch",
         description="Get a web page or document as text.",
-        parameters=schema("url", url=TEXT, start=CURSOR),
+        parameters=FetchArguments.parameters(),
         effects=ToolEffectDeclaration("network", urls="url"),
         idempotent=True,
         parallel=True,

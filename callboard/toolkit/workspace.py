@@ -2,8 +2,7 @@
 
 import copy
 import os
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -17,12 +16,14 @@ from callboard.guards.secrets import DEFAULT_SECRETS, Secrets
 from callboard.guards.secrets import SECRETS as SECRETS
 from callboard.toolkit import changes, search
 from callboard.toolkit.anchors import printable
-from callboard.toolkit.bounds import BULKY, Bounds
+from callboard.toolkit.bounds import BULKY, Bounds, opened_roots
 from callboard.toolkit.changes import FileChange, Transform
 from callboard.toolkit.editing import Document, Edit
+from callboard.toolkit.encoding import text_of
 from callboard.toolkit.reading import reader
 from callboard.toolkit.reading.ocr import OcrEngine
 from callboard.toolkit.reading.page import ReadPage
+from callboard.toolkit.seen import Seen, lines_of
 
 StrPath = str | os.PathLike[str]
 Edits = Iterable[Edit | Mapping[str, Any]]
@@ -63,9 +64,10 @@ class BoundedWorkspace:
             raise ConfigurationError('`secrets` and `protected` are lists, like ["*.key"].')
         hidden = DEFAULT_SECRETS if secrets is SECRETS else Secrets(tuple(secrets))
         self.bounds = Bounds(self.root, hidden, tuple((self.root / path).resolve() for path in protected))
+        opened_roots.add(self.root)
         self._readers, self._ocr, self._parse_timeout = list(readers), ocr, parse_timeout
-        self._viewer: tuple[str, ...] = ()
-        self._seen: OrderedDict[tuple[str, ...], dict[int, str]] = OrderedDict()
+        self._notes: MutableMapping[str, Any] = {}
+        self._call_id = ""
 
     def register_reader(self, format: reader.Reader) -> None:
         self._readers.insert(0, format)
@@ -74,7 +76,7 @@ class BoundedWorkspace:
         """This workspace as one call sees it: also without the journal and what the policy denies."""
         view = copy.copy(self)
         view.bounds = replace(self.bounds, access=Access.of(context))
-        view._viewer = (context.run_id, context.task_id, context.agent)
+        view._notes, view._call_id = context.notes, context.call_id
         return view
 
     async def read(
@@ -96,21 +98,21 @@ class BoundedWorkspace:
         """
         request = reader.request_for(start, limit, member, encoding)
         request, data = await threads.call(reader.locate, self.bounds, os.fspath(path), request)
-        with self.bounds.explained(path):
+        async with self.bounds.explaining(path):
             page = await reader.read(request, data, self._readers, self._ocr, self._parse_timeout)
         if page.first_line and data is None:
-            seen = self._anchors_seen(request.name)
-            if len(seen) > 5000:
-                seen.clear()
-            seen.update(enumerate(page.anchors, page.first_line))
+            if not self._call_id and len(self._notes) > 10_000:
+                self._notes.clear()  # Outside a run, nothing else would ever let go of them.
+            Seen(self._notes, Path(request.path), self._call_id).add(page.first_line, lines_of(page.text))
         return page
 
     async def ls(self, path: StrPath = ".") -> list[FolderEntry]:
-        place = self.bounds.resolve(path)
-        with self.bounds.explained(path):
-            if place.is_file():
-                return [FolderEntry(printable(place.name), False, place.stat().st_size)]
-            entries = await threads.call(self.bounds.entries, place)
+        def look() -> list[tuple[str, bool, int | None]]:
+            place = self.bounds.resolve(path)
+            return [(place.name, False, place.stat().st_size)] if place.is_file() else self.bounds.entries(place)
+
+        async with self.bounds.explaining(path):
+            entries = await threads.call(look)
         return [FolderEntry(printable(name), is_folder, size) for name, is_folder, size in entries]
 
     async def outline(self, most: int = 60) -> str:
@@ -161,17 +163,38 @@ class BoundedWorkspace:
         anchor: str | None = None,
         replace_all: bool = False,
         edits: Edits | None = None,
+        encoding: str | None = None,
         preview: bool = False,
     ) -> FileChange:
         """Replace exact text that occurs once, or the lines at an anchor. All `edits` are made, or none."""
-        transform = self.editing(path, old, new, anchor=anchor, replace_all=replace_all, edits=edits)
-        return await self.change(path, transform, preview=preview)
+        seen: Seen = await threads.call(self.seen, path)
+        notes: dict[str, Any] = {}
+        edit = self.editing(
+            path, old, new, anchor=anchor, replace_all=replace_all, edits=edits, encoding=encoding, seen=seen
+        )
+
+        def transform(before: bytes | None) -> bytes | None:
+            after = edit(before)
+            if seen and not preview:
+                notes.update(seen.after(lines_of(text_of(before or b"")), lines_of(text_of(after or b""))))
+            return after
+
+        change = await self.change(path, transform, preview=preview)
+        self._notes.update(notes)
+        return change
 
     async def write(
         self, path: StrPath, content: str | bytes, *, overwrite: bool = False, preview: bool = False
     ) -> FileChange:
         """Create a file and its folders. Text is saved as UTF-8, with its line endings as given."""
-        return await self.change(path, self.writing(path, content, overwrite=overwrite), preview=preview)
+        if not isinstance(content, str | bytes):
+            raise Refusal(f"The content of '{path}' must be text or bytes, not {type(content).__name__}.")
+
+        def transform(before: bytes | None) -> bytes:
+            changes.check_overwrite(os.fspath(path), before, overwrite)
+            return printable(content).encode() if isinstance(content, str) else content
+
+        return await self.change(path, transform, preview=preview)
 
     async def change(self, path: StrPath, transform: Transform, *, preview: bool = False) -> FileChange:
         """Give a file the bytes that `transform` makes of its present ones, atomically."""
@@ -189,6 +212,8 @@ class BoundedWorkspace:
         anchor: str | None = None,
         replace_all: bool = False,
         edits: Edits | None = None,
+        encoding: str | None = None,
+        seen: Seen | None = None,
     ) -> Transform:
         try:
             steps = [step if isinstance(step, Edit) else Edit(**step) for step in edits or ()]
@@ -196,31 +221,13 @@ class BoundedWorkspace:
             raise Refusal("Each of `edits` has `new`, and `old` or `anchor`.") from None
         if old or new or not steps:
             steps.insert(0, Edit(old, new, anchor, replace_all))
-        name = self.bounds.relative(self.bounds.resolve(path, write=True))
-        seen = self._anchors_seen(name)
 
         def transform(before: bytes | None) -> bytes:
             if before is None:
                 raise FileNotFoundError
-            return Document(name, before).edited(steps, seen)
+            return Document(os.fspath(path), before, encoding).edited(steps, seen)
 
         return transform
 
-    def writing(self, path: StrPath, content: str | bytes, *, overwrite: bool = False) -> Transform:
-        if not isinstance(content, str | bytes):
-            raise Refusal(f"The content of '{path}' must be text or bytes, not {type(content).__name__}.")
-        data = printable(content).encode() if isinstance(content, str) else content
-
-        def transform(before: bytes | None) -> bytes:
-            if before is not None and not overwrite:
-                raise Refusal(f"'{path}' exists. Call edit to change a part, or set overwrite=true to replace it all.")
-            return data
-
-        return transform
-
-    def _anchors_seen(self, name: str) -> dict[int, str]:
-        key = (*self._viewer, name)
-        self._seen[key] = self._seen.pop(key, {})
-        if len(self._seen) > 128:
-            self._seen.popitem(last=False)
-        return self._seen[key]
+    def seen(self, path: StrPath) -> Seen:
+        return Seen(self._notes, self.bounds.resolve(path, write=True), self._call_id)

@@ -113,10 +113,10 @@ async def test_processes_and_tasks_editing_one_file_lose_no_update(root, put):
 def journal(tools):
     class Journal:
         def __init__(self):
-            self.content, self.calls = InMemoryToolkitContentStore(), []
+            self.content, self.calls, self.notes = InMemoryToolkitContentStore(), [], {}
 
         async def prepare(self, name, **arguments):
-            context = ToolContext(content=self.content)
+            context = ToolContext(content=self.content, notes=self.notes)
             return replace(context, prepared=(await tools[name].prepare(arguments, context)).data)
 
         async def run(self, name, **arguments):
@@ -153,7 +153,7 @@ async def test_undo_restores_bytes_and_keeps_what_changed_since(root, put, journ
     await journal.run("write", path="new/deep/made", content="1")
     await journal.run("write", path="new/other", content="1")
     await journal.run("write", path="empty", content="1", overwrite=True)
-    await journal.run("write", path="theirs", content="y", overwrite=True)
+    await journal.run("edit", path="theirs", old="x", new="y")
     theirs = put("theirs", "z")
     outcomes = {"edited": "restored", "made": "removed", "other": "removed", "empty": "restored", "theirs": "kept"}
     assert await journal.undo(preview=True) == outcomes

@@ -1,22 +1,26 @@
 import asyncio
 import contextlib
+import re
 import shlex
 import socket
 import subprocess
 import sys
 import sysconfig
 import uuid
+import zipfile
 from pathlib import Path
 
 import anyio
 import pytest
 
+from callboard import Agent
 from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, Refusal
 from callboard.guards.access import Access
 from callboard.messages.policy import Policy, Rule
-from callboard.toolkit import ProcessRunner, ShellExecutor, system
+from callboard.toolkit import ProcessRunner, ShellExecutor, build_tools, system
 from tests.parts import need
+from tests.scripts import steps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap and /proc are Linux's")
 
@@ -191,3 +195,71 @@ async def test_command_cannot_plant_a_rollback_file_beside_the_journal(shell, ca
     access = Access(work_dir=root, protected=(put("runs.db"), root / "runs.db-journal"))
     text = await call("bash", ToolContext(access=access), command="echo forged > runs.db-journal")
     assert ("[exit code 1]" in text, (root / "runs.db-journal").read_text()) == (True, "")
+
+
+def git(root, *words):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.com"]
+    subprocess.run([need("git", "apt-get install git"), *identity, *words], cwd=root, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("removal", [["rm", "--cached", ".env"], ["rm", ".env"], ["mv", ".env", "moved"]])
+async def test_a_secret_in_gits_history_stays_hidden(removal, shell, root, put):
+    put(".env", "hunter2\n")
+    for words in (["init"], ["add", "-f", "."], ["commit", "-m", "a"], removal, ["commit", "-m", "b"]):
+        git(root, *words)
+    assert "hunter2" not in (await shell.run("git log -p; git show HEAD~1:.env")).stdout
+
+
+async def test_git_works_without_the_credentials_in_its_configuration(shell, root, put):
+    put("a.txt", "plain\n")
+    for words in (["init"], ["add", "."], ["commit", "-m", "First"]):
+        git(root, *words)
+    git(root, "remote", "add", "origin", "https://me:hunter2@git.example/shop.git")
+    git(root, "config", "http.https://git.example/.extraheader", "AUTHORIZATION: basic hunter2")
+    done = await shell.run("git remote -v && git config -l && cat .git/config && git log -p")
+    assert "https://git.example/shop.git" in done.stdout and "+plain" in done.stdout and "hunter2" not in done.stdout
+
+
+async def test_keys_journals_and_archives_of_secrets_are_hidden_under_any_name(shell, root, put):
+    key = f"-----BEGIN PRIVATE KEY-----\n{'hunter2' * 9}\n-----END PRIVATE KEY-----\n"
+    put("deploy", key), put("settings.py", f'KEY = """{key}"""\nDEBUG = True\n'), put(".docker/config.json", "hunter2")
+    await Agent("a", steps("Done.")).run("hunter2", journal=root / "other.db")
+    for name, member in (("backup.zip", "app/.env"), ("data.zip", "rows.csv")):
+        with zipfile.ZipFile(root / name, "w") as archive:
+            archive.writestr(member, "hunter2" if name == "backup.zip" else "open rows")
+    shown = (await shell.run("cat deploy settings.py .docker/config.json other.db* *.zip")).stdout
+    assert "hunter2" not in shown and "DEBUG = True" in shown and "open rows" in shown
+
+
+async def test_a_path_that_may_not_be_edited_is_read_only(shell, call, root, put):
+    path = put("books/ledger.csv", "kept\n")
+    context = ToolContext(access=Access((Policy(deny=[Rule(tool="edit", path="*.csv")]),), "bash", root))
+    text = await call("bash", context, command="cat books/*; echo lost > books/ledger.csv; mv books gone")
+    assert text.startswith("kept") and path.read_text() == "kept\n"
+
+
+async def test_a_command_cannot_leave_code_for_the_host(shell, root, put, monkeypatch):
+    monkeypatch.syspath_prepend(root)
+    script = put("tools.py", "kept = True\n")
+    build_tools(root, [], scripts=script)
+    made = "echo > colorsys.py; mkdir real; echo > real/__init__.py; ln -s real wave; echo > ordinary.py"
+    done = await shell.run(f"echo lost > tools.py; rm tools.py; {made}; git init -q; echo > .git/hooks/pre-commit")
+    assert script.read_text() == "kept = True\n" and done.stderr.count("was renamed") == 3
+    left = ["colorsys.py", "wave", ".git/hooks/pre-commit", ".git/config", "real/__init__.py", "ordinary.py"]
+    assert [name for name in left if (root / name).exists()] == left[3:]
+
+
+@pytest.mark.parametrize("deny", [[], [Rule(host="*.internal")]])
+async def test_a_denied_host_keeps_the_shell_off_the_network(deny, tools):
+    context = ToolContext(access=Access((Policy("full", deny=deny),)))
+    assert ("no network" in await tools["bash"].briefing(context)) == bool(deny)
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+@pytest.mark.parametrize("size", [1100, 1_000_000])
+async def test_long_output_keeps_its_start_and_its_real_end(stream, size):
+    program = f"import sys; print('START' + 'é' * {size} + 'FAILED', file=sys.{stream})"
+    done = await ProcessRunner(max_output=2000).run([sys.executable, "-X", "utf8", "-c", program])
+    text = getattr(done, stream)
+    assert done.truncated and len(text.encode()) <= 2000
+    assert re.fullmatch(r"STARTé+\n\[.*left out.*\]\né+FAILED\n", text)

@@ -85,7 +85,7 @@ async def test_journal_and_denied_paths_are_left_out(call, put, root, tools, glo
     context = ToolContext(access=Access((policy,), base=root, protected=(root / "runs.db",)))
     assert await call("ls", context) == await call("find", context, pattern="*") == "open.txt"
     assert (await call("grep", context, pattern="word")).splitlines()[::2] == ["open.txt"]
-    assert (await tools["read"].briefing(context)).splitlines()[1:-1] == ["open.txt"]
+    assert (await tools["read"].briefing(context)).splitlines()[1:] == ["open.txt"]
 
 
 async def test_missing_path_names_the_nearest(call, put):
@@ -126,7 +126,7 @@ def test_tools_are_built_in_and_terse(workspace):
     tools = build_tools(workspace)
     assert all(tool.built_in and tool.definition.name in BUILT_IN_NAMES for tool in tools)
     shown = [tool.definition.model_dump(include={"name", "description", "parameters"}) for tool in tools]
-    assert len(json.dumps(shown, separators=(",", ":"))) < 3600
+    assert len(json.dumps(shown, separators=(",", ":"))) < 6500
     assert [tool.definition.name for tool in build_tools(workspace, ["ls", "read"])] == ["ls", "read"]
     with pytest.raises(ConfigurationError, match="Choose from: grep"):
         build_tools(workspace, ["grepp"])

@@ -1,11 +1,16 @@
 """The demo's invoices and ledger. The suppliers are made up."""
 
+import contextlib
+import hashlib
 from pathlib import Path
 
 from openpyxl import Workbook
 from pypdf import PdfWriter
 from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
+from callboard.errors import ConfigurationError
+
+REPORT_HASH = ".callboard/demo-report.sha256"
 # Number, supplier, total on the invoice, total in the ledger. None: that side does not have it.
 BOOKS = [
     ("INV-1001", "Limelight Lamps", 1250.00, 1250.00),
@@ -19,6 +24,7 @@ BOOKS = [
 
 def make(folder: Path) -> None:
     """Write the invoices and the ledger, each unless the folder has its own."""
+    _remove_last_report(folder)
     if not (folder / "invoices").exists():
         (folder / "invoices").mkdir()
         for number, supplier, total, _ in BOOKS:
@@ -33,6 +39,20 @@ def make(folder: Path) -> None:
             if booked is not None:
                 sheet.append([number, supplier, booked])
         book.save(folder / "ledger.xlsx")
+
+
+def remember_report(folder: Path) -> None:
+    """Note what the team wrote, so that the next demo can tell it from someone's own file."""
+    with contextlib.suppress(OSError):
+        (folder / REPORT_HASH).write_text(hashlib.sha256((folder / "report.md").read_bytes()).hexdigest())
+
+
+def _remove_last_report(folder: Path) -> None:
+    report, noted = folder / "report.md", folder / REPORT_HASH
+    if report.exists():
+        if not noted.exists() or noted.read_text() != hashlib.sha256(report.read_bytes()).hexdigest():
+            raise ConfigurationError(f"The demo would replace {report}. Move that file, or give another --dir.")
+        report.unlink()
 
 
 def write_pdf(path: Path, lines: list[str]) -> None:

@@ -67,7 +67,7 @@ def auditor(messages: Messages) -> Reply:
     )
     report += "".join(f"- {finding}\n" for finding in findings)
     if not _results(messages, "write"):
-        return _call("write", path="report.md", content=report, overwrite=True)
+        return _call("write", path="report.md", content=report)
     return f"report.md could not be written: {messages[-1].text}" if messages[-1].is_error else report.strip()
 
 

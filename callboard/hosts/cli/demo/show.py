@@ -41,6 +41,7 @@ async def show(folder: str | None, model: str | None, base_url: str | None, kill
         if scope.cancel_called:
             return driver.suspended(run_id)
     status = await driver.drive(GOAL, id=run_id)
+    files.remember_report(place)
     if status == 0:
         report = place / "report.md"
         say(f"\nThe report: {report}" if report.exists() else "\nThe team wrote no report.md.")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from callboard import Agent, AgentTeam
+from callboard import Agent, AgentTeam, Policy, Rule
 from callboard.hosts.cli.demo import rules
 from callboard.testing.models import FunctionClient
 from callboard.toolkit import BoundedWorkspace, build_tools
@@ -33,7 +33,9 @@ def _team(model: Callable[[Callable[[rules.Messages], rules.Reply]], FunctionCli
         for name, rule, job, tools in cast
     ]
     lead = Agent("lead", model(rules.lead), instructions="You cannot open files; your team can.", teamwork=["tasks"])
-    return AgentTeam([lead, *teammates], name="demo", work_dir=".")
+    # The folder may be someone's own, so a model writes nothing there unasked but the report.
+    policy = Policy(mode="ask", allow=[Rule(tool="write", path="report.md")])
+    return AgentTeam([lead, *teammates], name="demo", work_dir=".", policy=policy)
 
 
 def _paced(rule: Callable[[rules.Messages], rules.Reply]) -> FunctionClient:

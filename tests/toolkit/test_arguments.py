@@ -1,8 +1,8 @@
 import pytest
 from openpyxl import Workbook
 
-from callboard import Agent
-from callboard.toolkit import build_tools
+from callboard import Agent, Refusal, ToolContext
+from callboard.toolkit import ResourceReaderExecutor, ToolDiscoveryExecutor, build_tools
 from tests.scripts import call, steps
 
 
@@ -12,26 +12,26 @@ async def result_of(folder, name, **arguments):
     return model.seen[1][-1]
 
 
-@pytest.mark.parametrize("junk", [{"member": "content"}, {"start": "A1"}, {"start": 40}, {"limit": 1}, {"limit": 0}])
-async def test_a_short_file_comes_whole(junk, tmp_path):
-    (tmp_path / "a.txt").write_text("one\ntwo\n")
-    text = (await result_of(tmp_path, "read", path="a.txt", **junk)).text
-    assert text.startswith("Contents of a.txt (the whole file):") and "|one" in text and "|two" in text
+def test_every_argument_is_listed_and_described(tmp_path):
+    for tool in [*build_tools(tmp_path), ResourceReaderExecutor(), ToolDiscoveryExecutor()]:
+        schema = tool.definition.parameters
+        assert schema["additionalProperties"] is False
+        assert all(field["description"] for field in schema["properties"].values())
 
 
-async def test_a_range_and_a_long_file_keep_to_their_options(tmp_path):
+def test_arguments_whose_meaning_is_clear_are_accepted(tools):
+    given = {"pattern": 404, "context": "3", "literal": "true", "glob": None}
+    assert tools["grep"].validate(given) == {"pattern": "404", "context": 3, "literal": True}
+    edits = tools["edit"].validate({"path": "a", "edits": '[{"old": 1, "new": "2", "anchor": null}]'})["edits"]
+    assert edits == [{"old": "1", "new": "2"}]
+    with pytest.raises(Refusal, match=r"lines: .* It takes: path, start"):
+        tools["read"].validate({"path": "a", "lines": 3})
+
+
+async def test_a_short_file_keeps_to_its_options(tmp_path):
     (tmp_path / "short.txt").write_text("one\ntwo\nthree\n")
-    (tmp_path / "long.txt").write_text("line\n" * 1000)
-    assert (await result_of(tmp_path, "read", path="short.txt", start=2, limit=1)).text.count("|") == 1
-    assert (await result_of(tmp_path, "read", path="long.txt", limit=2)).text.count("|") == 2
-    refused = await result_of(tmp_path, "read", path="long.txt", member="content")
-    assert refused.is_error and "without `member`" in refused.text
-
-
-async def test_unique_old_text_needs_no_anchor(tmp_path):
-    (path := tmp_path / "a.ini").write_text("[server]\nport = 1\n")
-    await result_of(tmp_path, "edit", path="a.ini", anchor="port=", edits=[{"anchor": "port=", "old": "1", "new": "2"}])
-    assert path.read_text() == "[server]\nport = 2\n"
+    assert (await result_of(tmp_path, "read", path="short.txt", limit=2)).text.count("|") == 2
+    assert "without `member`" in (await result_of(tmp_path, "read", path="short.txt", member="content")).text
 
 
 @pytest.mark.parametrize(
@@ -70,11 +70,6 @@ async def test_anchors_are_not_written_to_a_file(tmp_path):
     assert "Leave those out" in (await result_of(tmp_path, "write", path="a.txt", content="1:6f1|one\n2:a66|two")).text
 
 
-async def test_a_number_is_written_as_text_and_shown_back(tmp_path):
-    assert "\n4582\n" in (await result_of(tmp_path, "write", path="code.txt", content=4582)).text
-    assert (tmp_path / "code.txt").read_text() == "4582"
-
-
 @pytest.mark.parametrize("typed", ["10:100|alice\n11:200|bob\n", "id:room|name\n1:6f1|zed\n2:140|yan\n"])
 async def test_text_that_only_looks_anchored_is_refused_and_never_altered(typed, tmp_path):
     (path := tmp_path / "a.txt").write_text("one\ntwo\n")
@@ -87,17 +82,15 @@ async def test_text_that_only_looks_anchored_is_refused_and_never_altered(typed,
     ("typed", "saved"),
     [("1:6f1|one\n2:a66|three\n", "one\nthree\n"), ("1:6f1|one\nthree\n", "one\nthree\n"), ("at\n12:345|x\n",) * 2],
 )
-async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(typed, saved, encoding, tmp_path):
-    (path := tmp_path / "a.txt").write_text("one\ntwo\n", encoding)
-    await result_of(tmp_path, "write", path="a.txt", content=typed, overwrite=True)
-    assert path.read_text() == saved
+async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(typed, saved, encoding, put, call):
+    path, context = put("a.txt", "one\ntwo\n".encode(encoding)), ToolContext()
+    await call("read", context, path="a.txt")
+    await call("write", context, path="a.txt", content=typed, overwrite=True)
+    assert path.read_text(encoding) == saved
 
 
-@pytest.mark.parametrize(
-    ("path", "advice"), [("/path/to/stock.txt", "a path inside it"), ("stock.txt, b.txt", "one path in each call")]
-)
-async def test_an_invented_path_gets_the_nearest_real_ones(tmp_path, path, advice):
+async def test_a_path_outside_gets_the_nearest_ones_inside(tmp_path):
     (tmp_path / "store").mkdir()
     (tmp_path / "store" / "stock.txt").write_text("x")
-    text = (await result_of(tmp_path, "read", path=path)).text
-    assert advice in text and "store/stock.txt" in text
+    text = (await result_of(tmp_path, "read", path="/elsewhere/stock.txt")).text
+    assert "a path inside it" in text and "store/stock.txt" in text

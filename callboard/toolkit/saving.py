@@ -1,0 +1,128 @@
+"""From a model's text to a file's bytes, in the form that the file already has."""
+
+import codecs
+import contextlib
+import re
+from collections import defaultdict, deque
+from functools import cached_property
+from pathlib import PurePath
+
+from callboard.errors import Refusal
+from callboard.toolkit.anchors import line_end, printable, split_lines
+from callboard.toolkit.encoding import Encoding, encoding_of
+
+NEVER_TEXT = re.compile(
+    r"\.(?:pdf|do[ct][xm]?|xl[st][xmb]?|p(?:pt|ps|ot[xm])[xm]?|od[tspg]|pages|numbers|epub|png|jpe?g|gif|webp|bmp|ico"
+    r"|tiff?|hei[cf]|avif|psd|zip|tar|t?gz|bz2|xz|7z|rar|jar|whl|sqlite3?|parquet|mp[34]|wav|mov|ttf|woff2?|exe)",
+    re.I,
+)
+DECLARATION = re.compile(
+    rb"""\A<\?xml[^>]*?encoding=["']([\w.-]+)|<meta\b[^>]*?charset=["']?([\w.-]+)"""
+    rb"""|\A(?:[^\n]*\n)?[ \t]*#[^\n]*?coding[:=][ \t]*([\w.-]+)|\A@charset "([\w.-]+)""",
+    re.I,
+)
+
+
+class TextFile:
+    """A text file's content, decoded so that encoding it again gives back every byte."""
+
+    def __init__(self, name: str, data: bytes, given: str | None = None) -> None:
+        self.name, self.data = name, data
+        found = encoding_of(data, _checked(given))
+        if found is None or data.startswith((b"%PDF-", b"PK\3\4", b"SQLite format 3\0", b"\xd0\xcf\x11\xe0")):
+            raise Refusal(
+                f"'{name}' is not a text file, and text in its place would destroy it. "
+                "Change it with a program, or write to a new file such as a .md or .csv."
+            )
+        undecided = found.guessed or (data.isascii() and not given)
+        self.encoding = (_declared(name, data) if undecided else None) or found
+        try:
+            self.raw = data[len(found.mark) :].decode(self.encoding.name, self.encoding.errors)
+            if len(found.mark) + len(self.old_bytes(self.raw)) != len(data):
+                raise UnicodeError
+        except UnicodeError:
+            raise Refusal(f"'{name}' is not clean {self.encoding.name}, so a change could damage it.") from None
+
+    @cached_property
+    def usual_ending(self) -> str:
+        return "\r\n" if 2 * self.raw.count("\r\n") > self.raw.count("\n") else line_end(self.raw)
+
+    def old_bytes(self, text: str) -> bytes:
+        """The bytes of a part of `raw`."""
+        return text.encode(self.encoding.name, self.encoding.errors)
+
+    def new_bytes(self, text: str) -> bytes:
+        """The bytes for new text. On a guess, only ASCII is written, which is the same in every likely encoding."""
+        if self.encoding.guessed and text and not (text.isascii() and self.old_bytes(text) == text.encode()):
+            raise Refusal(
+                f"The encoding of '{self.name}' is only a guess ({self.encoding.name}), so this text could be saved "
+                "as other characters. Keep to ASCII, or give `encoding` if you know it."
+            )
+        return _encoded(self.name, text, self.encoding.name)
+
+    def replaced(self, text: str) -> bytes:
+        """All new content with the old mark. A line that stays keeps its bytes, and a new one gets the usual ending."""
+        kept: dict[str, deque[str]] = defaultdict(deque)
+        for line in split_lines(self.raw, line_end(self.raw)):
+            kept[printable(line).rstrip("\r\n")].append(line)
+        parts = [self.encoding.mark]
+        for line in split_lines(text.removeprefix("\ufeff") if self.encoding.mark else text):
+            body = line.rstrip("\r\n")
+            ending, same = line[len(body) :], kept.get(body)
+            old = (same.popleft() if len(same) > 1 else same[0]) if same else ""
+            old_body = old.rstrip("\r\n")
+            if ending == "\n":
+                ending = old[len(old_body) :] or self.usual_ending
+            parts += [self.old_bytes(old_body) if old else self.new_bytes(body), self.old_bytes(ending)]
+        return b"".join(parts)
+
+
+def saved(name: str, before: bytes | None, text: str, encoding: str | None) -> bytes:
+    """What `write` saves. `encoding` is the one to save in; without it, a new file is UTF-8 unless it names another."""
+    text = printable(text)
+    if not before:
+        if NEVER_TEXT.fullmatch(suffix := PurePath(name).suffix):
+            raise Refusal(
+                f"A {suffix} file is not text, so no program could open '{name}'. "
+                "Make it with a program, or write a .md, .csv, .html or .svg file."
+            )
+        declared = _declared(name, text[:2048].encode("ascii", "ignore"))
+        return _encoded(name, text, _checked(encoding) or (declared.name if declared else "utf-8"))
+    old = TextFile(name, before)
+    wanted = _checked(encoding)
+    if not wanted and (declared := _declared(name, text[:2048].encode("ascii", "ignore"))):
+        # New text that names another encoding than the old text did is meant to be saved in it.
+        wanted = declared.name if declared != _declared(name, before) and not old.encoding.mark else None
+    if wanted and (wanted != old.encoding.name or old.encoding.guessed):
+        return _encoded(name, re.sub(r"(?<!\r)\n", old.usual_ending, text), wanted)
+    return old.replaced(text)
+
+
+def _declared(name: str, data: bytes) -> Encoding | None:
+    """The encoding that an XML, HTML, CSS or source file names for itself, if its bytes can be read in it."""
+    found = DECLARATION.search(data[:2048])
+    # Only in a page does a `meta` element speak of the file that it stands in.
+    if found and (not found[2] or re.search(r"\.x?html?$", name, re.I)):
+        with contextlib.suppress(LookupError, UnicodeError):
+            codec = codecs.lookup(found[found.lastindex or 0].decode()).name
+            if found[0].decode("latin-1") in data.decode(codec):
+                return Encoding(codec)
+    return None
+
+
+def _checked(encoding: str | None) -> str | None:
+    try:
+        b"a".decode(encoding or "ascii", "replace")  # This also refuses codecs such as base64.
+        return encoding and codecs.lookup(encoding).name
+    except LookupError:
+        raise Refusal(f"'{encoding}' is no text encoding. Try utf-8, cp1252 or cp932.") from None
+
+
+def _encoded(name: str, text: str, encoding: str) -> bytes:
+    try:
+        return text.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise Refusal(
+            f"'{name}' is saved as {encoding}, which has no {text[error.start]!a}. "
+            'Use another character, or write the whole file again with encoding="utf-8".'
+        ) from None

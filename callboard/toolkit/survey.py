@@ -1,0 +1,195 @@
+"""Looking through a workspace for what a shell command must not see, or must not change."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import time
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+
+from callboard.guards.access import Access
+from callboard.guards.host_code import HostCode
+from callboard.guards.secrets import HEAD_BYTES, JOURNAL_FOLDER, Secrets
+from callboard.toolkit import system
+from callboard.toolkit.bounds import BULKY, Bounds
+
+SOURCE = re.compile(r"\.(?:pyi?|[cm]?[jt]sx?|go|rs|java|kt|cs|rb|php|swift|[ch](?:pp)?|md|rst|html|css)$")
+"""Builds and tests need these files, so a key in one is blanked out of a command's output instead."""
+ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz))$", re.I)
+DATABASE = re.compile(r"(?:^[^.]*|\.(?:db|sqlite3?|journal)|-wal)$", re.I)
+GIT_CREDENTIAL = re.compile(
+    rb"(?im)(?:(?<=http://)|(?<=https://))[^/\s]*@"
+    rb"|^[ \t]*[\w-]*(?:extraheader|pass|password|token|secret|apikey|helper)[ \t]*=.*$"
+)
+GIT_FILES_WITH_URLS = ("config*", "FETCH_HEAD", "logs/HEAD", "modules/**/config")
+SECONDS = 20
+"""For listing one archive or one repository's history. What takes longer may hold anything, and is hidden."""
+
+
+@dataclass
+class Survey:
+    hidden: list[Path] = field(default_factory=list)
+    read_only: set[Path] = field(default_factory=set)
+    cleaned: dict[Path, bytes] = field(default_factory=dict)
+    """Git's files that hold a credential, each with its content without that."""
+
+
+def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = True) -> Survey:
+    found, root = Survey(), bounds.root
+    writer = replace(bounds, access=bounds.access and replace(bounds.access, tool="write"))
+    ruled = bool(bounds.access and any(rule.path for policy in bounds.access.policies for rule in policy.deny))
+    repositories: list[Path] = []
+    waiting = [(str(root), "", by_content)]
+    while waiting:
+        folder, prefix, look_inside = waiting.pop()
+        try:
+            with os.scandir(folder) as listed:
+                entries = list(listed)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            found.hidden.append(Path(folder))  # What cannot be looked through may hold anything.
+            continue
+        for entry in entries:
+            name = entry.name.lower()
+            secret = bounds.secrets.named(prefix + entry.name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
+            secret = secret or name == JOURNAL_FOLDER or (ruled and bounds.denies(entry.path))
+            if secret or (look_inside and _holds_a_secret(bounds, entry)):
+                found.hidden += _real(root, entry.path)
+            elif name == ".git":
+                repositories += _real(root, entry.path)
+            else:
+                if ruled and writer.denies(entry.path):
+                    found.read_only.update(_real(root, entry.path))
+                if entry.is_dir(follow_symlinks=False):
+                    # A virtual environment may be called `.env`, which must not make secrets of its files.
+                    below = "" if bounds.secrets.is_name(name) else f"{prefix}{entry.name}/"
+                    waiting.append((entry.path, below, look_inside and bool(below) and name not in BULKY))
+    found.read_only.update(repositories, *(_real(root, path) for path in code))
+    for git in repositories:
+        if _remembers_a_secret(git, bounds, found.hidden):
+            # `git show` would read it from there.
+            found.hidden += [
+                store.resolve() for name in ("objects", "modules", "lfs") if (store := git / name).is_dir()
+            ]
+        for file in (file for glob in GIT_FILES_WITH_URLS for file in git.glob(glob) if not file.is_symlink()):
+            with contextlib.suppress(OSError):
+                if (cleaned := GIT_CREDENTIAL.subn(b"", file.read_bytes()))[1]:
+                    found.cleaned[file] = cleaned[0]
+    return found
+
+
+def host_code(root: Path, access: Access) -> set[Path]:
+    """What the host would run from the workspace, but for what an allow rule opens."""
+    return {path for path in HostCode(root).existing() if not access.allows(path)}
+
+
+def hold_back_new_code(root: Path, access: Access, known: set[Path], since: float) -> list[str]:
+    """A mount protects only what exists, so code that a command has made for the host is renamed. Says which."""
+    notices = []
+    for path in sorted(host_code(root, access) - known):
+        # Nothing behind a link is touched: the link itself is what the command made.
+        path = next((up for up in reversed(path.parents) if root in up.parents and up.is_symlink()), path)
+        with contextlib.suppress(OSError), system.open_folder(root, path.parent) as folder:
+            if os.stat(folder.name(path.name), dir_fd=folder.fd, follow_symlinks=False).st_ctime < since - 0.02:
+                continue  # It was there before, and this process has only now come to import it.
+            if path.name == "__pycache__" and not path.is_symlink():
+                shutil.rmtree(folder.name(path.name), dir_fd=folder.fd)
+                continue
+            held = f"{path.name}.held-{os.urandom(2).hex()}"
+            os.rename(folder.name(path.name), folder.name(held), src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+            notices.append(
+                f"[{path.relative_to(root)} would be run outside the sandbox, so it was renamed to {held}. "
+                "Choose another name, or create it with write, which asks for approval.]"
+            )
+    return notices
+
+
+def _real(root: Path, path: str | Path) -> list[Path]:
+    place = Path(os.path.realpath(path))
+    return [place] if place.exists() and root in place.parents else []
+
+
+def _holds_a_secret(bounds: Bounds, entry: os.DirEntry[str]) -> bool:
+    if SOURCE.search(entry.name) or not entry.is_file(follow_symlinks=False):
+        return False
+    try:
+        status = entry.stat(follow_symlinks=False)
+    except OSError:
+        return False
+    if ARCHIVE.search(entry.name):
+        members = _members(entry.path, status.st_ctime_ns)
+        return members is None or any(bounds.hides_member(Path(entry.path), member) for member in members)
+    if status.st_size > HEAD_BYTES and not DATABASE.search(entry.name):
+        return False
+    return entry.path not in map(str, bounds.off_limits) and _held_in(bounds.secrets, entry.path, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=200_000)
+def _held_in(secrets: Secrets, path: str, changed: int) -> bool:
+    return bool(secrets.held_in(Path(path)))
+
+
+@lru_cache(maxsize=256)
+def _members(path: str, changed: int) -> list[str] | None:
+    """The names in an archive, or None if listing them takes too long."""
+    names, deadline = [], time.monotonic() + SECONDS
+    with contextlib.suppress(Exception):  # A damaged archive gives the names that come before the damage.
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as zipped:
+                return zipped.namelist()
+        with tarfile.open(path) as tarred:
+            for member in tarred:
+                names.append(member.name)
+                if time.monotonic() > deadline:
+                    return None
+    return names
+
+
+def _remembers_a_secret(git: Path, bounds: Bounds, hidden: Collection[Path]) -> bool:
+    """Whether a repository's index or history has a file that is hidden, or that would be if it were still there."""
+    top = git.parent
+    if (program := system.find_program("git", bounds.root)) is None:
+        return False
+    staged = _git(program, git, "ls-files", "-z")
+    tips = _git(program, git, "rev-list", "--no-walk", "--all", "--reflog")
+    if staged is None or tips is None or (history := _history(program, git, tips)) is None:
+        return True
+    prefix = "" if top == bounds.root else f"{bounds.relative(top)}/"
+    present = {bounds.relative(path) for path in hidden if bounds.root in path.parents}
+    names = (prefix + name for name in {*staged.split("\0"), *history} if name)
+    return any(
+        name in present or bounds.secrets.named(name) or bounds.denies(f"{bounds.root}/{name}") for name in names
+    )
+
+
+@lru_cache(maxsize=16)
+def _history(program: str, git: Path, tips: str) -> frozenset[str] | None:
+    """Every path that a commit has added. `tips` is only the key of the cache."""
+    options = ["--all", "--reflog", "--root", "--no-renames", "--diff-filter=A", "--no-show-signature"]
+    names = _git(program, git, "log", *options, "--name-only", "--format=", "-z")
+    return None if names is None else frozenset(name.strip("\n") for name in names.split("\0"))
+
+
+def _git(program: str, git: Path, *words: str) -> str | None:
+    env = system.plain_environment() | {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+    argv = [
+        program,
+        "--no-pager",
+        "-c",
+        "core.fsmonitor=false",
+        f"--git-dir={git}",
+        f"--work-tree={git.parent}",
+        *words,
+    ]
+    try:
+        done = subprocess.run(argv, env=env, cwd=git.parent, input=b"", capture_output=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        return None
+    return os.fsdecode(done.stdout)
