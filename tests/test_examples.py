@@ -13,6 +13,7 @@ import httpx2
 import pytest
 import uvicorn
 
+from callboard import AgentTeam
 from callboard.hosts.cli.demo.files import write_pdf
 from callboard.testing import FunctionClient
 from tests.commands import ROOT, callboard
@@ -32,6 +33,21 @@ def example(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture
+def questions(monkeypatch):
+    """Every request that a team made in this process opens."""
+    asked, make = [], AgentTeam.__init__
+
+    def observed(team, *agents, observers=(), **options):
+        def count(event):
+            asked.extend([event.request] if event.type == "request_opened" else [])
+
+        make(team, *agents, observers=[*observers, count], **options)
+
+    monkeypatch.setattr(AgentTeam, "__init__", observed)
+    return asked
+
+
 def commit(folder, files):
     git = need("git", "apt-get install git")
     for name, data in files.items():
@@ -40,7 +56,7 @@ def commit(folder, files):
         subprocess.run([git, "-c", "core.autocrlf=false", *words], cwd=folder, check=True, capture_output=True)
 
 
-def test_code_review_sends_an_invented_line_back(example, tmp_path):
+def test_code_review_sends_an_invented_line_back(example, questions, tmp_path):
     commit(tmp_path, {"app.py": b"x = 1\n"})
     (tmp_path / "app.py").write_text("x = 1\ny = eval(input())\n")
 
@@ -55,9 +71,10 @@ def test_code_review_sends_an_invented_line_back(example, tmp_path):
         return f"app.py:{2 if 'does not exist' in messages[-1].text else 99}: eval of input"
 
     assert example("code_review.py", model, tmp_path) == (0, "app.py:2: eval of input\n", "")
+    assert len(questions) == 0
 
 
-def test_extraction_keeps_what_worked_and_retries_only_what_failed(example, tmp_path):
+def test_extraction_keeps_what_worked_and_retries_only_what_failed(example, questions, tmp_path):
     write_pdf(tmp_path / "a.pdf", ["INV-1 2026-03-04 12.50"])
     (tmp_path / "b.txt").write_text("INV-2 2026-03-05 7")
     (tmp_path / "broken.pdf").write_bytes(b"%PDF-1.7 and no more")
@@ -78,10 +95,11 @@ def test_extraction_keeps_what_worked_and_retries_only_what_failed(example, tmp_
     asked.clear()
     assert example("extract.py", model, tmp_path, "--retry")[1] == out
     assert set(asked) == {"broken.pdf"}
+    assert len(questions) == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sandbox is Linux's")
-def test_a_team_fixes_a_failing_test_and_undo_restores_the_bytes(example, tmp_path):
+def test_a_team_fixes_a_failing_test_and_undo_restores_the_bytes(example, questions, tmp_path):
     need("bwrap", "apt-get install bubblewrap")
     need("rg", "apt-get install ripgrep")
     source = b"# -*- coding: latin-1 -*- caf\xe9\r\ndef area(w, h):\r\n    return w + h"
@@ -111,9 +129,10 @@ def test_a_team_fixes_a_failing_test_and_undo_restores_the_bytes(example, tmp_pa
     assert (tmp_path / "shapes.py").read_bytes() == source.replace(b"w + h", b"w * h")
     assert callboard(tmp_path, "undo", run_id).stdout.count("cannot undo: bash") == 2
     assert (tmp_path / "shapes.py").read_bytes() == source
+    assert len(questions) == 0
 
 
-async def test_the_refund_desk_streams_to_many_and_waits_for_a_manager_elsewhere(tmp_path, monkeypatch):
+async def test_the_refund_desk_streams_to_many_and_waits_for_a_manager_elsewhere(questions, tmp_path, monkeypatch):
     everyone = asyncio.Barrier(20)
 
     async def model(messages):
@@ -154,3 +173,4 @@ async def test_the_refund_desk_streams_to_many_and_waits_for_a_manager_elsewhere
     assert denied[1] == "broken too: Denied by ops: Too late"
     assert others == [[f"question {n}: 40.0", "[completed]"] for n in range(18)]
     assert sqlite3.connect("refunds.db").execute("SELECT order_id, amount FROM refunds").fetchall() == [("A-1", 40)]
+    assert len(questions) == 2

@@ -10,7 +10,7 @@ def test_the_demo_asks_no_question(tmp_path):
     [run] = json.loads(callboard(tmp_path, "runs", "--json").stdout)
     events = callboard(tmp_path, "events", run["id"], "--json").stdout.splitlines()
     kinds = [json.loads(event)["type"] for event in events]
-    assert "tool_call_finished" in kinds and kinds.count("REQ") == 0
+    assert "tool_call_finished" in kinds and kinds.count("request_opened") == 0
 
 
 @pytest.mark.parametrize("ran_before", [False, True])
