@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from xml.etree.ElementTree import Element
 
 from callboard.toolkit.reading.formats import drawing, equations
@@ -24,7 +25,7 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
     document = Document(package)
     wrote = False
     for line in Part(document, main).blocks(package.stream(main, "p", "tr", "tblPr", "tblGrid", "altChunk")):
-        wrote = True
+        wrote = wrote or not line.startswith("[Picture")
         yield line
     for kind in ("header", "footer"):
         parts = (Part(document, name).blocks(package.xml(name)) for name in package.linked(main, kind))
@@ -99,7 +100,8 @@ class Part:
         if text.strip() or label.strip(" -"):
             level = self.document.styles.heading_level(style)
             yield (f"{'#' * level} {label.lstrip()}" if level else label) + text
-        yield from after
+        # A picture's description can be on its frame, on the picture, or on both.
+        yield from (line for before, line in pairwise(["", *after]) if not _repeats(before, line))
 
     def _label(self, properties: Element, style: str) -> str:
         chain = self.document.styles.chain(style)
@@ -193,6 +195,10 @@ class Part:
             chosen = int(value(choice, "result") or value(choice, "default") or 0)
             return "".join(attribute(entry, "val") for entry in choice.findall("listEntry")[chosen : chosen + 1])
         return ""
+
+
+def _repeats(before: str, line: str) -> bool:
+    return before.startswith("[Picture: ") and line in (before, "[Picture]")
 
 
 def _linked(look: Look, code: str) -> Look:

@@ -42,6 +42,8 @@ def described(package: Package, links: Links, element: Element) -> Iterator[str]
             yield f"[Picture: {element.get('descr')}]"
         if address := _address(element, links):
             yield link("[Link]", address)
+    elif element.tag == "pic" and not attribute(element.find("nvPicPr/cNvPr"), "descr"):
+        yield "[Picture]"
     elif element.tag in ("oleObj", "OLEObject", "oleObject"):
         yield from filter(None, [embedded(package, links, element)])
     elif element.tag in ("chart", "relIds"):
@@ -95,7 +97,7 @@ def _runs(parent: Element, links: Links) -> Iterator[Run]:
 
 def _address(holder: Element, links: Links) -> str:
     kind, address = links.get(link_id(next(holder.iterfind("hlinkClick"), NOTHING)), ("", ""))
-    return address if kind == "hyperlink" else ""
+    return address if kind == "hyperlink" and not address.startswith("#") else ""
 
 
 def _label(properties: Element, counts: dict[int, tuple[object, int]]) -> str:
@@ -105,7 +107,7 @@ def _label(properties: Element, counts: dict[int, tuple[object, int]]) -> str:
     for level in range(depth, 9):
         counts.pop(level, None)
     if rule is None:
-        return "  " * depth
+        return "  " * depth + "- " * (properties.find("buChar") is not None)
     style, start = rule.get("type", ""), int(rule.get("startAt", 1))
     count = count + 1 if last == (style, start) else start
     counts[depth] = (style, start), count

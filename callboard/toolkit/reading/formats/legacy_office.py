@@ -8,7 +8,7 @@ from typing import Any
 from callboard.errors import Refusal
 from callboard.toolkit.reading.detect import kind_by_name
 from callboard.toolkit.reading.extras import optional
-from callboard.toolkit.reading.formats import binary
+from callboard.toolkit.reading.formats import binary, doc, docx
 from callboard.toolkit.reading.formats.word_styles import SCRIPTS
 from callboard.toolkit.reading.notation import Look, Run, Spans, join
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata, WorkspaceFileKind
@@ -17,11 +17,11 @@ from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable
 STREAMS = {"WordDocument": "doc", "PowerPoint Document": "ppt", "Workbook": "xls", "Book": "xls"}
 FEATURE = "Reading .doc, .xls, .ppt and password-protected Office files"
 LOSSES = {
+    "doc": "equations and embedded objects are only marked",
     "xls": "charts and text boxes are left out",
-    "doc": "list numbers, equations and the state of form fields are left out, hidden text is not marked, and a Greek "
-    "letter typed in the Symbol font shows as a Latin one",
+    "ppt": "list numbers, equations, charts and the grid of tables are left out",
 }
-LOSSES["ppt"] = LOSSES["doc"]
+WORD_97 = 0xC1
 Node = dict[str, Any]
 
 
@@ -68,13 +68,18 @@ def _own_text(source: ReadSource) -> Iterator[Piece]:
         from callboard.toolkit.reading.formats import xls
 
         yield from xls.read(source, data)
-        return
-    source.step("office-oxide")
-    document = optional("office_oxide", FEATURE).Document.from_bytes(source.head(-1), format)
-    sections = json.loads(document.to_ir_json())["sections"]
-    if format == "ppt":
-        source.document = WorkspaceDocumentMetadata(slides=len(sections))
-    yield from _slides(sections) if format == "ppt" else _document(sections)
+    elif format == "doc" and int.from_bytes(data[2:4], "little") >= WORD_97:
+        yield from docx.read(source, doc.as_package(container))
+    else:
+        source.step("office-oxide")
+        document = optional("office_oxide", FEATURE).Document.from_bytes(source.head(-1), format)
+        if format == "doc":
+            source.warn(
+                "legacy_office", "A format of Word 95 or before: only its plain text is read. Save it as .docx."
+            )
+            yield from document.plain_text().splitlines()
+        else:
+            yield from _slides(source, json.loads(document.to_ir_json())["sections"])
 
 
 def _has_password(container: Any, format: str) -> bool:
@@ -85,21 +90,13 @@ def _has_password(container: Any, format: str) -> bool:
     return bool(user[12:] == struct.pack("<I", 0xF3D1C4DF))
 
 
-def _slides(slides: list[Node]) -> Iterator[str]:
+def _slides(source: ReadSource, slides: list[Node]) -> Iterator[str]:
+    source.document = WorkspaceDocumentMetadata(slides=len(slides))
     for number, slide in enumerate(slides, 1):
         yield f"## Slide {number} of {len(slides)}{' (hidden)' * bool(slide.get('hidden'))}"
         yield from _blocks(slide.get("elements"))
         if notes := "\n".join(_blocks(slide.get("speaker_notes"))):
             yield f"Notes: {notes}"
-
-
-def _document(sections: list[Node]) -> Iterator[str]:
-    yield from _blocks([section.get("elements") for section in sections])
-    for kind in ("header", "footer"):
-        parts = [part for section in sections for key, part in section.items() if key.endswith(kind)]
-        if lines := list(dict.fromkeys(_blocks(parts))):
-            yield f"## Page {kind}"
-            yield from lines
 
 
 def _blocks(node: Any) -> Iterator[str]:
@@ -116,9 +113,6 @@ def _blocks(node: Any) -> Iterator[str]:
             for row in node.get("rows", ()):
                 cells = row.get("cells", ())
                 yield spans.row((" ".join(_blocks(c)), c.get("row_span", 1), c.get("col_span", 1)) for c in cells)
-        case {"items": items}:
-            for item in items:
-                yield from (("  " if place else "- ") + line for place, line in enumerate(_blocks(item)))
         case dict():
             yield from _blocks([part for part in node.values() if not isinstance(part, str)])
         case str() if node.strip():

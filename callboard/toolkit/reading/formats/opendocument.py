@@ -83,7 +83,7 @@ class Text:
                 counts = self._counts.setdefault(HEADINGS, {})
                 label = self.styles.label(HEADINGS, level, counts, attribute(paragraph, "start-value"))
             label = f"{'#' * level} {label.lstrip()}"
-        if text:
+        if text or label.strip(" -#"):
             yield label + text
         yield from after
 
@@ -128,8 +128,8 @@ class Text:
                     after.append(" ".join([f"[comment by {author}]", *self.blocks(element)]))
                 case "control":
                     yield _control(self.controls.get(attribute(element, "control"), NOTHING)), PLAIN
-                case "fieldmark" if attribute(element, "type").endswith("FORMCHECKBOX"):
-                    yield box(any(attribute(each, "value") == "true" for each in element)), PLAIN
+                case "fieldmark":
+                    yield _field(element), PLAIN
                 case tag if tag in CHARACTERS:
                     yield CHARACTERS[tag], look
                 case tag if tag == "frame" or (tag not in ("span", "a") and element.find(".//p") is not None):
@@ -150,12 +150,21 @@ class Text:
         elif f"{name}/content.xml".lower() in self.package.parts:
             root = self.package.xml(f"{name}/content.xml")
             for holder in root.iter():
-                holder[:] = [child for child in holder if child.tag not in ("object", "g")]
+                holder[:] = [child for child in holder if child.tag not in ("object", "g", "plot-area")]
             if root.tag == "math":
                 yield from_mathml(root)
             else:
                 yield "[Chart]" if root.find("body/chart") is not None else "[Embedded document]"
                 yield from self.blocks(root.iterfind("body"))
+
+
+def _field(mark: Element) -> str:
+    """A tick box or a list of choices that came from Word."""
+    settings = [(attribute(each, "name"), attribute(each, "value")) for each in mark]
+    if attribute(mark, "type").endswith("FORMCHECKBOX"):
+        return box(("Checkbox_Checked", "true") in settings)
+    chosen = int(dict(settings).get("Dropdown_Selected", 0))
+    return "".join([text for name, text in settings if name == "Dropdown_ListEntry"][chosen : chosen + 1])
 
 
 def _control(control: Element) -> str:

@@ -1,5 +1,6 @@
 """OpenDocument's styles, which hold the look of text and the rules by which lists and headings are numbered."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element
@@ -66,7 +67,13 @@ class Styles:
         level = levels.get(depth, NOTHING)
         if not attribute(level, "num-format"):
             return "" if style == HEADINGS or level.tag.endswith("number") else "- "
+
+        def number(place: int) -> str:
+            style = BY_SAMPLE.get(attribute(levels.get(place), "num-format"), "decimal")
+            return numeral(counts.get(place, 1), style)
+
+        if form := attribute(level, "num-list-format"):
+            return re.sub(r"%(\d+)%", lambda found: number(int(found[1])), form) + " "
         shown = range(max(depth - int(attribute(level, "display-levels") or 1), 0) + 1, depth + 1)
-        styles = {place: BY_SAMPLE.get(attribute(levels.get(place), "num-format"), "decimal") for place in shown}
-        number = ".".join(filter(None, (numeral(counts[place], style) for place, style in styles.items())))
-        return f"{attribute(level, 'num-prefix')}{number}{attribute(level, 'num-suffix')} "
+        numbers = ".".join(filter(None, map(number, shown)))
+        return f"{attribute(level, 'num-prefix')}{numbers}{attribute(level, 'num-suffix')} "

@@ -105,7 +105,7 @@ class Package:
         found = {}
         for link in self.xml(listing) if listing.lower() in self.parts else ():
             target = link.get("Target", "")
-            if link.get("TargetMode") != "External":
+            if link.get("TargetMode") != "External" and not target.startswith("#"):
                 target = posixpath.normpath(posixpath.join(folder, unquote(target))).lstrip("/")
             found[link.get("Id", "")] = (link.get("Type", "").rpartition("/")[2], target)
         return found

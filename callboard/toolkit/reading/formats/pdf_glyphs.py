@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
 from pdfminer.pdfdevice import PDFTextDevice
@@ -19,6 +20,7 @@ from callboard.toolkit.reading.symbols import symbol_text
 
 INVISIBLE = 3
 SPECIAL = re.compile("[\0\ufb00-\ufb06\uf020-\uf0ff]")
+SYMBOL_FONT = re.compile("Symbol(MT)?|OpenSymbol|StandardSym.*")
 
 
 class Glyph(NamedTuple):
@@ -91,6 +93,7 @@ class Drawing(PDFTextDevice):
         return advance
 
 
+@lru_cache(maxsize=4096)
 def _text(font: PDFFont, cid: int) -> str:
     name = re.sub(r"^\w{6}\+|[-,](Regular|Bold|Italic).*", "", str(font.fontname))
     if name == "Symbol" and not getattr(font, "unicode_map", None) and not font.descriptor.get("FontFile3"):
@@ -99,9 +102,11 @@ def _text(font: PDFFont, cid: int) -> str:
         text: str = font.to_unichr(cid)
     except PDFUnicodeNotDefined:
         return "\ufffd"
+    if SYMBOL_FONT.fullmatch(name) and text.isascii() and text.isalpha():
+        return symbol_text(text, "Symbol")  # The font has no Latin letters, so this is the key that was typed.
     if not SPECIAL.search(text):
         return text
-    if text >= "\uf020" and text <= "\uf0ff":
+    if "\uf020" <= text <= "\uf0ff":
         return symbol_text(text, re.sub(r"(?<=\D)(\d)$", r" \1", name))
     return unicodedata.normalize("NFKC", text).replace("\0", "")
 

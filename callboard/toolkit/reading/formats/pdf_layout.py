@@ -17,7 +17,7 @@ from callboard.toolkit.reading.notation import PLAIN, Look, Run, Script, join, t
 
 WORD_GAP, CELL_GAP, WIDE_GAP = 0.15, 0.8, 2.0
 SCRIPT_SHIFT, LINE_SHIFT = 0.12, 0.65
-LIST_LABEL = re.compile(r"\W|\(?(\d{1,3}|[a-zA-Z]|[ivx]+)[.)]|\d{1,2}(\.\d{1,2})+\.")
+LIST_LABEL = re.compile(r"\W|\(?(\d{1,3}|[a-zA-Z]|[ivx]+)[.)]|\d{1,2}(\.\w{1,3})+\.?")
 ACCENTS = dict(zip("´¨ˆ˜ˇ˚¸", "\u0301\u0308\u0302\u0303\u030c\u030a\u0327", strict=True))
 RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
 
@@ -42,6 +42,9 @@ class Line:
     @property
     def first(self) -> Phrase:
         return self.phrases[0]
+
+    def reaches_into(self, left: float, right: float) -> bool:
+        return any(left <= each.right and each.left <= right for each in self.phrases)
 
     def takes(self, phrase: Phrase) -> bool:
         first = self.first
@@ -100,7 +103,7 @@ def _phrase(glyphs: list[Glyph], rules: dict[int, list[Rule]]) -> Phrase:
     end = math.inf
     for glyph in sorted(glyphs, key=lambda glyph: glyph.left) if backwards else glyphs:
         middle = (glyph.left + glyph.right) / 2
-        struck = not glyph.angle and any(rule.left < middle < rule.right for rule in strikes)
+        struck = not glyph.angle and any(r.left < middle < r.right and r.height > glyph.baseline for r in strikes)
         script = _script(glyph, baseline, size)
         look = Look(script, struck) if script or struck else PLAIN
         if glyph.left - end > WORD_GAP * size:
@@ -176,10 +179,15 @@ def _rows(stacks: list[list[Line]]) -> list[Line]:
                 by_height[round(line.first.baseline / 4)].append(line)
     for row in rows:
         row.phrases.sort(key=lambda phrase: phrase.left)
-        if len(row.phrases) == 2 and LIST_LABEL.fullmatch(row.first.text) and _widest_gap(row) < 2 * WIDE_GAP:
+        if len(row.phrases) == 2 and _is_list_item(row):
             label = row.phrases.pop(0)
             row.first.text, row.first.left = f"{label.text} {row.first.text}", label.left
     return rows
+
+
+def _is_list_item(row: Line) -> bool:
+    label, text = (phrase.text for phrase in row.phrases)
+    return bool(LIST_LABEL.fullmatch(label)) and not text[:1].isdigit() and _widest_gap(row) < 2 * WIDE_GAP
 
 
 def _widest_gap(row: Line) -> float:
@@ -248,14 +256,11 @@ def _columns(rows: list[Line]) -> list[tuple[float, float]]:
                 columns[columns.index(met[0])] = min(met[0][0], phrase.left), max(met[0][1], phrase.right)
     columns.sort()
     # A heading need not overlap what it heads: it can be set left above amounts that are set right.
-    headed = [any(left < each.right and each.left < right for each in rows[0].phrases) for left, right in columns]
-    below = [each for row in rows[1:] for each in row.phrases]
-    filled = [any(left < each.right and each.left < right for each in below) for left, right in columns]
-    at = 0
+    users = [[n for n, row in enumerate(rows) if row.reaches_into(*column)] for column in columns]
+    at = 1 - (users[0][0] == 0)  # A first column often has no heading.
     while at + 1 < len(columns):
-        pair = {(headed[at], filled[at]), (headed[at + 1], filled[at + 1])}
-        if pair == {(True, False), (False, True)} and (at or headed[at]):  # A first column often has no heading.
-            columns[at : at + 2] = [(columns[at][0], columns[at + 1][1])]
-            headed[at : at + 2] = filled[at : at + 2] = [True]
+        heading, body = sorted(users[at : at + 2])
+        if len(heading) == 1 and heading[0] < body[0]:
+            columns[at : at + 2], users[at : at + 2] = [(columns[at][0], columns[at + 1][1])], [heading + body]
         at += 1
     return columns
