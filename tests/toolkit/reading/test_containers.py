@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from callboard.errors import Refusal
+from tests.toolkit.reading.samples import codes
 
 
 def packed(format, files):
@@ -23,10 +24,6 @@ def packed(format, files):
                 (info := tarfile.TarInfo(name)).size = len(data)
                 archive.addfile(info, io.BytesIO(data))
     return out.getvalue()
-
-
-def codes(page):
-    return [warning.code for warning in page.warnings]
 
 
 @pytest.mark.parametrize("format", ["zip", "tar", "gz", "bz2", "xz"])
@@ -89,3 +86,34 @@ async def test_live_database_is_read_without_touching_it(workspace, root):
 async def test_very_long_packed_line_keeps_its_number(workspace, put):
     put("a.json.gz", gzip.compress(b"x" * 1_100_000 + b"end\nsecond\n"))
     assert (await workspace.read("a.json.gz", start="1+1099999")).text == "xend\nsecond"
+
+
+@pytest.mark.parametrize("format", ["zip", "gz", "single"])
+async def test_log_that_packs_like_a_bomb_is_streamed(workspace, put, format):
+    log = b"connection refused; retrying\n" * 2_400_000
+    put("a", gzip.compress(log) if format == "single" else packed(format, {"app.log": log}))
+    page = await workspace.read("a", member=None if format == "single" else "app.log", start=2_000_000, limit=1)
+    assert (page.text, page.next, codes(page)) == ("connection refused; retrying", 2_000_001, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("年度总结和工作计划.txt", "gbk"),
+        ("見積書と請求書.txt", "cp932"),
+        ("Отчёт за квартал.txt", "cp866"),
+        ("Größe prüfen.txt", "cp850"),
+        ("Größe.txt", "utf-8"),
+    ],
+)
+async def test_names_in_a_zip_are_decoded_from_the_code_page_that_packed_them(workspace, put, name, encoding):
+    stand_in = "#" * len(name.encode(encoding))
+    put("a.zip", packed("zip", {stand_in: b"inside"}).replace(stand_in.encode(), name.encode(encoding)))
+    assert f"{name} (6 bytes)" in (await workspace.read("a.zip")).text
+    assert (await workspace.read("a.zip", member=name)).text == "inside"
+
+
+async def test_wrong_name_in_a_large_archive_is_pointed_to_the_right_one(workspace, put):
+    put("a.zip", packed("zip", {f"logs/day{n // 24}/hour{n}.log": b"" for n in range(6000)}))
+    with pytest.raises(Refusal, match=r"nearest: logs/day245/hour5900\.log"):
+        await workspace.read("a.zip", member="logs/day245/huor5900.log")

@@ -1,6 +1,5 @@
 import io
 import re
-import struct
 import zipfile
 from datetime import date, datetime
 
@@ -19,15 +18,7 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 from callboard.errors import Refusal
 from callboard.toolkit import BoundedWorkspace, TesseractOcr
 from tests.parts import need
-
-
-def codes(page):
-    return [warning.code for warning in page.warnings]
-
-
-def saved(save, *arguments):
-    save(data := io.BytesIO(), *arguments)
-    return data.getvalue()
+from tests.toolkit.reading.samples import codes, rezipped, saved, zipped
 
 
 def named(**items):
@@ -51,13 +42,6 @@ def scan(format):
     picture = Image.new("RGB", (900, 300), "white")
     ImageDraw.Draw(picture).text((50, 100), "Invoice total", "black", font_size=70)
     return saved(picture.save, format)
-
-
-def rezipped(data, change):
-    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(out := io.BytesIO(), "w", 8) as new:
-        for name in old.namelist():
-            new.writestr(name, change(name, old.read(name)))
-    return out.getvalue()
 
 
 def workbook(rows, epoch=None):
@@ -222,13 +206,6 @@ async def test_small_bomb_of_empty_tags_is_refused(workspace, put, kind, tag):
     assert codes(await workspace.read("a")) == ["too_large"]
 
 
-def zipped(parts):
-    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
-        for name, data in parts.items():
-            archive.writestr(name, data)
-    return out.getvalue()
-
-
 async def test_sheet_shows_the_text_that_is_in_no_cell(workspace, put):
     book = openpyxl.Workbook()
     sheet = book.active
@@ -246,32 +223,6 @@ async def test_sheet_shows_the_text_that_is_in_no_cell(workspace, put):
         "| 1000000000 [comment: Odd] |  | [comment: Missing] |",
         *("[Text box: Boxed]", "[Page header or footer: Draft]"),
     ]
-
-
-async def test_binary_workbook_is_read(workspace, put):
-    def record(kind, body=b""):
-        return bytes([kind] if kind < 128 else [kind & 127 | 128, kind >> 7]) + bytes([len(body)]) + body
-
-    def text(value):
-        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
-
-    def links(kind, target):
-        return f'<Relationships><Relationship Id="r" Type="http://x/{kind}" Target="{target}"/></Relationships>'
-
-    book = record(131), record(143), record(156, bytes(8) + text("r") + text("Sums")), record(144), record(132)
-    cells = record(6, bytes(8) + text("007")), record(5, struct.pack("<IId", 1, 0, 2.5))
-    size = record(148, struct.pack("<4I", 0, 0, 0, 1))
-    parts = {
-        "_rels/.rels": links("officeDocument", "xl/workbook.bin"),
-        "xl/_rels/workbook.bin.rels": links("worksheet", "worksheets/sheet1.bin"),
-        "xl/workbook.bin": b"".join(book),
-        "xl/worksheets/sheet1.bin": b"".join(
-            [record(129), size, record(145), record(0, bytes(17)), *cells, record(146)]
-        ),
-    }
-    put("a.xlsb", zipped(parts))
-    page = await workspace.read("a.xlsb")
-    assert (page.kind, page.text, codes(page)) == ("xlsx", "## Sheet: Sums\n| 007 | 2.5 |", [])
 
 
 def opendocument(kind, body, styles=""):

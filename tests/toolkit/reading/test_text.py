@@ -11,12 +11,9 @@ from hypothesis import strategies as st
 from callboard.errors import Refusal
 from callboard.toolkit import BoundedWorkspace, Reader
 from tests.commands import callboard
+from tests.toolkit.reading.samples import codes
 
 WESTERN = "Name;Stadt;Betrag\r\nMüller;Zürich;1.234,50 €\r\nWeiß;Köln;007\r\n"
-
-
-def codes(page):
-    return [warning.code for warning in page.warnings]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,111 @@
+import io
+
+import pytest
+from pypdf import PdfWriter
+from pypdf.annotations import Link
+from pypdf.generic import ContentStream, DictionaryObject, NameObject
+
+from callboard.errors import Refusal
+from tests.toolkit.reading.samples import SAVED, saved
+
+
+def parsed(source):
+    return DictionaryObject.read_from_stream(io.BytesIO(f"<<{source}>>".encode()), None)
+
+
+def page_with(content, *annotations):
+    writer = PdfWriter()
+    page, stream = writer.add_blank_page(600, 800), ContentStream(None, writer)
+    page[NameObject("/Resources")] = parsed(
+        "/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>/S<</Type/Font/Subtype/Type1/BaseFont/Symbol>>>>"
+    )
+    stream.set_data(content.encode())
+    page.replace_contents(stream)
+    for annotation in annotations:
+        writer.add_annotation(0, parsed(annotation) if isinstance(annotation, str) else annotation)
+    return writer
+
+
+def at(x, y, text):
+    return f"BT /F 10 Tf {x} {y} Td ({text}) Tj ET "
+
+
+@pytest.fixture
+def lines(workspace, put):
+    async def lines(*arguments):
+        put("a.pdf", saved(page_with(*arguments).write))
+        return (await workspace.read("a.pdf")).text.splitlines()[1:]
+
+    return lines
+
+
+async def test_printed_document_keeps_powers_strokes_and_columns(workspace, put):
+    put("a.pdf", (SAVED / "contract.pdf").read_bytes())
+    lines = (await workspace.read("a.pdf")).text.splitlines()
+    assert lines[1:4] == ["Up to 10⁻³ of CO₂ in 5 μl", "Dogs are ~~never~~ welcome", "7. Rent"]
+    assert lines[-4:] == [
+        *("| Site | Item | Due | Paid |", "| Quay | Crane | 70.00 |  |", "|  | Berth |  | 45.00 |"),
+        "| Sum |  | 70.00 | 45.00 |",
+    ]
+
+
+TABLE = [["Day", "Debit", "Credit"], ["Mon", "12.00", ""], ["Tue", "", "340.00"], ["Wed", "5.00", ""]]
+
+
+@pytest.mark.parametrize("order", ["by row", "by column", "turned"])
+async def test_amount_stays_in_its_column_however_the_table_is_drawn(lines, order):
+    cells = [(50 + 90 * x, 700 - 14 * y, text) for y, row in enumerate(TABLE) for x, text in enumerate(row) if text]
+    content = "".join(at(*cell) for cell in (sorted(cells, key=lambda c: c[0]) if order == "by column" else cells))
+    assert await lines("0 1 -1 0 800 0 cm " * (order == "turned") + content) == [
+        f"| {' | '.join(row)} |" for row in TABLE
+    ]
+
+
+async def test_columns_of_prose_are_not_a_table(lines):
+    columns = [[f"line {n} of the {side} column runs on and on" for n in range(6)] for side in ("left", "right")]
+    content = "".join(
+        at(50 + 250 * x, 700 - 12 * y, line) for x, column in enumerate(columns) for y, line in enumerate(column)
+    )
+    assert await lines(content) == columns[0] + columns[1]
+
+
+async def test_entries_that_are_printed_into_a_form_stay_with_their_labels(lines):
+    labels = [at(50, 700 - 20 * n, f"The amount that was paid in month {n}") for n in range(6)]
+    found = await lines("".join(labels) + at(400, 680, "11") + at(400, 640, "33"))
+    assert [line for line in found if line[-3:] in ("1 |", "3 |")] == [
+        f"| The amount that was paid in month {n} | {n}{n} |" for n in (1, 3)
+    ]
+
+
+async def test_rise_and_the_symbol_font_keep_their_meaning(lines):
+    assert await lines("BT /F 10 Tf 50 700 Td (10) Tj 4 Ts (6) Tj 0 Ts ( ) Tj /S 10 Tf (m) Tj /F 10 Tf (g) Tj ET") == [
+        "10⁶ μg"
+    ]
+
+
+async def test_fields_notes_and_links_say_what_they_belong_to(lines):
+    widget, box = "/Subtype/Widget/Rect[0 0 9 9]", "/Parent<</T(pay)/FT/Btn/V/Card>>/AP<</N<</%s 1>>>>/AS/%s"
+    assert await lines(
+        at(50, 700, "wrong") + at(50, 600, "Our site"),
+        f"{widget}/T(zip)/TU(Postcode)/V(01234)/Parent<</T(sender)/FT/Tx>>",
+        f"{widget}/T(size)/FT/Ch/V(2)/Opt[[(1)(Small)][(2)(Large)]]",
+        *(widget + box % ("Card", "Card"), widget + box % ("Cash", "Off")),
+        "/Subtype/StrikeOut/Rect[50 698 78 709]/QuadPoints[50 709 78 709 50 698 78 698]/Contents(No)",
+        Link(rect=(48, 598, 100, 610), url="https://example.com/"),
+    ) == [
+        *("~~wrong~~", "Our site", "[Field sender.zip (Postcode): 01234]", "[Field size: Large]"),
+        *("[Field pay: ☒ Card]", "[Field pay: ☐ Cash]", "[Note on 'wrong': No]"),
+        "[Link: Our site <https://example.com/>]",
+    ]
+
+
+async def test_attachment_is_named_and_can_be_read_unless_it_is_a_secret(workspace, put):
+    writer = page_with(at(50, 700, "Invoice"))
+    writer.add_attachment("items.csv", b"nut,3\n")
+    writer.add_attachment(".env", b"KEY=1\n")
+    put("a.pdf", saved(writer.write))
+    assert "[Attachment: items.csv (6 bytes)" in (await workspace.read("a.pdf")).text
+    assert (await workspace.read("a.pdf", member="items.csv")).text == "nut,3"
+    for spelling in (".env", ".e\u200bnv"):
+        with pytest.raises(Refusal, match="secret"):
+            await workspace.read("a.pdf", member=spelling)
