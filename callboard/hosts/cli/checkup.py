@@ -19,7 +19,7 @@ from callboard.hosts.cli.options import DEFAULT_JOURNAL
 from callboard.toolkit import BoundedWorkspace, ShellExecutor
 
 EXTRAS = {
-    "files": ("Reading Office files and more picture formats", "python-calamine"),
+    "files": ("Reading Office 97 files and HEIC photos", "xlrd"),
     "mcp": ("An MCP server", "mcp"),
     "acp": ("callboard acp", "agent-client-protocol"),
     "tui": ("callboard watch", "textual"),
