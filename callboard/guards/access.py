@@ -51,11 +51,6 @@ class Access:
         except ValueError as error:
             return Verdict("deny", str(error))
 
-    def may_touch(self, path: str | Path) -> bool:
-        """False for a path that is protected or that a deny rule covers, as it is written or where it leads."""
-        real, spelled = Path(os.path.realpath(self.base / path)), os.path.abspath(self.base / path)
-        return not (any(map(real.is_relative_to, self.protected)) or self.denies(real) or self.denies(spelled))
-
     def denies(self, path: str | Path) -> bool:
         """Whether a deny rule covers an absolute path. No link is followed, so a walk can ask about every file."""
         return any(rules.denies_path(str(path).replace(os.sep, "/")) for rules in self._rules_for_paths)
@@ -69,6 +64,10 @@ class Access:
 
     def names_host(self, url: str) -> bool:
         return all(rules.names_host(url) for rules in self._rules)
+
+    def for_tool(self, name: str) -> "Access":
+        """The same policies and folders, as they apply to another tool."""
+        return replace(self, tool=name)
 
     def bars(self, definition: ToolDefinition) -> bool:
         return any(rules.bars(definition) for rules in self._rules)

@@ -4,11 +4,10 @@ import re
 import zlib
 
 from callboard.errors import Refusal
-from callboard.toolkit.encoding import text_of
 
 LINE_CHARS = 8000
 """A longer line is cut where it is shown, and its anchor covers this much of it."""
-PREFIX = re.compile(r"^\d+:[0-9a-f]{3}\|", re.M)
+PREFIX = re.compile(r"^(\d{1,9}):[0-9a-f]{3}\|", re.M)
 
 
 def anchor(number: int, line: str) -> str:
@@ -16,27 +15,12 @@ def anchor(number: int, line: str) -> str:
     return f"{number}:{zlib.crc32(printable(text).encode()) & 0xFFF:03x}"
 
 
-def without_anchors(typed: str, original: str) -> str:
-    """Models copy the anchors along with the lines that they were shown. They stay only if the file has such text."""
-    return typed if PREFIX.search(original) else PREFIX.sub("", typed)
-
-
-def as_meant(typed: str, before: bytes) -> str:
-    """What a model means to put in place of `before`. Only a line copied whole shows that anchors are not text."""
-    if not PREFIX.search(typed):
-        return typed
-    original = text_of(before)
-    if PREFIX.search(original):
-        return typed
-    lines = enumerate(split_lines(original, line_end(original)), 1)
-    shown = {f"{anchor(number, line)}|": line.rstrip() for number, line in lines}
-    given = typed.splitlines()
-    anchored = [(found[0], line[found.end() :].rstrip()) for line in given if (found := PREFIX.match(line))]
-    if any(shown.get(prefix) == text for prefix, text in anchored):
-        return PREFIX.sub("", typed)
-    if len(anchored) == len(given) or any(prefix in shown for prefix, _ in anchored):
-        raise Refusal("Lines start with the anchor that read shows, which is not text. Leave those out.")
-    return typed
+def refuse_copied_anchor(typed: str, original: str) -> None:
+    """An anchor is no part of a file. Its hash tells one that was copied from text that only looks like one."""
+    if (found := PREFIX.search(typed)) and not PREFIX.search(original):
+        lines, number = split_lines(original, line_end(original)), int(found[1])
+        if 0 < number <= len(lines) and found[0] == f"{anchor(number, lines[number - 1])}|":
+            raise Refusal(f"'{found[0]}' is an anchor, which is not part of the file. Give the text without anchors.")
 
 
 def line_end(text: str) -> str:

@@ -78,9 +78,9 @@ class Bounds:
         """Whether its content may be shown too. This reads the start of the file."""
         return self.shows(relative) and not self.secrets.held_in(self.root / relative)
 
-    def reading(self) -> "Bounds":
-        """These bounds as they are for the tool `read`."""
-        return replace(self, access=self.access and replace(self.access, tool="read"))
+    def for_tool(self, name: str) -> "Bounds":
+        """These bounds as they are for another tool."""
+        return replace(self, access=self.access and self.access.for_tool(name))
 
     def relative(self, place: Path) -> str:
         return place.relative_to(self.root).as_posix()
@@ -106,7 +106,7 @@ class Bounds:
 
         Hidden and bulky folders stay shut.
         """
-        reader = self.reading()
+        reader = self.for_tool("read")
         waiting = deque([self.root])
         while waiting:
             place = waiting.popleft()

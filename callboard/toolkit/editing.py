@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 
 from callboard.core.redaction import MARK
 from callboard.errors import Refusal
-from callboard.toolkit.anchors import PREFIX, anchor, line_end, printable, split_lines, without_anchors
+from callboard.toolkit.anchors import anchor, line_end, printable, refuse_copied_anchor, split_lines
 from callboard.toolkit.saving import TextFile
 from callboard.toolkit.seen import Seen, lines_of
 
@@ -65,8 +65,7 @@ class Document(TextFile):
         if not isinstance(edit.new, str) or not isinstance(edit.anchor or edit.old, str):
             raise Refusal("An edit needs the text `new`, and either `old` (the exact text to replace) or `anchor`.")
         old, new = ((text or "").replace("\r\n", "\n") for text in (edit.old, edit.new))
-        if edit.anchor or PREFIX.match(old):
-            old, new = without_anchors(old, self.text), without_anchors(new, self.text)
+        refuse_copied_anchor(f"{old}\n{new}", self.text)
         start, end = self._range(edit.anchor, seen) if edit.anchor else (0, len(self.text))
         if edit.anchor and not old:
             ended = self.text[start:end].endswith("\n")

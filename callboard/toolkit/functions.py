@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import Any
@@ -44,22 +45,36 @@ class CallableTool(Tool):
             return await super().reconcile(arguments, context)
         return await threads.call(self._reconcile, **self._offer(self._reconcile, arguments, context))
 
-    def _located(self, arguments: dict[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
-        """A function opens a relative `Path` from the current folder, but the policy has judged it from `work_dir`."""
+    def _located(self, function: Function, arguments: dict[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
+        """A function opens a relative path from the current folder, but the policy has judged it from `work_dir`.
+
+        A function that takes the context knows that folder, and gets its paths of type `str` as they were given.
+        """
         declared = self.definition.effects.paths
         if not declared or context.access is None or context.work_dir == Path.cwd():
             return arguments
-        return arguments | {name: _from(context.work_dir, arguments[name]) for name in declared if name in arguments}
+        knows = any(map(self._is_context, inspect.signature(function).parameters.values()))
+        schema = self.definition.parameters
+        located = dict(arguments)
+        for name in arguments.keys() & declared:
+            as_text = not knows and not holds_paths(schema["properties"][name], schema)
+            located[name] = (_text_from if as_text else _from)(context.work_dir, arguments[name])
+        return located
+
+    def _is_context(self, parameter: inspect.Parameter) -> bool:
+        declared = self.definition.parameters.get("properties", {})
+        named = parameter.name in ("context", "ctx") and parameter.name not in declared
+        return named or is_context(parameter.annotation)
 
     def _offer(self, function: Function, arguments: dict[str, Any], context: ToolContext[Any]) -> dict[str, Any]:
         """What a function asks for: arguments by name, the context, or all the arguments as one dict."""
         declared = self.definition.parameters.get("properties", {})
-        arguments = self._located(arguments, context)
+        arguments = self._located(function, arguments, context)
         given: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 given |= arguments
-            elif is_context(parameter.annotation) or (name in ("context", "ctx") and name not in declared):
+            elif self._is_context(parameter):
                 given[name] = context
             elif name in arguments:
                 given[name] = arguments[name]
@@ -76,7 +91,7 @@ class FunctionTool(TypedTool, CallableTool):
         self.signature = signature
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
-        arguments = self._located(arguments, context)
+        arguments = self._located(self.function, arguments, context)
         if self.signature.context_names:
             arguments = arguments | dict.fromkeys(self.signature.context_names, context)
         if self.threaded:
@@ -194,6 +209,13 @@ def _declare(effects: Effects | None, reversible: bool, schema: dict[str, Any]) 
     typed = [name for name, field in schema.get("properties", {}).items() if holds_paths(field, schema)]
     paths = tuple(dict.fromkeys([*given.paths, *typed]))
     return given.model_copy(update={"reversible": reversible or given.reversible, "paths": paths})
+
+
+def _text_from(folder: Path, value: Any) -> Any:
+    """A path that is text, or a list of them, made absolute."""
+    if isinstance(value, list | tuple | set):
+        return type(value)(_text_from(folder, item) for item in value)
+    return os.path.join(folder, value) if isinstance(value, str) else value
 
 
 def _from(folder: Path, value: Any) -> Any:

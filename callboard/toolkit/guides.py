@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from callboard import log, threads
@@ -25,7 +24,7 @@ async def read_guides(roots: Sequence[Path], access: Access, redactor: Redactor)
         folders = list(dict.fromkeys(root.resolve() for root in roots))
         guides = []
         for folder in folders:
-            if text := redactor.text(_text(Bounds(folder, access=replace(access, tool="read")))).rstrip():
+            if text := redactor.text(_text(Bounds(folder, access=access.for_tool("read")))).rstrip():
                 owner = "The workspace's" if len(folders) == 1 else f"In {folder},"
                 guides.append(f"{owner} {NAME} says:\n{_within_limit(text, folder)}")
         return guides

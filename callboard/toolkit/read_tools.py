@@ -15,7 +15,6 @@ from callboard.toolkit.reading.page import ReadPage
 from callboard.toolkit.workspace import BoundedWorkspace
 
 READS = ToolEffectDeclaration("read", paths="path")
-EMPTY = "The workspace has no files yet, hidden ones aside."
 
 
 class PathArguments(Arguments):
@@ -49,7 +48,7 @@ class WorkspaceTool(BuiltInTool):
 
     async def briefing(self, context: ToolContext[Any]) -> str:
         outline = await self.workspace.under(context).outline()
-        return f"Files in the workspace:\n{outline}" if outline else EMPTY
+        return f"Files in the workspace:\n{outline}" if outline else "The workspace has no files to list."
 
     async def advice(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
         bounds, path = self.workspace.under(context).bounds, arguments.get("path", ".")

@@ -75,7 +75,10 @@ def arguments(
         if writable in folder.parents and closed.isdisjoint((folder, *folder.parents)):
             argv += bind("--bind", folder)
     if len(covered) + len(frozen) + len(folders) > MOST_MOUNTS:
-        raise Refusal(f"The sandbox can hide {MOST_MOUNTS:,} files and the workspace has more. Use a smaller one.")
+        raise Refusal(
+            f"The sandbox must protect {len(covered) + len(frozen):,} paths in {len(folders):,} folders here, "
+            f"and can take {MOST_MOUNTS:,} of both together. Use a smaller workspace, or deny whole folders."
+        )
     for path in frozen:
         argv += bind("--ro-bind", path)
     for path, content in found.cleaned.items():

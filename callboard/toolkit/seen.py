@@ -25,18 +25,19 @@ def lines_of(text: str) -> list[str]:
 class Seen:
     """One agent's view of one file. Lines count from 1 and are as `lines_of` gives them."""
 
-    def __init__(self, notes: MutableMapping[str, Any], file: Path, call_id: str = "") -> None:
-        self._notes, self._call_id = notes, call_id
+    def __init__(self, notes: MutableMapping[str, Any], file: Path, reply_id: str = "") -> None:
+        self._notes, self._reply_id = notes, reply_id
         self._prefix = f"seen:{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}:"
-        # A call can be prepared more than once before the model reads its result, so its own notes do not count.
+        # The model has yet to read the results of this reply's calls, so what those show does not count.
         found = (notes[key] for key in list(notes) if key.startswith(self._prefix))
-        self._stretches = [note[:3] for note in found if not call_id or note[3] != call_id]
+        self._stretches = [note[:3] for note in found if not reply_id or note[3] != reply_id]
 
     def __bool__(self) -> bool:
         return bool(self._stretches)
 
     def add(self, first: int, lines: Sequence[str]) -> None:
-        self._notes[f"{self._prefix}{first}+{len(lines)}"] = self._note(first, lines)
+        if (stretch := _stretch(first, lines)) not in self._stretches:
+            self._notes[f"{self._prefix}{first}+{len(lines)}"] = [*stretch, self._reply_id]
 
     def among(self, lines: Sequence[str]) -> set[int]:
         """The numbers of those of a file's present lines that were shown."""
@@ -56,12 +57,13 @@ class Seen:
         if seen.issuperset(range(head + 1, len(old) - tail + 1)):
             known.update(range(head + 1, len(new) - tail + 1))
         runs = [[*run] for is_known, run in groupby(range(1, len(new) + 1), known.__contains__) if is_known]
-        notes = (self._note(run[0], new[run[0] - 1 : run[-1]]) for run in runs[:MOST_BLOCKS])
-        return {f"{self._prefix}own{index}": note for index, note in enumerate(notes)}
+        own = (_stretch(run[0], new[run[0] - 1 : run[-1]]) for run in runs[:MOST_BLOCKS])
+        return {f"{self._prefix}own{index}": [*stretch, ""] for index, stretch in enumerate(own)}
 
-    def _note(self, first: int, lines: Sequence[str]) -> list[Any]:
-        hashes = (_hash(lines[block.start : block.stop]) for block in _blocks(0, len(lines)))
-        return [first, len(lines), "".join(hashes), self._call_id]
+
+def _stretch(first: int, lines: Sequence[str]) -> list[Any]:
+    hashes = (_hash(lines[block.start : block.stop]) for block in _blocks(0, len(lines)))
+    return [first, len(lines), "".join(hashes)]
 
 
 def _blocks(first: int, count: int) -> list[range]:

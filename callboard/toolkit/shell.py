@@ -75,9 +75,12 @@ class ShellExecutor(WorkspaceTool):
     async def briefing(self, context: ToolContext[Any]) -> str:
         if not system.HAS_SANDBOX:
             return "bash has no sandbox on this system. On Windows it is PowerShell."
-        network = "It has a network." if self._has_network(Access.of(context)) else "It has no network."
+        access = Access.of(context)
+        network = "It has a network." if self._has_network(access) else "It has no network."
+        writable = await threads.call(_writable, self.root, access)
+        places = "the workspace and " if writable == self.root else f"{writable} and " if writable else "only "
         return (
-            f"bash runs in a sandbox, in {self.root}. It can write the workspace, and a /tmp that lasts one command. "
+            f"bash runs in a sandbox, in {self.root}. It can write {places}a /tmp that lasts one command. "
             f"{network} Secrets are hidden from it. Git's folder and the code that runs this team are read-only, "
             "so it cannot commit. Nothing that a command starts outlives it."
         )
@@ -118,7 +121,7 @@ class ShellExecutor(WorkspaceTool):
 
         def set_up() -> tuple[set[Path], list[str], dict[str, str]]:
             with bounds.explained("."):
-                code, writable = survey.host_code(root, access), _writable(root, access.work_dir)
+                code, writable = survey.host_code(root, access), _writable(root, access)
                 found = survey.survey(bounds, code)
                 by_fd = _mounts_descriptors(program)
                 options = sandbox.arguments(bounds, found, writable, self._readable, network, fds, by_fd)
@@ -145,9 +148,11 @@ class ShellExecutor(WorkspaceTool):
         return replace(done, stdout=without_keys(done.stdout), stderr=without_keys(stderr))
 
     def _has_network(self, access: Access) -> bool:
-        """The sandbox cannot tell hosts apart, so by default a deny rule for one keeps it off the network."""
+        """A command can fetch from any host, so by default a deny rule for `web_fetch` or for one host means no."""
         if self._network is not None:
             return self._network and all(policy.network != "deny" for policy in access.policies)
+        if access.for_tool("web_fetch").bars(ToolDefinition(name="web_fetch", effects="network")):
+            return False
         return all(policy.network == "allow" and not any(r.host for r in policy.deny) for policy in access.policies)
 
     async def _run_on_host(self, command: str, timeout: float, access: Access, network: bool) -> ProcessResult:
@@ -166,7 +171,10 @@ class ShellExecutor(WorkspaceTool):
         return await ProcessRunner().run(argv, env=env, cwd=self.root, timeout=timeout)
 
 
-def _writable(root: Path, work_dir: Path | None) -> Path | None:
+def _writable(root: Path, access: Access) -> Path | None:
+    if access.for_tool("write").denies(root):
+        return None
+    work_dir = access.work_dir
     if work_dir is None or root.is_relative_to(work_dir):
         return root
     return work_dir if work_dir.is_relative_to(root) and work_dir.is_dir() and work_dir.resolve() == work_dir else None

@@ -9,7 +9,7 @@ import tarfile
 import time
 import zipfile
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -42,7 +42,7 @@ class Survey:
 
 def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = True) -> Survey:
     found, root = Survey(), bounds.root
-    writer = replace(bounds, access=bounds.access and replace(bounds.access, tool="write"))
+    writer = bounds.for_tool("write")
     ruled = bool(bounds.access and any(rule.path for policy in bounds.access.policies for rule in policy.deny))
     repositories: list[Path] = []
     waiting = [(str(root), "", by_content)]

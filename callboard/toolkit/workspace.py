@@ -67,7 +67,7 @@ class BoundedWorkspace:
         opened_roots.add(self.root)
         self._readers, self._ocr, self._parse_timeout = list(readers), ocr, parse_timeout
         self._notes: MutableMapping[str, Any] = {}
-        self._call_id = ""
+        self._reply_id = ""
 
     def register_reader(self, format: reader.Reader) -> None:
         self._readers.insert(0, format)
@@ -76,7 +76,7 @@ class BoundedWorkspace:
         """This workspace as one call sees it: also without the journal and what the policy denies."""
         view = copy.copy(self)
         view.bounds = replace(self.bounds, access=Access.of(context))
-        view._notes, view._call_id = context.notes, context.call_id
+        view._notes, view._reply_id = context.notes, context.reply_id or context.call_id
         return view
 
     async def read(
@@ -101,9 +101,9 @@ class BoundedWorkspace:
         async with self.bounds.explaining(path):
             page = await reader.read(request, data, self._readers, self._ocr, self._parse_timeout)
         if page.first_line and data is None:
-            if not self._call_id and len(self._notes) > 10_000:
+            if not self._reply_id and len(self._notes) > 10_000:
                 self._notes.clear()  # Outside a run, nothing else would ever let go of them.
-            Seen(self._notes, Path(request.path), self._call_id).add(page.first_line, lines_of(page.text))
+            Seen(self._notes, Path(request.path), self._reply_id).add(page.first_line, lines_of(page.text))
         return page
 
     async def ls(self, path: StrPath = ".") -> list[FolderEntry]:
@@ -230,4 +230,4 @@ class BoundedWorkspace:
         return transform
 
     def seen(self, path: StrPath) -> Seen:
-        return Seen(self._notes, self.bounds.resolve(path, write=True), self._call_id)
+        return Seen(self._notes, self.bounds.resolve(path, write=True), self._reply_id)

@@ -14,7 +14,7 @@ from callboard.errors import OutcomeUnknown, Refusal, StalePreparation
 from callboard.guards.access import Access
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
 from callboard.toolkit import changes
-from callboard.toolkit.anchors import as_meant, clip
+from callboard.toolkit.anchors import clip, refuse_copied_anchor
 from callboard.toolkit.built_in import FROM_JSON, Arguments, Text
 from callboard.toolkit.changes import FileChange, Transform, digest
 from callboard.toolkit.encoding import encoding_of, text_of
@@ -146,9 +146,10 @@ class WorkspaceWriteExecutor(ChangeTool):
         def transform(before: bytes | None) -> bytes | None:
             path = arguments["path"]
             changes.check_overwrite(path, before, arguments.get("overwrite", False))
-            if before and workspace.bounds.reading().denies(str(workspace.bounds.resolve(path))):
+            if before and workspace.bounds.for_tool("read").denies(str(workspace.bounds.resolve(path))):
                 raise Refusal(f"'{path}' may not be read, so it may not be replaced either. Choose another name.")
-            return saved(path, before, as_meant(arguments["content"], before or b""), arguments.get("encoding"))
+            refuse_copied_anchor(arguments["content"], text_of(before or b""))
+            return saved(path, before, arguments["content"], arguments.get("encoding"))
 
         return transform
 

@@ -193,14 +193,14 @@ def test_a_path_given_literally_matches_itself(names):
 )
 def test_a_denied_path_binds_the_tools_that_can_do_the_same(rule, bound):
     names = ["read", "ls", "find", "grep", "git_diff", "edit", "write", "bash", "mine"]
-    assert [name for name in names if not Access((Policy(deny=[rule]),), name, WORK).may_touch("a")] == bound.split()
+    assert [name for name in names if Access((Policy(deny=[rule]),), name, WORK).denies(WORK / "a")] == bound.split()
 
 
 @pytest.mark.parametrize(
     ("rule", "barred"),
     [
         (Rule(tool="Write"), "edit write"),
-        (Rule(tool="read"), "read grep"),
+        (Rule(tool="read"), "read grep edit"),
         (Rule(tool="grep"), "grep"),
         (Rule(command="git log"), "git_log"),
     ],
@@ -212,7 +212,7 @@ def test_a_denied_tool_takes_those_with_it_that_do_the_same(rule, barred):
 
 def test_a_denied_link_is_denied_where_it_leads(tmp_path):
     (tmp_path / "private").symlink_to("store")
-    assert not Access((Policy(deny=[Rule(path="private/*.csv")]),), "read", tmp_path).may_touch("store/pay.csv")
+    assert Access((Policy(deny=[Rule(path="private/*.csv")]),), "read", tmp_path).denies(tmp_path / "store/pay.csv")
 
 
 @pytest.mark.parametrize("host", ["bücher.example", "*.BÜCHER.example", "{a,xn--bcher-kva}.example"])
@@ -265,8 +265,8 @@ def test_two_policies_must_agree_on_paths_and_hosts():
     tool, url = ToolDefinition(name="t", effects="read"), "https://a.example"
     for given_policies, free in (((lax,), True), ((lax, strict), False), ((strict, lax), False)):
         access = Access(given_policies, "t", WORK)
-        answers = access.may_touch("a"), access.may_follow(url, ""), access.names_host(url), not access.bars(tool)
-        assert answers == (free,) * 4
+        assert (access.may_follow(url, ""), access.names_host(url)) == (free, free)
+        assert (access.denies(WORK / "a"), access.bars(tool)) == (not free, not free)
 
 
 def test_a_policy_goes_to_json_and_back():

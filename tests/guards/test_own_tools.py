@@ -19,6 +19,11 @@ def declared(path: str, context: ToolContext) -> str:
     return (context.work_dir / path).read_text()
 
 
+@tool(effects=ToolEffectDeclaration("read", paths="path"))
+def unaware(path: str) -> str:
+    return Path(path).read_text()
+
+
 @tool(effects="read")
 def typed(path: Path | None = None) -> str:
     return path.read_text()
@@ -36,7 +41,7 @@ async def load(own, path, folder, **options):
     return (await Agent("a", model, tools=[own]).run("Go", work_dir=folder, **options)).output
 
 
-@pytest.mark.parametrize("own", [declared, typed, nested])
+@pytest.mark.parametrize("own", [declared, unaware, typed, nested])
 async def test_it_reads_from_the_work_dir_and_gets_no_secret_and_nothing_outside(own, tmp_path):
     (work := tmp_path / "work").mkdir()
     key = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64
@@ -54,3 +59,11 @@ async def test_a_rule_for_the_tool_and_the_path_opens_a_secret(tmp_path):
     assert "Denied" in await load(typed, "site.pem", tmp_path, policy=Policy(allow=[Rule(tool="typed")]))
     opened = Policy(allow=[Rule(tool="typed", path="*.pem")])
     assert await load(typed, "site.pem", tmp_path, policy=opened) == "certificate"
+
+
+async def test_a_tool_that_takes_the_context_gets_its_text_as_it_was_given(tmp_path):
+    @tool(effects=ToolEffectDeclaration("read", paths="path"))
+    def echo(path: str, context: ToolContext) -> str:
+        return path
+
+    assert await load(echo, "notes", tmp_path) == "notes"

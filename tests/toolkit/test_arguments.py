@@ -66,27 +66,28 @@ async def test_a_missing_sheet_among_several_is_named(tmp_path):
     assert "no sheet '2024'" in (await result_of(tmp_path, "read", path="a.xlsx", member="2024")).text
 
 
-async def test_anchors_are_not_written_to_a_file(tmp_path):
-    assert "Leave those out" in (await result_of(tmp_path, "write", path="a.txt", content="1:6f1|one\n2:a66|two")).text
-
-
-@pytest.mark.parametrize("typed", ["10:100|alice\n11:200|bob\n", "id:room|name\n1:6f1|zed\n2:140|yan\n"])
-async def test_text_that_only_looks_anchored_is_refused_and_never_altered(typed, tmp_path):
-    (path := tmp_path / "a.txt").write_text("one\ntwo\n")
-    assert "Leave those out" in (await result_of(tmp_path, "write", path="a.txt", content=typed, overwrite=True)).text
-    assert path.read_text() == "one\ntwo\n"
+@pytest.mark.parametrize("typed", ["10:100|alice\n11:200|bob\n", "id:room|name\n1:140|zed\n"])
+async def test_text_that_only_looks_anchored_is_saved_as_it_was_sent(typed, put, call):
+    path, context = put("a.txt", "one\ntwo\n"), ToolContext()
+    await call("read", context, path="a.txt")
+    await call("write", context, path="a.txt", content=typed, overwrite=True)
+    assert path.read_text() == typed
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
-    ("typed", "saved"),
-    [("1:6f1|one\n2:a66|three\n", "one\nthree\n"), ("1:6f1|one\nthree\n", "one\nthree\n"), ("at\n12:345|x\n",) * 2],
+    ("name", "arguments"),
+    [
+        ("write", {"content": "1:6f1|one\nthree\n", "overwrite": True}),
+        ("edit", {"anchor": "1:6f1", "new": "1:6f1|uno"}),
+        ("edit", {"old": "1:6f1|one", "new": "uno"}),
+    ],
 )
-async def test_a_file_that_is_rewritten_with_its_anchors_loses_them(typed, saved, encoding, put, call):
-    path, context = put("a.txt", "one\ntwo\n".encode(encoding)), ToolContext()
-    await call("read", context, path="a.txt")
-    await call("write", context, path="a.txt", content=typed, overwrite=True)
-    assert path.read_text(encoding) == saved
+async def test_an_anchor_that_was_copied_as_text_is_refused(name, arguments, encoding, put, call):
+    path = put("a.txt", "one\ntwo\n".encode(encoding))
+    with pytest.raises(Refusal, match="is an anchor"):
+        await call(name, path="a.txt", **arguments)
+    assert path.read_text(encoding) == "one\ntwo\n"
 
 
 async def test_a_path_outside_gets_the_nearest_ones_inside(tmp_path):

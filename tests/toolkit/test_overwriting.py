@@ -206,3 +206,22 @@ async def test_a_change_that_is_cancelled_while_it_is_saved_is_still_reported(wo
     with pytest.raises(asyncio.CancelledError):
         await task
     assert reported[0].after == path.read_bytes() == b"new"
+
+
+async def test_a_read_counts_only_once_the_model_has_had_its_result(call, put):
+    path, notes = put("f", "unread\n"), {}
+    first, second = (ToolContext(notes=notes, reply_id=reply) for reply in "12")
+    await call("read", first, path="f")
+    with pytest.raises(Refusal, match="1: unread"):
+        await call("write", first, path="f", content="mine\n", overwrite=True)
+    await call("read", second, path="f")
+    for content in ("mine\n", "mine again\n"):
+        await call("write", second, path="f", content=content, overwrite=True)
+    assert path.read_text() == "mine again\n"
+
+
+async def test_a_write_shows_nothing_of_a_file_to_a_team_that_may_not_read(call, put):
+    path = put("f", "private words\n")
+    context = ToolContext(access=Access((Policy(deny=[Rule(tool="read")]),), "write", path.parent))
+    with pytest.raises(Refusal, match="may not be read"):
+        await call("write", context, path="f", content="mine\n", overwrite=True)

@@ -132,6 +132,16 @@ async def test_network_only_if_allowed(shell, workspace, call):
         assert (await ShellExecutor(workspace, network=True).run(command)).exit_code == 0
         allowed = ToolContext(access=Access((Policy(network="allow"),)))
         assert await call("bash", allowed, command=command) == "[exit code 0]"
+        no_fetching = ToolContext(access=Access((Policy(network="allow", deny=[Rule(tool="web_fetch")]),)))
+        assert (await call("bash", no_fetching, command=command)).endswith("[exit code 1]")
+
+
+async def test_a_team_that_may_not_write_gets_a_read_only_shell(shell, call, put):
+    path = put("a", "kept")
+    context = ToolContext(access=Access((Policy(deny=[Rule(tool="write")]),), "bash", path.parent))
+    said = await call("bash", context, command="cat a; echo lost > a; touch b")
+    assert said.startswith("kept") and path.read_text() == "kept" and not path.with_name("b").exists()
+    assert "can write only a /tmp" in await shell.briefing(context)
 
 
 async def test_project_tests_run_from_its_virtual_environment(shell, root, put):

@@ -28,6 +28,8 @@ class ToolContext(Generic[Deps]):
     task_id: str = ""
     agent: str = ""
     call_id: str = ""
+    reply_id: str = ""
+    """The same for all calls of one reply. The model made each of them without seeing the others' results."""
     idempotency_key: str = ""
     """The same for every retry of this call, and unique across runs."""
     prepared: Mapping[str, Any] = field(default_factory=dict)

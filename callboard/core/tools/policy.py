@@ -32,7 +32,7 @@ SAME_EFFECT_ON_A_PATH = {
     **dict.fromkeys(("edit", "write"), ("edit", "write")),
 }
 """A path that is denied to the tool on the left is denied to those on the right."""
-SAME_EFFECT = {"read": ("grep", "git_diff"), "edit": ("write",), "write": ("edit",)}
+SAME_EFFECT = {name: SAME_EFFECT_ON_A_PATH[name] for name in ("read", "edit", "write")}
 """Denying the tool on the left altogether denies those on the right."""
 GIT_COMMANDS = {"git_status": "git status", "git_diff": "git diff", "git_log": "git log"}
 
@@ -110,7 +110,8 @@ class Rules:
 
     def denies_path(self, path: str) -> bool:
         """Whether a deny rule covers this absolute path, written with slashes, whatever else the call names."""
-        return any(rule.path and not (rule.command or rule.host) and self._covers(rule, path) for rule in self._deny)
+        rules = (rule for rule in self._deny if not (rule.command or rule.host))
+        return any(not rule.path or self._covers(rule, path) for rule in rules)
 
     def allows_path(self, real: PurePath) -> bool:
         return any(self._opens(rule, real) for rule in self._allow)
