@@ -163,7 +163,7 @@ def test_every_command_has_help_with_an_example():
 
 
 def test_importing_loads_no_heavy_library():
-    code = "from callboard import Agent; import sys; print(*sys.modules)"
+    code = "from callboard import Agent, AgentTeam; import sys; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     heavy = {
         "openai",
