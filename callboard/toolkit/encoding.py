@@ -16,6 +16,15 @@ MARKS = {
 }
 # These codecs would write a byte order mark of their own before every piece of text.
 UNMARKED = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+# What is labelled with the one is mostly written in the other, which only adds characters. Browsers read it so too.
+SUPERSETS = {
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "tis-620": "cp874",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+    "gb2312": "gb18030",
+}
 
 
 class Encoding(NamedTuple):
@@ -23,7 +32,7 @@ class Encoding(NamedTuple):
     mark: bytes = b""
     """The byte order mark that the file starts with."""
     guessed: bool = False
-    """False if the file has a mark, is valid UTF-8, or its encoding was given. Never write new text on a guess."""
+    """False if the file is valid UTF-8, or its encoding was marked, declared or given. Never write on a guess."""
 
     @property
     def errors(self) -> str:
@@ -51,19 +60,31 @@ def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | No
         return Encoding("utf-8")
     import chardet
 
-    guess = chardet.detect(
+    era = chardet.EncodingEra
+    found = chardet.detect(
         data,
-        encoding_era=chardet.EncodingEra.ALL if among else chardet.EncodingEra.MODERN_WEB,
+        encoding_era=era.ALL if among else era.MODERN_WEB | era.LEGACY_ISO,
         include_encodings=among,
         exclude_encodings=["shift_jis_2004"],  # It would win over Windows's cp932, and read a backslash as a yen sign.
         max_bytes=SAMPLE_BYTES,
-        prefer_superset=True,
         compat_names=False,
-    )["encoding"]
+    )
+    guess = labelled(found["encoding"])
     # NUL is valid UTF-8. Stray ones leave a file text; in UTF-16 and in binary files they are a large share.
     if valid and not (guess or "").startswith(("utf-16", "utf-32")) and 3 * data.count(0) < len(data):
         return Encoding("utf-8")
-    return Encoding(codecs.lookup(guess).name, guessed=True) if guess else None
+    # chardet names a type other than plain text only if it went by a declaration, in XML, HTML or Python.
+    return Encoding(guess, guessed=found["mime_type"] == "text/plain") if guess else None
+
+
+def labelled(charset: str | None) -> str | None:
+    """The encoding that a header's charset stands for. None if it is unknown, or is ASCII and so says nothing."""
+    try:
+        b"a".decode(charset or "", "replace")
+        name = codecs.lookup(charset or "").name
+    except (LookupError, ValueError):
+        return None
+    return None if name == "ascii" else SUPERSETS.get(name, name)
 
 
 def text_of(data: bytes, given: str | None = None) -> str:

@@ -15,6 +15,7 @@ from callboard.guards.access import Access
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
 from callboard.toolkit.built_in import Arguments, BuiltInTool, Text
+from callboard.toolkit.encoding import labelled
 from callboard.toolkit.read_tools import result_of
 from callboard.toolkit.reading import reader
 from callboard.toolkit.reading.page import ReadPage, ReadWarning
@@ -79,10 +80,7 @@ class WebFetchExecutor(BuiltInTool):
         if response.status_code >= 300:
             raise Refusal(f"{final} answered {response.status_code} {response.reason_phrase[:80]}. Check the URL.")
         html = "html" in response.headers.get("content-type", "") or body[:14].lower() == b"<!doctype html"
-        try:
-            encoding = reader.request_for(1, None, None, response.charset_encoding).encoding
-        except Refusal:
-            encoding = None
+        encoding = labelled(response.charset_encoding)
         if encoding == "utf-8" and not html:
             encoding = None  # It needs no saying, and would show a notebook or an e-mail as it is stored.
         name = final if html else "download"

@@ -24,6 +24,14 @@ def test_only_a_mark_valid_utf8_or_a_given_name_is_certain(data, given, found):
     assert encoding_of(data, given) == found
 
 
-def test_declared_encoding_comes_before_statistics():
-    xml = '<?xml version="1.0" encoding="windows-1254"?><a>Işık</a>'
-    assert text_of(xml.encode("cp1254")) == xml
+@pytest.mark.parametrize(
+    ("label", "text"), [("windows-1254", "Işık"), ("ISO-8859-1", "Größe"), ("ISO-8859-2", "Kašmír"), ("cp1250", "ň")]
+)
+def test_declared_encoding_is_no_guess(label, text):
+    xml = f'<?xml version="1.0" encoding="{label}"?><a>{text}</a>'
+    assert not encoding_of(xml.encode(label)).guessed
+    assert text_of(xml.encode(label)) == xml
+
+
+def test_declaration_that_the_bytes_contradict_leaves_a_guess():
+    assert encoding_of(b'<html><meta charset="utf-8"><p>Caf\xe9 au lait</p></html>').guessed

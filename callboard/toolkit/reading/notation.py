@@ -91,6 +91,10 @@ def attachment(name: str, size: int) -> str:
     return f"[Attachment: {name} ({size:,} bytes). Read it with `member`.]"
 
 
+def picture(name: str) -> str:
+    return f'[Picture: see it with member="{name.rpartition("/")[2]}"]'
+
+
 def table_row(cells: Iterable[str]) -> str:
     flat = (" ".join(cell.splitlines()).replace("|", "\\|") for cell in cells)
     return f"| {' | '.join(flat)} |"

@@ -48,6 +48,15 @@ async def test_mail_shows_its_html_and_its_attachments_can_be_read(workspace, pu
         assert text in (await workspace.read("a.eml", member=member)).text
 
 
+@pytest.mark.parametrize(
+    ("label", "encoding", "text"),
+    [("iso-8859-1", "cp1252", "“5 €”"), ("gb2312", "gbk", "朱镕基"), ("x-odd", "utf-8", "Zoë")],
+)
+async def test_mail_is_read_in_the_encoding_that_its_label_stands_for(workspace, put, label, encoding, text):
+    put("a.eml", f"Content-Type: text/plain; charset={label}\n\n{text}".encode(encoding))
+    assert (await workspace.read("a.eml")).text.strip() == text
+
+
 async def test_mailbox_shows_every_message(workspace, put):
     put("a.mbox", b"\n".join(b"From zoe Mon Jan  5 09:00:00 2026\n" + letter(name).as_bytes() for name in "AB"))
     lines = (await workspace.read("a.mbox")).text.splitlines()
@@ -96,8 +105,13 @@ async def test_notebook_with_a_merge_conflict_is_shown_as_stored(workspace, put)
         ('<base href="/docs/"><a href="a">A</a>', "A <https://example.com/docs/a>"),
         ("<pre>if x:\n\n  y</pre>", "if x:\n\n  y"),
         ("<font>" * 5000 + "deep", "deep"),
+        (
+            "<style>/* { */ .was, i.up {text-decoration: line-through} @media print {.now {vertical-align: sub}}"
+            '.up {vertical-align:super}</style><b class="big was">9</b> <b class=now>7</b> m<b class=up>2</b>',
+            "~~9~~ 7 m²",
+        ),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_page_keeps_its_meaning(html, text):
     assert "\n".join(lines_of(html, "https://example.com/")) == text

@@ -83,6 +83,13 @@ async def test_rise_and_the_symbol_font_keep_their_meaning(lines):
     ]
 
 
+async def test_fraction_is_no_power_and_a_sum_under_a_line_is_no_fraction(lines):
+    half = at(72, 707, "1") + "71 703 m 79 703 l S " + at(72, 693, "2")
+    total = at(50, 607, "30") + "49 603 m 63 603 l S " + at(50, 593, "45")
+    content = at(50, 700, "Add") + half + at(82, 700, "cup") + total
+    assert await lines(content) == [r"Add $\frac{1}{2}$ cup", "30", "45"]
+
+
 async def test_fields_notes_and_links_say_what_they_belong_to(lines):
     widget, box = "/Subtype/Widget/Rect[0 0 9 9]", "/Parent<</T(pay)/FT/Btn/V/Card>>/AP<</N<</%s 1>>>>/AS/%s"
     assert await lines(

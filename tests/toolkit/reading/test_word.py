@@ -1,7 +1,9 @@
 import io
 import zipfile
 
+import docx
 import pytest
+from PIL import Image
 
 from tests.toolkit.reading import samples
 from tests.toolkit.reading.samples import SAVED, codes, li, numbering, p, r, word, zipped
@@ -102,6 +104,21 @@ async def test_ticks_and_empty_fields_are_told_from_text(lines):
     assert await lines(word(p(tick, r("o", '<w:rFonts w:ascii="Wingdings"/>'), prompt))) == [
         "☒☐[not filled in: Your name]"
     ]
+
+
+async def test_field_without_a_stored_result_is_not_dropped(lines):
+    micro, half = samples.field('SYMBOL 109 \\f "Symbol" \\s 12'), samples.field(r"EQ \f(1,2)")
+    assert await lines(word(p(r("5 "), micro, r("g, "), half, samples.field('XE "index"')))) == [
+        r"5 μg, [field: EQ \f(1,2)]"
+    ]
+
+
+async def test_picture_is_named_and_can_be_seen(workspace, put):
+    document = docx.Document()
+    document.add_picture(io.BytesIO(samples.saved(Image.new("RGB", (30, 20)).save, "PNG")))
+    put("a.docx", samples.saved(document.save))
+    assert (await workspace.read("a.docx")).text == '[Picture: see it with member="image1.png"]'
+    assert Image.open(io.BytesIO((await workspace.read("a.docx", member="image1.png")).picture)).size == (30, 20)
 
 
 async def test_embedded_file_is_named_and_can_be_read(workspace, put):

@@ -13,6 +13,7 @@ from callboard.toolkit.reading.formats.word_lists import Lists
 from callboard.toolkit.reading.formats.word_styles import Styles
 from callboard.toolkit.reading.notation import MERGED_LEFT, WIDEST_SPAN, Look, Run, box, join, merged, table_row
 from callboard.toolkit.reading.source import ReadSource
+from callboard.toolkit.reading.symbols import symbol_text
 
 CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 NOTES = {"footnoteReference": "footnote", "endnoteReference": "endnote", "commentReference": "comment"}
@@ -43,7 +44,7 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
         yield "## Tracked changes (the text above reads as if all were accepted)"
         yield from document.changes
     if not wrote and package.linked(main, "image"):
-        source.warn("ocr_needed", "The document's body holds only pictures.")
+        source.warn("ocr_needed", "The document's body holds only pictures. Read each with `member`.")
 
 
 class Document:
@@ -101,7 +102,7 @@ class Part:
             level = self.document.styles.heading_level(style)
             yield (f"{'#' * level} {label.lstrip()}" if level else label) + text
         # A picture's description can be on its frame, on the picture, or on both.
-        yield from (line for before, line in pairwise(["", *after]) if not _repeats(before, line))
+        yield from (line for before, line in pairwise(["", *after]) if line != before or "[Picture" not in line)
 
     def _label(self, properties: Element, style: str) -> str:
         chain = self.document.styles.chain(style)
@@ -149,7 +150,8 @@ class Part:
                 case "fldChar" | "instrText":
                     yield self._field(element), look._replace(font="")
                 case "fldSimple":
-                    yield from self._runs(element, _linked(look, attribute(element, "instr")), after)
+                    runs = list(self._runs(element, _linked(look, attribute(element, "instr")), after))
+                    yield from runs or [(_drawn(attribute(element, "instr")), look)]
                 case "hyperlink":
                     address = self.links.get(link_id(element), ("", ""))[1]
                     place = attribute(element, "anchor")
@@ -185,7 +187,8 @@ class Part:
         if kind == "begin":
             self._fields.append(Field())
         elif self._fields and kind == "end":
-            self._fields.pop()
+            ended = self._fields.pop()
+            return "" if ended.has_result else _drawn(ended.code)
         elif self._fields:
             self._fields[-1].code += mark.text or ""
             self._fields[-1].has_result |= kind == "separate"
@@ -197,8 +200,11 @@ class Part:
         return ""
 
 
-def _repeats(before: str, line: str) -> bool:
-    return before.startswith("[Picture: ") and line in (before, "[Picture]")
+def _drawn(code: str) -> str:
+    """What Word draws for a field that stores no result: a symbol, an old kind of equation, or a number."""
+    if found := re.match(r'\s*SYMBOL\s+(\d{1,4}|0x[0-9a-f]{1,3})\b(?:.*\\f\s*"([^"]*))?', code, re.I):
+        return symbol_text(chr(int(found[1], 16 if "x" in found[1].lower() else 10)), found[2] or "")
+    return f"[field: {code.strip()}]" if re.match(r"\s*(EQ|LISTNUM|AUTONUM\w*|MACROBUTTON)\b", code, re.I) else ""
 
 
 def _linked(look: Look, code: str) -> Look:

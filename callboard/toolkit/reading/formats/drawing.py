@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+from callboard.toolkit.reading import notation
 from callboard.toolkit.reading.formats import charts, equations
 from callboard.toolkit.reading.formats.package import NOTHING, Links, Package, attribute, link_id
 from callboard.toolkit.reading.notation import MERGED_LEFT, Look, Run, attachment, hidden, join, link, merged, table_row
@@ -42,8 +43,9 @@ def described(package: Package, links: Links, element: Element) -> Iterator[str]
             yield f"[Picture: {element.get('descr')}]"
         if address := _address(element, links):
             yield link("[Link]", address)
-    elif element.tag == "pic" and not attribute(element.find("nvPicPr/cNvPr"), "descr"):
-        yield "[Picture]"
+    elif element.tag in ("blip", "imagedata"):
+        _, part = links.get(attribute(element, "embed") or link_id(element), ("", ""))
+        yield notation.picture(part) if part.lower() in package.parts else "[Picture]"
     elif element.tag in ("oleObj", "OLEObject", "oleObject"):
         yield from filter(None, [embedded(package, links, element)])
     elif element.tag in ("chart", "relIds"):

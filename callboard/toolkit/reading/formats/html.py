@@ -33,6 +33,8 @@ IMPLIED_ENDS = {
     **dict.fromkeys(("td", "th"), ({"td", "th"}, {"table"})),
     **dict.fromkeys(("dd", "dt"), ({"dd", "dt"}, {"dl", "table"})),
 }
+# Not `display: none`, which pages set for a class and lift again by rules that are not followed here.
+MEANINGFUL = re.compile(r"line-through|vertical-align:\s*su|Symbol|Wingdings")
 DEEPEST = 200
 
 
@@ -48,7 +50,25 @@ def lines_of(html: str, url: str = "") -> list[str]:
     root = tree.root()
     with contextlib.suppress(ValueError):
         url = urljoin(url, next((base.get("href", "") for base in root.iter("base")), ""))
+    _apply_classes(root)
     return Text(url).of(root, PLAIN)
+
+
+def _apply_classes(root: Element) -> None:
+    """Copy the page's rules for plain classes into each element's own style. Those under `@media` may not hold."""
+    sheets = "".join(each.text or "" for each in root.iter("style") if each.get("media", "all") in ("all", "screen"))
+    rules: dict[str, str] = {}
+    depth, selectors = 0, ""
+    for text, brace in re.findall(r"([^{}]*+)([{}]|\Z)", re.sub(r"(?s)/\*.*?(\*/|\Z)|<!--|-->", "", sheets)):
+        if depth == 0:
+            selectors = text.rpartition(";")[2]
+        elif depth == 1 and brace == "}" and MEANINGFUL.search(text):
+            for selector in selectors.split(","):
+                rules[selector.strip()] = text[:1000].replace("display", "") + ";"
+        depth = max(depth + (1 if brace == "{" else -1), 0)
+    for element in root.iterfind(".//*[@class]") if rules else ():
+        names = (f"{tag}.{name}" for name in element.attrib["class"].split()[:20] for tag in ("", element.tag))
+        element.set("style", "".join(rules.get(name, "") for name in names) + element.get("style", ""))
 
 
 class Tree(HTMLParser):

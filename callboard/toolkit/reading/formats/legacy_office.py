@@ -18,7 +18,7 @@ STREAMS = {"WordDocument": "doc", "PowerPoint Document": "ppt", "Workbook": "xls
 FEATURE = "Reading .doc, .xls, .ppt and password-protected Office files"
 LOSSES = {
     "doc": "equations and embedded objects are only marked",
-    "xls": "charts and text boxes are left out",
+    "xls": "formulas without a stored result, charts and text boxes are left out",
     "ppt": "list numbers, equations, charts and the grid of tables are left out",
 }
 WORD_97 = 0xC1

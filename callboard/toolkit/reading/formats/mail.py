@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from email.message import MIMEPart
 
-from callboard.toolkit.encoding import text_of
+from callboard.toolkit.encoding import labelled, text_of
 from callboard.toolkit.reading.formats import html, members
 from callboard.toolkit.reading.notation import attachment
 from callboard.toolkit.reading.source import Piece, ReadSource
@@ -68,10 +68,7 @@ def _part(part: MIMEPart, files: Attachments) -> Iterator[str]:
             if kind != "multipart/alternative" or each not in bodies[:-1]:
                 yield from _part(each, files)
     elif kind in ("text/plain", "text/html"):
-        try:
-            text = text_of(_bytes(part), part.get_content_charset("").removeprefix("us-ascii"))
-        except LookupError:
-            text = text_of(_bytes(part))
+        text = text_of(_bytes(part), labelled(part.get_content_charset()))
         yield from html.lines_of(text) if kind == "text/html" else text.splitlines()
     else:
         yield files.add(part)

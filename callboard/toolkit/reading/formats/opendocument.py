@@ -1,13 +1,14 @@
 """OpenDocument texts and presentations, as LibreOffice saves them."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element
 
 from callboard.toolkit.reading.formats.equations import from_mathml
 from callboard.toolkit.reading.formats.opendocument_styles import HEADINGS, Styles
 from callboard.toolkit.reading.formats.package import NOTHING, Package, attribute
-from callboard.toolkit.reading.notation import PLAIN, WIDEST_SPAN, Look, Run, Spans, attachment, box, join
+from callboard.toolkit.reading.notation import PLAIN, WIDEST_SPAN, Look, Run, Spans, attachment, box, join, picture
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
 from callboard.toolkit.reading.source import ReadSource
 
@@ -69,6 +70,8 @@ class Text:
                     yield from self.blocks(element, look._replace(hidden=True))
                 case "title" | "desc" if element.text:
                     yield f"[Picture: {element.text}]"
+                case "image" if re.match("(Pictures|media)/(?!TablePreview)", name := attribute(element, "href")):
+                    yield picture(name)
                 case "object" | "object-ole":
                     yield from self._object(attribute(element, "href"))
                 case tag if tag not in UNSEEN:

@@ -10,6 +10,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise, takewhile
 
 from callboard.toolkit.reading.formats.pdf_glyphs import Drawing, Glyph, Rule
@@ -54,12 +55,43 @@ class Line:
 
 def page_text(drawing: Drawing) -> str:
     lines: list[Line] = []
-    for glyphs in _runs_of_glyphs(drawing.glyphs):
+    for glyphs in _runs_of_glyphs(_with_fractions(drawing)):
         phrase = _phrase(glyphs, drawing.rules)
         if not lines or not lines[-1].takes(phrase):
             lines.append(Line())
         lines[-1].phrases.append(phrase)
     return "\n".join(text for block in _blocks(_rows(_stacks(lines))) for text in _block_text(block))
+
+
+def _with_fractions(drawing: Drawing) -> list[Glyph]:
+    """The glyphs, with one in place of each fraction. Its upper half would pass for a power."""
+    glyphs, done, at = drawing.glyphs, list[Glyph](), 0
+    while at < len(glyphs):
+        below = glyphs[at]
+        drop = done[-1].baseline - below.baseline if done and not below.angle else 0
+        heights = range(int(below.baseline), int(done[-1].baseline) + 1) if 0 < drop < min(2 * below.size, 99) else ()
+        for bar in (rule for height in heights for rule in drawing.rules.get(height, ())):
+            upper = list(takewhile(partial(_is_stacked, bar, 1), reversed(done[-80:])))[::-1]
+            lower = list(takewhile(partial(_is_stacked, bar, -1), glyphs[at : at + 80]))
+            # Unlike a line in a table or under a sum, the bar stands within a line of text.
+            around = [*done[-len(upper) - 1 : -len(upper)], *glyphs[at + len(lower) : at + len(lower) + 1]]
+            level = [each for each in around if 0.1 < (bar.height - each.baseline) / (each.size or 1) < 0.5]
+            near = [each for each in level if max(bar.left - each.right, each.left - bar.right) < CELL_GAP * each.size]
+            if near and all("".join(each.text for each in half).strip() for half in (upper, lower)):
+                text = rf"$\frac{{{_phrase(upper, {}).text}}}{{{_phrase(lower, {}).text}}}$"
+                done[-len(upper) :] = [near[0]._replace(text=text, left=bar.left, right=bar.right)]
+                drawing.rules[math.floor(bar.height)].remove(bar)
+                at += len(lower)
+                break
+        else:
+            done.append(below)
+            at += 1
+    return done
+
+
+def _is_stacked(bar: Rule, side: int, glyph: Glyph) -> bool:
+    within = bar.left - 1 < glyph.left and glyph.right < bar.right + 1
+    return within and 0 < side * (glyph.baseline - bar.height) < 1.5 * glyph.size
 
 
 def _runs_of_glyphs(glyphs: list[Glyph]) -> Iterator[list[Glyph]]:
@@ -86,9 +118,8 @@ def _runs_of_glyphs(glyphs: list[Glyph]) -> Iterator[list[Glyph]]:
 def _phrase(glyphs: list[Glyph], rules: dict[int, list[Rule]]) -> Phrase:
     inked = [glyph for glyph in glyphs if not glyph.text.isspace()]
     size = max(glyph.size for glyph in inked) or 1
-    baseline = Counter(round(glyph.baseline, 1) for glyph in inked if glyph.size > 0.9 * size or size == 1).most_common(
-        1
-    )[0][0]
+    baselines = Counter(round(glyph.baseline, 1) for glyph in inked if glyph.size > 0.9 * size or size == 1)
+    baseline = baselines.most_common(1)[0][0]
     left, right = min(glyph.left for glyph in inked), max(glyph.right for glyph in inked)
     heights = range(math.floor(baseline + 0.15 * size), math.floor(baseline + 0.5 * min(size, 100)) + 1)
     # A line that runs on past the text belongs to a table or a figure.

@@ -61,7 +61,6 @@ class Sheet(NamedTuple):
     name: str
     hidden: bool
     load: Callable[[], Grid]
-    is_chart: bool = False
 
 
 def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
@@ -87,7 +86,7 @@ def render(source: ReadSource, sheets: list[Sheet]) -> Iterator[Piece]:
                 last = number
                 yield passed + number, line
         if not last:
-            yield passed + 1, f"{heading}\n{'(a chart, with no cells)' if sheet.is_chart else '(empty)'}"
+            yield passed + 1, f"{heading}\n(no cells)"
         passed += last or 1
         with _forgiven(source, sheet):
             if text := "\n".join([*_comments_left(grid), *grid.extras]):

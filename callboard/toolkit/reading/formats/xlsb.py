@@ -28,8 +28,8 @@ def read(source: ReadSource, package: Package) -> Iterator[Piece]:
             book.from_1904 = bool(body[0] & 1)
         elif kind == SHEET:
             link, end = _string(body, 8)
-            role, part = links.get(link, ("", ""))
-            found.append(Sheet(_string(body, end)[0], bool(body[0]), partial(book.grid, part), role == "chartsheet"))
+            _, part = links.get(link, ("", ""))
+            found.append(Sheet(_string(body, end)[0], bool(body[0]), partial(book.grid, part)))
     yield from render(source, found)
 
 

@@ -33,9 +33,9 @@ def read(source: ReadSource, package: Package) -> Iterator[Piece]:
     book, links = Book(package), package.links(package.main)
     found = []
     for sheet in book.root.iterfind("sheets/sheet"):
-        kind, name = links.get(link_id(sheet), ("", ""))
+        _, name = links.get(link_id(sheet), ("", ""))
         hidden = sheet.get("state", "visible") != "visible"
-        found.append(Sheet(sheet.get("name", ""), hidden, partial(book.grid, name), kind == "chartsheet"))
+        found.append(Sheet(sheet.get("name", ""), hidden, partial(book.grid, name)))
     yield from render(source, found)
 
 

@@ -76,7 +76,9 @@ def _document(package: Package) -> tuple[Kind, str, str] | None:
 
 def _embedded(package: Package) -> dict[str, zipfile.ZipInfo]:
     """The files that were put into a document. Its other parts are its own, and are not members."""
-    pattern = re.compile(r"\w+/embeddings/([^/]+)|(?:\w+/)?((?:Object |afchunk)[^/]*)", re.I)
+    pattern = re.compile(
+        r"(?:\w+/embeddings|\w+/media|Pictures|media)/([^/]+)|(?:\w+/)?((?:Object |afchunk)[^/]*)", re.I
+    )
     matches = ((pattern.fullmatch(info.filename), info) for info in package.parts.values())
     return {found[1] or found[2]: info for found, info in matches if found}
 
@@ -98,12 +100,12 @@ def _member(
 
 def _names(entries: list[zipfile.ZipInfo], given: str | None, source: ReadSource) -> list[str]:
     """Names without the flag for UTF-8 are in UTF-8 all the same (macOS, Linux), or in the code page of a Windows."""
-    unflagged = {}
-    for info in entries:
-        if not (info.flag_bits & 0x800 or info.filename.isascii()) and info.filename == info.orig_filename.replace(
-            os.sep, "/"
-        ):
-            unflagged[info.filename] = info.orig_filename.encode("cp437")
+    unflagged = {
+        info.filename: info.orig_filename.encode("cp437")
+        for info in entries
+        if not (info.flag_bits & 0x800 or info.filename.isascii())
+        and info.filename == info.orig_filename.replace(os.sep, "/")
+    }
     stems = b" ".join(part for name in unflagged.values() for part in re.split(rb"[/.]", name) if not part.isascii())
     found = encoding_of(stems, given, CODE_PAGES) or Encoding("cp437", guessed=True)
     if found.guessed and not source.member:
