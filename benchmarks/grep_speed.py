@@ -31,6 +31,7 @@ async def main(root):
     cases = {
         "grep, no match": (["haystack"], lambda: workspace.search("haystack")),
         "grep, 1 file in 500": (["needle"], lambda: workspace.search("needle")),
+        "grep for an accented word": (["größe"], lambda: workspace.search("größe")),
         "grep with a glob": (["-g", "*.py", r"need\w+"], lambda: workspace.search(r"need\w+", glob="*.py")),
         "find": (["--files", "-g", "rare*.py"], lambda: workspace.find("rare*.py")),
         "find by folder": (["--files", "-g", "**/module7/*"], lambda: workspace.find("**/module7/*")),

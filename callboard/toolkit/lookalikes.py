@@ -10,6 +10,12 @@ from callboard.core.values import nearest
 
 SPACES = "\u00a0\u2000-\u200a\u202f\u205f\u3000"
 INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+# An escape, a class, a count, a group's name, or a letter with its accents. Only the last has other spellings.
+TOKEN = re.compile(
+    r"\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*+\]|\{[^{}]*\}|\(\?P?<\w+>"
+    "|([\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?|.[\u0300-\u036f\u3099\u309a]*)",
+    re.S,
+)
 
 
 def folded(text: str) -> str:
@@ -23,6 +29,18 @@ def the_same(wanted: str, names: Iterable[str]) -> list[str]:
     """The name itself if it is there, or else all that look like it."""
     alike = [name for name in names if folded(name) == folded(wanted)]
     return [wanted] if wanted in alike else alike
+
+
+def in_any_spelling(pattern: str) -> str:
+    """A regular expression that matches its accents whether composed or not, and any space for a plain one."""
+
+    def spellings(token: re.Match[str]) -> str:
+        if token[0] == " " and not re.search(r"\(\?[a-z]*x", pattern):  # With that flag, a space stands for nothing.
+            return f"[ {SPACES}]"
+        forms = {token[0], unicodedata.normalize("NFC", token[0]), unicodedata.normalize("NFD", token[0])}
+        return f"(?:{'|'.join(sorted(forms))})" if token[1] and len(forms) > 1 and token[0][0].isalpha() else token[0]
+
+    return TOKEN.sub(spellings, pattern)
 
 
 def spelt_out(text: str) -> str:

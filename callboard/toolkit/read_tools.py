@@ -112,7 +112,7 @@ class WorkspaceSearchExecutor(WorkspaceTool):
     _arguments = GrepArguments
     definition = ToolDefinition(
         name="grep",
-        description="Search inside text files with a regular expression.",
+        description="Search inside files with a regular expression.",
         parameters=GrepArguments.parameters(),
         effects=READS,
     )
@@ -123,10 +123,18 @@ class WorkspaceSearchExecutor(WorkspaceTool):
         lines = (
             line
             for path, matches in groupby(ordered, lambda match: match.path)
-            for line in (one_line(path), *(f"{match.anchor}|{match.text}" for match in matches))
+            for line in (
+                one_line(path),
+                *(f"{match.anchor or f'start={match.start}'}|{match.text}" for match in matches),
+            )
         )
         text = listing(lines, "There are more. Narrow the pattern, path or glob.", truncated=found.truncated)
-        return text or "No matches. PDF, Office and ignored files are not searched: use read on those."
+        notes = {
+            "Documents are searched only when `path` or `glob` names them": found.skipped,
+            "These could not be searched in full, and read says why": found.unread,
+        }
+        left_out = (f"[{note}: {_some(paths)}.]" for note, paths in notes.items() if paths)
+        return "\n".join([text or "No matches. An ignored file is searched only when `path` names it.", *left_out])
 
 
 def result_of(page: ReadPage, name: str = "", *, anchors: bool = True) -> str | ToolResult:
@@ -135,6 +143,10 @@ def result_of(page: ReadPage, name: str = "", *, anchors: bool = True) -> str | 
         return text
     media_type = "image/png" if page.picture.startswith(b"\x89PNG") else "image/jpeg"
     return ToolResult(text=text, images=(Image(data=page.picture, media_type=media_type),))
+
+
+def _some(paths: tuple[str, ...]) -> str:
+    return ", ".join(one_line(path)[:100] for path in paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
 
 
 def one_line(path: str) -> str:

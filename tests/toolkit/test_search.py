@@ -1,7 +1,11 @@
+import base64
+import unicodedata
+
 import pytest
 
 from callboard.errors import Refusal
 from tests.parts import need
+from tests.toolkit.reading.samples import p, r, word
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +89,78 @@ async def test_folder_glob_reaches_odd_folders_and_no_ignored_one(workspace, put
     for name in (*names, "build/in/0", "src/in/build/0"):
         put(name)
     assert list((await workspace.find("**/in/**", limit=2000)).paths) == names
+
+
+@pytest.mark.parametrize("pattern", ["Müller", "M.ller", r"Herr M\w+ aus", "^Größe", "Straße$", "kauft"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16", "utf-8"])
+async def test_grep_finds_what_read_shows(workspace, put, encoding, pattern):
+    put("e.txt", "Die Bestellung für März\r\nGröße 42 kauft Herr Müller aus der Straße\r\n".encode(encoding))
+    (match,) = (await workspace.search(pattern)).matches
+    page = await workspace.read("e.txt")
+    assert (match.text, match.anchor) == (page.text.splitlines()[1], page.anchors[1])
+
+
+@pytest.mark.parametrize("text", ["first line\0\nthe pin\n", "first line\rthe pin\r"])
+async def test_stray_nul_and_old_line_endings_hide_nothing(workspace, put, text):
+    put("e.txt", text)
+    put("e.bin", bytes(range(256)) * 8 + b"the pin")
+    assert [(m.path, m.line, m.text) for m in (await workspace.search("pin")).matches] == [("e.txt", 2, "the pin")]
+
+
+@pytest.mark.parametrize("literal", [True, False])
+@pytest.mark.parametrize(("stored", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+async def test_accents_and_spaces_match_however_they_are_stored(workspace, put, stored, typed, literal):
+    put(unicodedata.normalize(stored, "café.md"), unicodedata.normalize(stored, "brûlée\u202f한글 5\u00a0€\n"))
+    pattern, name = (unicodedata.normalize(typed, text) for text in ("brûlée 한글 5 €", "café"))
+    assert len((await workspace.search(pattern, literal=literal, glob=f"{name}.*")).matches) == 1
+    assert len((await workspace.find(name)).paths) == 1
+
+
+@pytest.mark.parametrize("pattern", [r"(?x) needle \( 1", r"[] n]e{1,2}dle", r"(?P<name>needle)[[:punct:] ]"])
+async def test_spaces_in_the_syntax_of_a_pattern_stay_as_they_are(workspace, pattern):
+    assert len((await workspace.search(pattern, "a.py")).matches) == 1
+
+
+async def test_documents_are_searched_when_asked_for_and_named_when_not(call, put):
+    put("a.docx", word(p(r("The fee is due"))))
+    put("cut.docx", word(p(r("The fee is due")))[:100])
+    put("a.eml", b"Content-Transfer-Encoding: base64\n\n" + base64.b64encode(b"No fee"))
+    assert (await call("grep", pattern="fee")).splitlines() == [
+        *("a.eml", "start=1|No fee"),
+        "[Documents are searched only when `path` or `glob` names them: a.docx, cut.docx.]",
+    ]
+    assert await call("grep", pattern="fee", path="a.docx") == "a.docx\nstart=1|The fee is due"
+    assert (await call("grep", pattern="fee", glob="*.docx")).splitlines()[1:] == [
+        "start=1|The fee is due",
+        "[These could not be searched in full, and read says why: cut.docx.]",
+    ]
+
+
+async def test_first_matches_come_back_however_many_files_match(workspace, put):
+    for n in range(250):
+        put(f"many/{n:03}", "pin\n".encode("utf-16" if n % 2 else "utf-8"))
+    found = await workspace.search("pin", limit=200)
+    assert ([m.path for m in found.matches], found.truncated) == ([f"many/{n:03}" for n in range(200)], True)
+    assert not (await workspace.search("pin", limit=250)).truncated
+
+
+async def test_ignored_file_is_found_by_its_name_or_when_nothing_else_is(workspace, put):
+    put(".gitignore", "build/\nnode_modules/\n")
+    for name in ("build/a.py", "build/data.py", "node_modules/x/a.py", "node_modules/x/only.js", "build/.env"):
+        put(name)
+    assert (await workspace.find("a.py")).paths == ("a.py", "build/a.py")
+    assert (await workspace.find("dat*.py")).paths == ("build/data.py",)
+    assert (await workspace.find("only")).paths == ("node_modules/x/only.js",)
+    assert not (await workspace.find(".env")).paths
+
+
+async def test_folder_in_which_all_is_ignored_is_searched_when_asked_for(workspace, put):
+    put("build/.gitignore", "*\n")
+    assert [match.path for match in (await workspace.search("needle", "build")).matches] == ["build/d.py"]
+
+
+async def test_ignore_file_above_the_repository_does_not_count(workspace, root):
+    (root / ".git").mkdir()
+    (root.parent / ".gitignore").write_text("a.py\n")
+    assert (await workspace.find("*.py")).paths == ("a.py", "src/b.py")
+    assert [match.path for match in (await workspace.search("needle", glob="*.py")).matches] == ["a.py", "src/b.py"]
