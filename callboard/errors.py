@@ -1,6 +1,7 @@
 """Every exception that Callboard raises on purpose. Any layer may import this module."""
 
 import sys
+from typing import Literal
 
 
 class CallboardError(Exception):
@@ -69,15 +70,24 @@ class ModelError(CallboardError):
 
     `retryable`: the same request may pass later, after `retry_after` seconds if the provider said so.
     `billed`: the provider may have charged for it, so its reservation stays spent.
+    `reason`: the provider is busy ("overload", "rate_limit"), or it refuses a part of the history, without which the
+    request may pass ("reasoning", "picture").
     """
 
     def __init__(
-        self, message: str, *, retryable: bool = False, retry_after: float | None = None, billed: bool = False
+        self,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        billed: bool = False,
+        reason: Literal["overload", "rate_limit", "reasoning", "picture"] | None = None,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
         self.billed = billed
+        self.reason = reason
 
 
 class ContextOverflow(ModelError):

@@ -5,11 +5,12 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+OTHER_PROVIDERS = ("AWS_", "AZURE_", "CLOUD_ML_", "GOOGLE_", "GEMINI_", "OPENROUTER_", "DEEPSEEK_", "MISTRAL_", "GROQ_")
 
 
 @pytest.fixture(autouse=True)
 def no_outside_settings(monkeypatch):
     """A developer's own keys and settings must not steer a test to a real provider."""
     for name in list(os.environ):
-        if name.startswith(("CALLBOARD_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")):
+        if name.startswith(("CALLBOARD_", "OPENAI_", "ANTHROPIC_", "OLLAMA_", *OTHER_PROVIDERS)):
             monkeypatch.delenv(name)

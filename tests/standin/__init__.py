@@ -7,6 +7,6 @@ It answers 400 to what the real ones refuse, and leaving the block fails the tes
 """
 
 from tests.standin.script import Fail, Raw, Reply, Request
-from tests.standin.server import PROVIDERS, StandIn
+from tests.standin.server import EVERY_PROVIDER, PROVIDERS, StandIn
 
-__all__ = ["PROVIDERS", "Fail", "Raw", "Reply", "Request", "StandIn"]
+__all__ = ["EVERY_PROVIDER", "PROVIDERS", "Fail", "Raw", "Reply", "Request", "StandIn"]

@@ -2,10 +2,16 @@
 
 import base64
 import hashlib
+import io
 import json
 import re
 
+import PIL.Image
+from jsonschema import Draft202012Validator
+
 from callboard.messages.chat import ChatMessage, Image, ToolCall
+
+_DRAFT_2020 = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
 
 class Invalid(Exception):
@@ -21,6 +27,17 @@ def seal(wire, thinking):
     return hashlib.sha256(f"{wire}:{thinking}".encode()).hexdigest()
 
 
+def prefix_of(body, count):
+    """What Claude binds a block of thinking to: the prompt, the tools and the first `count` messages."""
+
+    def unmarked(value):
+        if isinstance(value, dict):
+            return {name: unmarked(item) for name, item in value.items() if name != "cache_control"}
+        return [unmarked(item) for item in value] if isinstance(value, list) else value
+
+    return seal("prefix", json.dumps(unmarked([body.get("system"), body.get("tools"), body["messages"][:count]])))
+
+
 def read(request):
     """Fills in `messages` and `tools`, or raises Invalid."""
     body = request.body
@@ -33,6 +50,8 @@ def read(request):
         require(tool["name"] not in request.tools, "tool names must be unique")
         require(schema.get("type") == "object" and "properties" in schema, "object schema missing properties")
         require(not {"anyOf", "oneOf", "allOf", "$ref"} & set(schema), "no combinator at the top level")
+        if request.wire == "messages":
+            require(_DRAFT_2020.is_valid(schema), "JSON schema is invalid. It must match JSON Schema draft 2020-12")
         request.tools[tool["name"]] = schema
     reader = {"chat": _chat, "responses": _responses, "messages": _messages}[request.wire]
     request.messages = list(reader(body))
@@ -69,6 +88,9 @@ def _content(content):
             kind, data = url.removeprefix("data:").split(";base64,")
         require(kind in ("image/png", "image/jpeg", "image/gif", "image/webp"), "unsupported image")
         images.append(Image(data=base64.b64decode(data, validate=True), media_type=kind))
+        if part["type"] == "image" and images[-1].data.startswith(b"\x89PNG\r\n"):
+            longest = max(PIL.Image.open(io.BytesIO(images[-1].data)).size)
+            require(longest <= 8000, "At least one of the image dimensions exceed max allowed size: 8000 pixels")
     require(texts or images, "content must not be empty")
     return {"text": "\n\n".join(texts), "images": tuple(images)}
 
@@ -81,7 +103,7 @@ def _call(call_id, function):
 
 def _chat(body):
     for message in body["messages"]:
-        known = {"role", "content", "tool_calls", "tool_call_id", "reasoning_content", "reasoning_details"}
+        known = {"role", "content", "tool_calls", "tool_call_id", "reasoning", "reasoning_content", "reasoning_details"}
         require(set(message) <= known, f"unknown fields {set(message) - known}")
         require(message.get("tool_calls") != [], "tool_calls must not be empty")
         calls = tuple(_call(call["id"], call["function"]) for call in message.get("tool_calls", ()))
@@ -91,7 +113,7 @@ def _chat(body):
             role=message["role"],
             tool_calls=calls,
             call_id=message.get("tool_call_id"),
-            thinking=message.get("reasoning_content", ""),
+            thinking=message.get("reasoning_content") or message.get("reasoning", ""),
             **content,
         )
 
@@ -150,7 +172,11 @@ def _messages(body):
             elif block["type"] == "tool_use":
                 calls.append(ToolCall(id=block["id"], name=block["name"], arguments=block["input"]))
             elif block["type"] == "thinking":
-                require(block["signature"] == seal("messages", block["thinking"]), "invalid signature")
+                signature, _, prefix = block["signature"].partition(":")
+                require(signature == seal("messages", block["thinking"]), "Invalid `signature` in `thinking` block")
+                require(
+                    not prefix or prefix == prefix_of(body, place), "The block is bound to a different conversation"
+                )
                 thinking += block["thinking"]
             elif block["type"] != "redacted_thinking":
                 rest.append(block)

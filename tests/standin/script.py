@@ -16,6 +16,8 @@ class Reply:
     """done, length, refusal, cut (no stop reason), error (under HTTP 200), drop (the socket) or hang."""
     usage: tuple[int, int, int] | None = (100, 20, 0)
     """The whole prompt, the output, and the part of the prompt that was read from the cache."""
+    commentary: str = ""
+    """In the Responses format, a message that comes before the answer."""
 
 
 @dataclass
@@ -44,6 +46,10 @@ class Request:
     """The conversation in the same form for every wire format."""
     tools: dict[str, dict] = field(default_factory=dict)
     """Schemas by name."""
+    provider: str = ""
+    """Whose rules hold beside those of the wire format, if anyone's."""
+    model: str = ""
+    path: str = ""
 
 
 def arguments_of(call):

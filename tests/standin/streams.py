@@ -2,7 +2,8 @@
 
 from itertools import zip_longest
 
-from tests.standin.rules import seal
+from tests.standin.providers import binds_thinking
+from tests.standin.rules import prefix_of, seal
 from tests.standin.script import arguments_of, pieces
 
 FINISHED = ("done", "length", "refusal")
@@ -13,17 +14,26 @@ def interleaved(calls):
         yield from ((index, fragment) for index, fragment in enumerate(fragments) if fragment)
 
 
-def chat(reply, body):
+def chat(reply, request):
+    provider, body = request.provider, request.body
+
     def chunk(delta, finish=None):
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return {"id": "chatcmpl-1", "object": "chat.completion.chunk", "choices": [choice]}
 
     yield chunk({"role": "assistant", "content": ""})
-    yield from (chunk({"reasoning_content": piece}) for piece in pieces(reply.thinking))
+    for piece in pieces(reply.thinking):
+        if provider == "mistral":
+            yield chunk({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": piece}]}]})
+        else:
+            yield chunk({"reasoning" if provider in ("groq", "openrouter") else "reasoning_content": piece})
     yield from (chunk({"content": piece}) for piece in pieces(reply.text))
     for index, call in enumerate(reply.calls):
         function = {"name": call.name, "arguments": ""}
-        yield chunk({"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]})
+        made = {"index": index, "id": call.id, "type": "function", "function": function}
+        if provider == "gemini" and not index:
+            made["extra_content"] = {"google": {"thought_signature": seal("gemini", "")}}
+        yield chunk({"tool_calls": [made]})
     for index, fragment in interleaved(reply.calls):
         yield chunk({"tool_calls": [{"index": index, "function": {"arguments": fragment}}]})
     if reply.end == "error":
@@ -31,14 +41,15 @@ def chat(reply, body):
     if reply.end in FINISHED:
         usual = "tool_calls" if reply.calls else "stop"
         yield chunk({}, {"length": "length", "refusal": "content_filter"}.get(reply.end, usual))
-        if reply.usage and body.get("stream_options", {}).get("include_usage"):
+        if reply.usage and (provider == "mistral" or body.get("stream_options", {}).get("include_usage")):
             prompt, output, cached = reply.usage
-            counts = {"prompt_tokens": prompt, "completion_tokens": output}
+            shown = output // 2 if provider == "gemini" else output  # The rest was thinking.
+            counts = {"prompt_tokens": prompt, "completion_tokens": shown, "total_tokens": prompt + output}
             yield {"choices": [], "usage": counts | {"prompt_tokens_details": {"cached_tokens": cached}}}
         yield "[DONE]"
 
 
-def responses(reply, body):
+def responses(reply, request):
     def event(kind, index, **fields):
         return {"type": f"response.{kind}", "output_index": index, "item_id": items[index]["id"], **fields}
 
@@ -50,11 +61,13 @@ def responses(reply, body):
         items.append({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": sealed})
         yield event("output_item.added", 0, item=items[0] | {"summary": [], "encrypted_content": sealed[:9]})
         yield from (event("reasoning_summary_text.delta", 0, delta=piece) for piece in pieces(reply.thinking))
-    if reply.text:
-        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
-        items.append({"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content})
-        yield event("output_item.added", len(items) - 1, item=items[-1] | {"content": []})
-        yield from (event("output_text.delta", len(items) - 1, delta=piece) for piece in pieces(reply.text))
+    for name, text, phase in (("msg_0", reply.commentary, "commentary"), ("msg_1", reply.text, "final_answer")):
+        if text:
+            content = [{"type": "output_text", "text": text, "annotations": []}]
+            message = {"type": "message", "id": name, "role": "assistant", "status": "completed", "content": content}
+            items.append(message | ({"phase": phase} if reply.commentary else {}))
+            yield event("output_item.added", len(items) - 1, item=items[-1] | {"content": []})
+            yield from (event("output_text.delta", len(items) - 1, delta=piece) for piece in pieces(text))
     first = len(items)
     for index, call in enumerate(reply.calls, first):
         named = {"type": "function_call", "id": f"fc_{index}", "call_id": call.id, "name": call.name}
@@ -77,7 +90,7 @@ def responses(reply, body):
         yield {"type": f"response.{status}", "response": response}
 
 
-def messages(reply, body):
+def messages(reply, request):
     prompt, output, cached = reply.usage or (0, 0, 0)
     counts = {"input_tokens": prompt - cached, "cache_read_input_tokens": cached, "output_tokens": 1}
     yield {"type": "message_start", "message": {"role": "assistant", "usage": reply.usage and counts}}
@@ -86,7 +99,8 @@ def messages(reply, body):
     if reply.thinking:
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces(reply.thinking)]
         if reply.text or reply.calls or reply.end == "done":
-            deltas.append({"type": "signature_delta", "signature": seal("messages", reply.thinking)})
+            bound = f":{prefix_of(request.body, None)}" if binds_thinking(request.model) else ""
+            deltas.append({"type": "signature_delta", "signature": seal("messages", reply.thinking) + bound})
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
     if reply.text:
         blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in pieces(reply.text)]))

@@ -13,10 +13,9 @@ from callboard.core.ports.model import LlmClient
 __all__ = ["LlmConfig", "create_client"]
 
 _CLIENTS: dict[str, type[ProviderClient]] = {
-    "anthropic": AnthropicClient,
-    "openai": ResponsesClient,
-    "openai-chat": ChatClient,
-    "ollama": OllamaClient,
+    "messages": AnthropicClient,
+    "responses": ResponsesClient,
+    "chat": ChatClient,
 }
 
 
@@ -24,7 +23,7 @@ def create_client(model: str | LlmConfig, **settings: Any) -> LlmClient:
     """A client for `"provider:name"` or an `LlmConfig`. The keywords are the fields of `LlmConfig`."""
     given = dict(model) if isinstance(model, LlmConfig) else {"model": model}
     config = LlmConfig(**given | settings)
-    client = _CLIENTS[config.provider](config)
+    client = (OllamaClient if config.provider == "ollama" else _CLIENTS[config._dialect.wire])(config)
     fallback = config.fallback
     client.fallback = create_client(fallback) if isinstance(fallback, str | LlmConfig) else fallback
     return client

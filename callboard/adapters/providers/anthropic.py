@@ -3,16 +3,17 @@
 import re
 from typing import Any, ClassVar
 
-from callboard.adapters.providers.client import DEFAULT_MAX_TOKENS, ProviderClient
-from callboard.adapters.providers.config import PROVIDERS, LlmConfig
+from callboard.adapters.providers.client import ProviderClient
+from callboard.adapters.providers.config import LlmConfig
 from callboard.adapters.providers.history import Call, Content, History, Json, Said, encoded
-from callboard.adapters.providers.reply import Draft, Ending, Reader, StreamError, joined
+from callboard.adapters.providers.reply import Draft, Ending, Reader, ServerError, joined
 from callboard.core.ports.model import OnDelta
 from callboard.messages.chat import Usage
 
 _CACHE = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
-_BEFORE_ADAPTIVE_THINKING = re.compile(r"claude-3|claude-[a-z]+-4(-[015](\D|$)|-20|$)")
+_ADAPTIVE = {"type": "adaptive", "display": "summarized"}
+"""Unless its thinking is displayed, a model's notes between calls come as empty blocks."""
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 12_288, "xhigh": 24_576, "max": 49_152}
 _ENDINGS: dict[str, Ending] = {
     "max_tokens": "truncated",
@@ -22,14 +23,18 @@ _ENDINGS: dict[str, Ending] = {
 
 
 class MessagesReader(Reader):
-    def __init__(self, on_delta: OnDelta) -> None:
-        super().__init__(on_delta)
+    def __init__(self, on_delta: OnDelta, limit: int) -> None:
+        super().__init__(on_delta, limit)
         self._blocks: list[tuple[Json, Draft]] = []
         self._open: dict[Any, tuple[Json, Draft]] = {}
         self._counts: dict[str, Any] = {}
 
+    @property
+    def has_output(self) -> bool:
+        return bool(self._blocks) or super().has_output
+
     def feed(self, event: Json) -> None:
-        match event["type"]:
+        match "error" if event.get("error") else event["type"]:
             case "message_start":
                 # The output count here is a placeholder; the real one comes at the end.
                 self._count((event["message"].get("usage") or {}) | {"output_tokens": None})
@@ -51,8 +56,10 @@ class MessagesReader(Reader):
                 self._count(event.get("usage") or {})
                 if reason := event["delta"].get("stop_reason"):
                     self.ending = _ENDINGS.get(reason, "complete")
+                if details := event["delta"].get("stop_details"):
+                    self.refusal = ": ".join(filter(None, map(details.get, ("category", "explanation"))))
             case "error":
-                raise StreamError(event)
+                raise ServerError(event)
 
     def feed_whole(self, body: Json) -> None:
         for index, block in enumerate(body["content"]):
@@ -93,23 +100,22 @@ class MessagesReader(Reader):
 
 
 class AnthropicClient(ProviderClient):
-    vendor = "anthropic"
     path = "/v1/messages"
     reader = MessagesReader
     optional: ClassVar = {"cache_control": "cache_control"}
 
     def __init__(self, config: LlmConfig) -> None:
         super().__init__(config)
-        thinking = config.reasoning if isinstance(config.reasoning, int) else 0
-        self.max_tokens = config.max_tokens or DEFAULT_MAX_TOKENS + thinking
+        if isinstance(config.reasoning, int) and not config.max_tokens:
+            self.max_tokens = max(self.max_tokens, config.reasoning + 16_384)
 
-    def headers(self) -> dict[str, str]:
-        """The SDK sends the key as a bearer token alone, and many compatible servers read only `x-api-key`."""
-        server, given = self.server, self.config.headers
-        is_api_key = server.key and server.key_variable == "ANTHROPIC_API_KEY"
-        if not is_api_key or server.url == PROVIDERS["anthropic"][0] or "x-api-key" in map(str.lower, given):
-            return given
-        return given | {"x-api-key": server.key}
+    def relent(self, complaint: str, body: Json) -> bool:
+        """A model that is newer than our knowledge of its family may have no way to turn thinking off."""
+        off = self.traits.thinking_off
+        if off and body.get("thinking") == {"type": off} and re.search(rf"thinking\.type\.{off}", complaint):
+            self.traits = self.traits._replace(thinking_off=None)
+            return True
+        return super().relent(complaint, body)
 
     def body(self, history: History, tools: list[Json], limit: int) -> Json:
         messages: list[Json] = []
@@ -132,27 +138,30 @@ class AnthropicClient(ProviderClient):
         ]
         # This mark caches what a role's conversations share; the request's own follows the last block.
         system = [{"type": "text", "text": history.system, "cache_control": _CACHE}]
+        # The clouds do not take the request's own mark for every model, so there the last block gets one.
+        if on_cloud := bool(self.dialect.extra):
+            messages[-1]["content"][-1]["cache_control"] = _CACHE
         return {
             "max_tokens": limit,
             "system": system if history.system else None,
             "tools": offered or None,
             "messages": messages,
-            "cache_control": _CACHE,
+            "cache_control": None if on_cloud else _CACHE,
             **self._thinking(limit),
         }
 
     def _thinking(self, limit: int) -> Json:
-        wanted = self.config.reasoning
+        wanted: str | int | None = self.config.reasoning
+        traits = self.traits
         if wanted is None:
-            return {}
-        if wanted == "none":
-            return {"thinking": {"type": "disabled"}}
-        if isinstance(wanted, str) and not _BEFORE_ADAPTIVE_THINKING.search(self.model):
-            return {
-                "thinking": {"type": "adaptive", "display": "summarized"},
-                "output_config": {"effort": "low" if wanted == "minimal" else wanted},
-                "temperature": None,
-            }
+            return {"thinking": _ADAPTIVE} if traits.thinks_unasked else {}
+        if wanted == "none" and traits.thinking_off:
+            return {"thinking": {"type": traits.thinking_off}}
+        if isinstance(asked := wanted, int) and not traits.takes_thinking_budget:
+            wanted = next((effort for effort, tokens in _BUDGETS.items() if tokens >= asked), "max")
+        if isinstance(wanted, str) and (traits.takes_effort or wanted == "none"):
+            effort = "low" if wanted in ("none", "minimal") else wanted
+            return {"thinking": _ADAPTIVE, "output_config": {"effort": effort}, "temperature": None}
         # The budget must be 1024 or more, and leave room for an answer.
         budget = _BUDGETS[wanted] if isinstance(wanted, str) else wanted
         budget = budget if budget < limit else max(1024, limit * 3 // 4)

@@ -1,8 +1,6 @@
 """What the providers share: one attempt at a streamed call through an official SDK."""
 
 import asyncio
-import importlib
-import os
 import re
 import threading
 from abc import abstractmethod
@@ -12,23 +10,28 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import anyio
-import pydantic_core
 
-from callboard import threads
+from callboard import log, threads
 from callboard.adapters.credentials import hide
-from callboard.adapters.providers.config import LlmConfig, locate, origin
+from callboard.adapters.providers.binding import keep_valid_reasoning
+from callboard.adapters.providers.config import LlmConfig, locate
+from callboard.adapters.providers.connection import Connector
+from callboard.adapters.providers.dialects import habits_of
+from callboard.adapters.providers.exchange import CannotSignIn, NotReached, WebPage, exchange
 from callboard.adapters.providers.failures import failure, smaller_limit
-from callboard.adapters.providers.history import History, Json, arrange, to_json
+from callboard.adapters.providers.history import BOUND_TO, History, Json, arrange
+from callboard.adapters.providers.models import traits_of
 from callboard.adapters.providers.prices import Listing, look_up
-from callboard.adapters.providers.reply import Reader, StreamError
+from callboard.adapters.providers.reply import BrokenStream, Reader, ServerError
 from callboard.adapters.providers.schema import portable
-from callboard.core.ports.model import LlmClient, OnDelta
+from callboard.core.ports.model import DeclinedReply, LlmClient, OnDelta
 from callboard.errors import ModelError, describe
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 
-CONNECT_TIMEOUT = 10.0
-DEFAULT_MAX_TOKENS = 16_384
+_NO_TEMPERATURE = (
+    r"(?i)(unsupported|deprecated|not support).{0,40}temperature|temperature.{0,40}(deprecated|not support)"
+)
 _importing = threading.Lock()
 
 
@@ -44,7 +47,6 @@ class _Connection:
 class ProviderClient(LlmClient):
     """A subclass gives one wire format: its path, its request body and the reader of its events."""
 
-    vendor: ClassVar[str] = "openai"
     path: ClassVar[str]
     reader: ClassVar[type[Reader]]
     optional: ClassVar[dict[str, str]]
@@ -53,19 +55,26 @@ class ProviderClient(LlmClient):
 
     def __init__(self, config: LlmConfig) -> None:
         self.config = config
+        self.dialect = config._dialect
         self.server = locate(config)
+        self.connector = Connector(config, self.server)
         self.name = config.model
         self.model = config.model.partition(":")[2]
         self.origin = f"{self.name} at {self.server.address}"
+        self.traits = traits_of(self.model)
+        self.habits = habits_of(self.dialect, self.server.url, self.model)
         # A limit is always sent: without one, a call could outspend what a budget reserved for it.
-        self.max_tokens = config.max_tokens or DEFAULT_MAX_TOKENS
+        self.max_tokens = config.max_tokens or self.traits.max_tokens
         self.context_window = config.context_window
         self.price = config.price
         self.secrets = self.server.secrets
+        self.small_model = self.dialect.small_model if config.small_model is None else config.small_model
         self.vision = config.vision is not False
         self._connections: dict[asyncio.AbstractEventLoop, _Connection] = {}
         self._dropped: dict[str, None] = {}
         self._tools: dict[str, tuple[ToolDefinition, Json]] = {}
+        if config.temperature is not None and not self.traits.takes_temperature:
+            self._drop("temperature")
 
     def __repr__(self) -> str:
         return f"<{self.origin}>"
@@ -74,14 +83,12 @@ class ProviderClient(LlmClient):
     def body(self, history: History, tools: list[Json], limit: int) -> Json:
         """The request. Each tool has a `name`, a `description` and `parameters`."""
 
-    def headers(self) -> dict[str, str]:
-        """What to send beside the SDK's own headers."""
-        return self.config.headers
-
     def relent(self, complaint: str, body: Json) -> bool:
         """Whether the server turned down an optional field of `body`, which is left out from now on."""
-        refused = [name for name, words in self.optional.items() if name in body and re.search(words, complaint)]
-        self._dropped |= dict.fromkeys(refused)
+        optional = self.optional | {"temperature": _NO_TEMPERATURE}
+        refused = [name for name, words in optional.items() if name in body and re.search(words, complaint)]
+        for name in refused:
+            self._drop(name)
         return bool(refused)
 
     async def chat(
@@ -97,23 +104,31 @@ class ProviderClient(LlmClient):
         max_tokens: int | None = None,
     ) -> tuple[ChatMessage, Usage]:
         async with self:
-            history = arrange(messages, self.origin, self.vision)
+            history, origin = arrange(messages, self.origin, self.vision), self.origin
             offered = [self._offer(tool) for tool in tools]
+            if self.traits.binds_reasoning:
+                history, digest = keep_valid_reasoning(history, offered)
+                origin += BOUND_TO + digest
+            refused: list[tuple[Json, ModelError]] = []
             while True:
                 limit = min(max_tokens or self.max_tokens, self.max_tokens)
                 body = self.body(history, offered, limit) | {"model": self.model, "stream": True}
                 body = {"temperature": self.config.temperature} | body | self._dropped | self.config.extra_body
                 body = {name: value for name, value in body.items() if value is not None}
+                for earlier, its_error in refused:
+                    if earlier == body:  # Giving way has changed nothing.
+                        raise its_error
                 try:
-                    return await self._call(body, on_delta)
+                    return await self._call(body, self.reader(on_delta, limit), origin)
                 except ModelError as error:
                     ours = {name: body[name] for name in body.keys() - self.config.extra_body.keys()}
-                    if error.retryable or error.billed:
+                    if error.retryable or error.billed or isinstance(error, DeclinedReply):
                         raise
                     if not self.config.max_tokens and (lower := smaller_limit(error, limit)):
-                        self.max_tokens = lower
+                        self.max_tokens = min(self.max_tokens, lower)
                     elif not self.relent(str(error), ours):
                         raise
+                    refused.append((body, error))
 
     def cost(self, usage: Usage) -> float | None:
         return super().cost(usage) if self.price or not self._listing else self._listing.cost(usage)
@@ -144,47 +159,24 @@ class ProviderClient(LlmClient):
         return self._connections[asyncio.get_running_loop()].api
 
     @cached_property
-    def sdk(self) -> Any:
-        return importlib.import_module(self.vendor)
-
-    @cached_property
     def _listing(self) -> Listing | None:
-        return look_up(self.model, self.server.address, self.vendor)
+        return look_up(self.model, self.server.address, self.dialect.prices) if self.dialect.prices else None
 
     def _open(self) -> Any:
-        """Runs on a thread: the imports and the certificates take a second or so."""
         with _importing:
-            if self.config.provider != "ollama" and not (self.price and self.context_window):
-                self.context_window = self.context_window or (self._listing and self._listing.context_window) or None
-            connect = self.sdk.AsyncAnthropic if self.vendor == "anthropic" else self.sdk.AsyncOpenAI
-        return connect(
-            base_url=self.server.url,
-            default_headers=self._own_headers(),
-            max_retries=0,
-            timeout=self.sdk.Timeout(None, connect=CONNECT_TIMEOUT),
-            # The SDKs insist on a key, and would look for one of their own if given none.
-            api_key=self.server.key or "none",
-            http_client=self.sdk.DefaultAsyncHttpxClient(event_hooks={"request": [self._keep_keys_home]}),
-        )
+            if not (self.price and self.context_window):
+                listed = self._listing.context_window if self._listing else None
+                self.context_window = self.context_window or listed or self.traits.context_window
+            sdk = self.connector.sdk
+        try:
+            return self.connector.open()
+        except getattr(sdk, "AnthropicError", ()) as error:  # A profile that cannot be read.
+            raise self._no_credentials(error) from None
 
-    @cached_property
-    def _ambient_headers(self) -> list[str]:
-        lines = os.environ.get(f"{self.vendor.upper()}_CUSTOM_HEADERS", "").split("\n")
-        return ["OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in lines if ":" in line)]
-
-    def _own_headers(self) -> dict[str, Any]:
-        """The SDKs add headers from the environment by themselves. Those are for their own provider alone."""
-        given = self.headers()
-        if self.server.at_home and self.config.provider != "ollama":
-            return given
-        ours = {"authorization": f"Bearer {self.server.key or 'none'}"} | {n.lower(): v for n, v in given.items()}
-        return {name: ours.get(name.lower(), self.sdk.Omit()) for name in self._ambient_headers} | given
-
-    async def _keep_keys_home(self, request: Any) -> None:
-        """On a redirect to another server, the HTTP client drops only the Authorization header by itself."""
-        if origin(str(request.url)) != origin(self.server.url):
-            for name in ("x-api-key", *self.headers(), *self._ambient_headers):
-                request.headers.pop(name, None)
+    def _drop(self, name: str) -> None:
+        if name == "temperature" and name not in self._dropped:
+            log.warn("setting_left_out", model=self.name, setting=name, reason="the model does not take it")
+        self._dropped[name] = None
 
     def _offer(self, tool: ToolDefinition) -> Json:
         known = self._tools.get(tool.name)
@@ -193,15 +185,11 @@ class ProviderClient(LlmClient):
             known = self._tools[tool.name] = tool, offer
         return known[1]
 
-    async def _call(self, body: Json, on_delta: OnDelta) -> tuple[ChatMessage, Usage]:
+    async def _call(self, body: Json, reader: Reader, origin: str) -> tuple[ChatMessage, Usage]:
+        where = f"Model '{self.name}' at {self.server.address}"
         try:
-            content = pydantic_core.to_json(body, inf_nan_mode="null")
-        except ValueError:  # Half a surrogate pair, which the slower encoder can replace.
-            content = to_json(body).encode(errors="replace")
-        reader, where = self.reader(on_delta), f"Model '{self.name}' at {self.server.address}"
-        try:
-            await self._exchange(content, reader)
-            reply = reader.message(self.origin)
+            await exchange(self.connector.sdk, self.api, self.path, body, reader, self.config, self.server)
+            reply = reader.message(origin)
         except TimeoutError:
             raise ModelError(
                 f"{where} timed out: it sent nothing for {self.config.timeout:g} s. "
@@ -209,58 +197,41 @@ class ProviderClient(LlmClient):
                 retryable=True,
                 billed=True,
             ) from None
-        except self.sdk.APIStatusError as error:
-            raise failure(self.name, self.server, error.body, error.status_code, error.response.headers) from None
-        except self.sdk.APIConnectionError as error:
-            cause = hide(describe(error.__cause__ or error), self.secrets).rstrip(".")
-            sent = not type(error.__cause__).__name__.startswith(("Connect", "Proxy"))
-            problem = "dropped the connection" if sent else "cannot be reached"
+        except ServerError as error:
+            failed = failure(self.name, self.server, error.body, error.status, error.headers)
+            failed.billed = reader.has_output
+            raise failed from None
+        except NotReached as error:
             raise ModelError(
-                f"{where} {problem} ({cause}). Check that the server is running and the address is right.",
+                f"{where} cannot be reached ({self._quote(error)}). "
+                "Check that the server is running and the address is right.",
                 retryable=True,
-                billed=sent,
             ) from None
-        except self.sdk.APIError as error:
-            raise failure(self.name, self.server, error.body or error.message, 200, {}) from None
-        except StreamError as error:
-            raise failure(self.name, self.server, error.args[0], 200, {}) from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            junk = f"what it sent is not in this provider's format ({describe(error)})"
-            raise failure(self.name, self.server, junk, 200, {}) from None
+        except CannotSignIn as error:
+            raise self._no_credentials(error) from None
+        except WebPage:
+            raise ModelError(f"{where} sent a web page. Check base_url.", retryable=True) from None
+        except (BrokenStream, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            junk = "" if isinstance(error, BrokenStream) else "what it sent is not in this provider's format: "
+            raise ModelError(
+                f"{where} failed in the middle of its reply: {junk}{self._quote(error)}.", retryable=True, billed=True
+            ) from None
+        reported = reader.reported_cost if self.habits.reports_cost and not self.price else None
+        usage = reader.usage.model_copy(update={"usd": self.cost(reader.usage) if reported is None else reported})
         if reader.ending == "refused":
-            raise ModelError(f"{where} declined to answer: its content filter stopped the reply.", billed=True)
-        return reply, reader.usage.model_copy(update={"usd": self.cost(reader.usage)})
-
-    async def _exchange(self, content: bytes, reader: Reader) -> None:
-        # The SDKs' typed `create` methods walk the whole history on every turn; `post` does not.
-        # The deadline is ours because theirs is put off by keep-alive bytes, for ever.
-        with anyio.fail_after(self.config.timeout) as silence:
-            events = await self.api.post(
-                self.path, cast_to=object, content=content, stream=True, stream_cls=self.sdk.AsyncStream[object]
+            why = f" ({self._quote(reader.refusal)})" if reader.refusal else ""
+            raise DeclinedReply(
+                f"{where} declined to answer: its content filter stopped the reply{why}.",
+                billed=reader.has_output,
+                usage=usage if usage.input_tokens and usage.output_tokens is not None else None,
             )
-            try:
-                kind = events.response.headers.get("content-type", "")
-                if kind.startswith("text/html"):
-                    raise ModelError(
-                        f"Model '{self.name}' at {self.server.address} sent a web page. Check base_url.", retryable=True
-                    )
-                if kind.startswith("application/json"):
-                    reader.feed_whole(await self._whole(events.response))
-                    return
-                async for event in events:
-                    silence.deadline = anyio.current_time() + self.config.timeout
-                    reader.feed(event)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await events.close()
+        return reply, usage
 
-    @staticmethod
-    async def _whole(response: Any) -> Json:
-        try:
-            await response.aread()
-        except Exception as error:
-            raise StreamError(describe(error)) from None
-        body: Json = response.json()
-        if body.get("error"):
-            raise StreamError(body)
-        return body
+    def _no_credentials(self, error: Exception) -> ModelError:
+        return ModelError(
+            f"Model '{self.name}' cannot sign in ({self._quote(error)}). Set its credentials or api_key=."
+        )
+
+    def _quote(self, said: Exception | str) -> str:
+        text = str(said) if isinstance(said, str | BrokenStream | NotReached | CannotSignIn) else describe(said)
+        return "".join(filter(str.isprintable, " ".join(hide(text, self.secrets).split())))[:500].rstrip(".")

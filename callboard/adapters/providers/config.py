@@ -1,29 +1,23 @@
-"""The settings of a model, and where its server is."""
+"""The settings of a model, where its server is, and which credentials may go there."""
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import ConfigDict, Field, JsonValue, PositiveInt, ValidationError
 
 from callboard.adapters.credentials import secret_values
+from callboard.adapters.providers.dialects import DIALECTS, OLLAMA_CLOUD, VERTEX_MULTI_REGIONS, Dialect, dialect_of
 from callboard.core.ports.model import LlmClient, Price
 from callboard.errors import ConfigurationError
 from callboard.messages.base import Frozen
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-
-_OPENAI = ("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-PROVIDERS = {
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
-    "openai": _OPENAI,
-    "openai-chat": _OPENAI,
-    "ollama": ("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY"),
-}
-"""For each: the usual address, the variable that changes it, and the variable that holds the key."""
-OLLAMA_CLOUD = "https://ollama.com"
+PROVIDERS = {name: row.key_variables for name, row in DIALECTS.items() if row.key_variables}
+"""The variables that can hold each provider's key."""
 
 
 class LlmConfig(Frozen):
@@ -41,7 +35,7 @@ class LlmConfig(Frozen):
     timeout: float = Field(default=600, gt=0)
     """Seconds that the server may go without sending any part of its reply."""
     reasoning: Effort | PositiveInt | None = None
-    """How hard to think, or for `anthropic:` a number of tokens. None leaves it to the model."""
+    """How hard to think, or for Claude a number of tokens. None leaves it to the model."""
     vision: bool | None = None
     """False puts a note in the place of each picture. By default true, or what Ollama reports."""
     context_window: PositiveInt | None = None
@@ -51,14 +45,20 @@ class LlmConfig(Frozen):
     headers: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     """Fields laid over every request, such as `seed`. A value of None removes the field."""
+    small_model: bool | None = None
+    """Turns on the help that small models need. By default true for `ollama:` only."""
+    region: str | None = None
+    """For `bedrock:` and `vertex:`."""
+    project: str | None = None
+    """For `vertex:`."""
 
     def __init__(self, model: str = "", **settings: Any) -> None:
         provider, _, name = str(model).partition(":")
         provider, name = provider.strip().lower(), name.strip()
-        if not isinstance(model, str) or provider not in PROVIDERS or not name:
+        if not isinstance(model, str) or provider not in DIALECTS or not name:
             raise ConfigurationError(
                 f"Model {model!r} is not of the form 'provider:name'. "
-                f"The providers are {', '.join(PROVIDERS)}; for example, 'ollama:qwen3'."
+                f"The providers are {', '.join(DIALECTS)}; for example, 'ollama:qwen3'."
             )
         if isinstance(reasoning := settings.get("reasoning"), bool):
             settings["reasoning"] = "medium" if reasoning else "none"
@@ -71,22 +71,27 @@ class LlmConfig(Frozen):
                 f"Setting '{problem['loc'][0]}' of model '{model}': {problem['msg']}. "
                 f"The settings are {', '.join(LlmConfig.model_fields)}."
             ) from None
-        if isinstance(self.reasoning, int) and (provider != "anthropic" or self.reasoning < 1024):
+        if isinstance(self.reasoning, int) and (self._dialect.wire != "messages" or self.reasoning < 1024):
             raise ConfigurationError(
                 f"Model '{model}' cannot take reasoning={self.reasoning}. Give 'low', 'medium' or 'high'; "
-                "'anthropic:' also takes a number of tokens from 1024 up."
+                "'anthropic:', 'bedrock:' and 'vertex:' also take a number of tokens from 1024 up."
             )
 
     @property
     def provider(self) -> str:
         return self.model.partition(":")[0]
 
+    @property
+    def _dialect(self) -> Dialect:
+        return dialect_of(self.provider, self.model.partition(":")[2])
+
 
 @dataclass(frozen=True)
 class Server:
-    """Where a model is served, once the environment has filled in what the settings leave out."""
+    """The settings of a connection, once the environment has filled in what they leave out."""
 
     url: str = field(repr=False)
+    query: dict[str, str] = field(repr=False)
     address: str
     """`url` without credentials, for messages."""
     key: str = field(repr=False)
@@ -94,42 +99,87 @@ class Server:
     secrets: tuple[str, ...] = field(repr=False)
     at_home: bool
     """Whether this is the provider, or the address in its variable. No other server gets a key from the environment."""
+    signs_in: bool
+    """Whether the SDK uses credentials of its own finding, such as a role, in place of a key."""
+    region: str
+    project: str
 
 
 def locate(config: LlmConfig) -> Server:
-    usual, url_variable, key_variable = PROVIDERS[config.provider]
-    named = os.environ.get(url_variable)
-    url = _normal(config, config.base_url or named or usual)
-    parts, homes = urlsplit(url), [usual]
+    dialect, region = config._dialect, _region(config)
+    usual = dialect.url.format(region=region)
+    if config.provider == "vertex":
+        usual = VERTEX_MULTI_REGIONS.get(region, usual)
+    named = os.environ.get(dialect.url_variable)
+    given, _, query = (config.base_url or named or usual).strip().partition("?")
+    url = _normal(config, given)
+    homes = [usual, OLLAMA_CLOUD] if config.provider == "ollama" else [usual]
     with contextlib.suppress(ConfigurationError):
         homes.append(_normal(config, named or usual))
-    if config.provider == "ollama":
-        homes.append(OLLAMA_CLOUD)
     at_home = origin(url) in map(origin, homes)
 
-    if config.provider == "anthropic" and not os.environ.get(key_variable) and not config.api_key:
-        key_variable = "ANTHROPIC_AUTH_TOKEN" if os.environ.get("ANTHROPIC_AUTH_TOKEN") else key_variable
-    key = (config.api_key or (os.environ.get(key_variable, "") if at_home else "")).strip()
+    # An error names the variable to check. Away from home, the key's own would not help.
+    variable = dialect.key_variables[-1] if dialect.key_variables else "the credentials"
+    key = (config.api_key or "").strip()
+    for name in dialect.key_variables if at_home and not key else ():
+        if found := os.environ.get(name, "").strip():
+            variable, key = name, found
+    signs_in = at_home and not key and bool(dialect.extra or _from_environment(*dialect.sign_in_variables))
     if not at_home and not key:
-        # An error names the variable to check, and the key's own would not help here.
-        key_variable = f"{url_variable} with {key_variable},"
-    if not key and url == usual and config.provider != "ollama":
-        raise ConfigurationError(f"Model '{config.model}' needs a key. Set {key_variable}, or pass api_key=.")
+        variable = f"{dialect.url_variable} with {variable},"
+    if not key and not signs_in and url == usual and config.provider != "ollama":
+        raise ConfigurationError(f"Model '{config.model}' needs a key. Set {variable}, or pass api_key=.")
     if not all(text.isascii() and text.isprintable() for text in (key, *config.headers.values())):
         raise ConfigurationError(
             f"The key or a header of '{config.model}' holds a character that HTTP does not allow. "
-            f"Copy it again ({key_variable}, api_key= or headers=)."
+            f"Copy it again ({variable}, api_key= or headers=)."
         )
-    address = url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1).partition("?")[0]
-    secrets = (key, parts.password or "", *secret_values(config.headers))
-    # Local servers are given stand-in keys such as "x" or "ollama", which must not be redacted from text.
-    return Server(url, address, key, key_variable, tuple(text for text in secrets if len(text) >= 8), at_home)
+
+    parts, parameters = urlsplit(url), dict(parse_qsl(query))
+    secrets = [key, parts.password or "", *secret_values(config.headers), *secret_values(parameters)]
+    if config.provider == "bedrock":
+        secrets += map(_from_environment, ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
+    return Server(
+        url=url,
+        query=parameters,
+        address=url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1),
+        key=key,
+        key_variable=variable,
+        # Local servers are given stand-in keys such as "x" or "ollama", which must not be redacted from text.
+        secrets=tuple(text for text in secrets if len(text) >= 8),
+        at_home=at_home,
+        signs_in=signs_in,
+        region=region,
+        project=_project(config),
+    )
+
+
+def _from_environment(*names: str) -> str:
+    return next(filter(None, map(os.environ.get, names)), "")
+
+
+def _region(config: LlmConfig) -> str:
+    if not (variables := config._dialect.region_variables):
+        return ""
+    region = config.region or _from_environment(*variables) or ("global" if config.provider == "vertex" else "")
+    # The region becomes a part of the host's name.
+    if not re.fullmatch(r"[a-z0-9-]+", region):
+        raise ConfigurationError(
+            f"Model '{config.model}' needs the name of a region; got {region!r}. Set {variables[0]}, or pass region=."
+        )
+    return region
+
+
+def _project(config: LlmConfig) -> str:
+    project = config.project or _from_environment("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT")
+    if config.provider == "vertex" and not project:
+        raise ConfigurationError(f"Model '{config.model}' needs a project. Set GOOGLE_CLOUD_PROJECT, or pass project=.")
+    return project
 
 
 def _normal(config: LlmConfig, address: str) -> str:
     """An address as the SDK takes it, however it was copied."""
-    usual, url_variable, _ = PROVIDERS[config.provider]
-    url = address.strip().rstrip("/")
+    dialect, url = config._dialect, address.strip().rstrip("/")
     try:
         if config.provider == "ollama":
             url = _ollama_url(url)
@@ -138,12 +188,14 @@ def _normal(config: LlmConfig, address: str) -> str:
             raise ValueError
     except ValueError:
         raise ConfigurationError(
-            f"The address of '{config.model}' ({'base_url' if config.base_url else url_variable}) "
-            f"must be a URL like {usual}; got {url.rpartition('@')[2]!r}."
+            f"The address of '{config.model}' ({'base_url' if config.base_url else dialect.url_variable}) must be "
+            f"a URL like {dialect.url or 'https://NAME.openai.azure.com'}; got {url.rpartition('@')[2]!r}."
         ) from None
     for endpoint in ("/chat/completions", "/responses", "/messages"):
         url = url.removesuffix(endpoint)
-    return url.removesuffix("/v1") if config.provider == "anthropic" else url
+    if config.provider == "azure":
+        return re.sub(r"(/openai)?(/v1|/deployments/[^/]+)?$", "", url, count=1) + "/openai/v1"
+    return url.removesuffix("/v1") if config.provider in ("anthropic", "bedrock") else url
 
 
 def origin(url: str) -> tuple[str, str | None, int]:

@@ -6,11 +6,15 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import pydantic_core
+
 from callboard.messages.chat import ChatMessage, Image, ToolCall
 
 Json = dict[str, Any]
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
+BOUND_TO = " after "
+"""In the origin of a reply, this comes before the digest of the request that its reasoning is bound to."""
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -37,6 +41,7 @@ class Said(NamedTuple):
     text: str
     calls: list[Call]
     native: Any
+    bound_to: str = ""
 
 
 class History(NamedTuple):
@@ -63,8 +68,11 @@ def arrange(messages: Sequence[ChatMessage], origin: str, vision: bool) -> Histo
                 calls.append(_call(call, used))
                 unanswered.setdefault(call.id, []).append(place)
             text = message.text if message.text.strip() else "" if calls else "(no reply)"
+            if turns and isinstance(turns[-1], Said) and not turns[-1].calls:
+                turns.append(Content("Continue."))  # The request that this reply answered ended so.
             native = message.native
-            turns.append(Said(text, calls, native.data if native and native.origin == origin else None))
+            made_by, _, bound_to = native.origin.partition(BOUND_TO) if native else ("", "", "")
+            turns.append(Said(text, calls, native.data if native and made_by == origin else None, bound_to))
         elif message.role == "tool" and (places := unanswered.get(message.call_id)):
             place = places.pop(0)
             calls[place] = Call(*calls[place][:3], _content(message, vision))
@@ -92,6 +100,13 @@ def free_id(wanted: str, used: set[str]) -> str:
         wanted, number = f"call_{number}", number + 1
     used.add(wanted)
     return wanted
+
+
+def to_bytes(value: Any) -> bytes:
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null")
+    except ValueError:  # Half a surrogate pair, which the slower encoder can replace.
+        return to_json(value).encode(errors="replace")
 
 
 def encoded(image: Image) -> str:

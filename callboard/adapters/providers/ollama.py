@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from callboard.adapters.providers.client import CONNECT_TIMEOUT
+from callboard.adapters.providers.connection import CONNECT_TIMEOUT
 from callboard.adapters.providers.history import History, Json, Said, to_json
 from callboard.adapters.providers.openai_chat import ChatClient
 from callboard.core.ports.model import OnDelta
@@ -96,6 +96,6 @@ class OllamaClient(ChatClient):
                 answer = await (
                     self.api.post(url, cast_to=object, body=body) if body else self.api.get(url, cast_to=object)
                 )
-        except (self.sdk.APIError, ValueError):
+        except (self.connector.sdk.APIError, ValueError):
             return {}
         return answer if isinstance(answer, dict) else {}

@@ -4,28 +4,35 @@ from typing import Any, ClassVar
 
 from callboard.adapters.providers.client import ProviderClient
 from callboard.adapters.providers.history import Content, History, Json, Said, data_url, to_json
-from callboard.adapters.providers.reply import Draft, Reader, StreamError, joined, openai_usage
+from callboard.adapters.providers.reply import Draft, Reader, ServerError, joined, openai_usage
 from callboard.core.ports.model import OnDelta
 
 _LEAST_OUTPUT = 16
 
 
 class ResponsesReader(Reader):
-    def __init__(self, on_delta: OnDelta) -> None:
-        super().__init__(on_delta)
+    def __init__(self, on_delta: OnDelta, limit: int) -> None:
+        super().__init__(on_delta, limit)
         self._items: list[Json] = []
         self._places: dict[Any, int] = {}
         self._fragments: dict[int, list[str]] = {}
         self._sealed: dict[Any, Json] = {}
+        self._commentary: set[Any] = set()
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._items) or super().has_output
 
     def feed(self, event: Json) -> None:
-        match event.get("type", "").removeprefix("response."):
+        match "error" if event.get("error") else event.get("type", "").removeprefix("response."):
             case "output_text.delta" | "refusal.delta":
-                self.say("text", event["delta"])
+                self.say("thinking" if event.get("output_index") in self._commentary else "text", event["delta"])
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
                 self.say("thinking", event["delta"])
             case "output_item.added":
                 self._add(event["item"], event.get("output_index"))
+                if event["item"].get("phase") == "commentary":
+                    self._commentary.add(event.get("output_index"))
             case "function_call_arguments.delta":
                 if (place := self._place(event.get("item_id"), event.get("output_index"))) is not None:
                     self._fragments.setdefault(place, []).append(event["delta"])
@@ -40,11 +47,11 @@ class ResponsesReader(Reader):
                 response = event["response"]
                 self.feed_whole(response | {"status": response.get("status") or status})
             case "error":
-                raise StreamError(event)
+                raise ServerError(event)
 
     def feed_whole(self, body: Json) -> None:
         if body.get("error") or body["status"] not in ("completed", "incomplete"):
-            raise StreamError(body.get("error") or f"its status is '{body['status']}'")
+            raise ServerError(body.get("error") or f"its status is '{body['status']}'")
         if len(final := body.get("output") or []) >= len(self._items):
             # The closing event has every item whole, but reasoning must go back as it was when streamed.
             self._items = [self._sealed.get(item.get("id"), item) for item in final]
@@ -57,7 +64,7 @@ class ResponsesReader(Reader):
             )
 
     def finish(self) -> list[Json] | None:
-        layout, texts = [], []
+        layout, texts, comments = [], list[str](), list[str]()
         for place, item in enumerate(self._items):
             if item["type"] == "function_call":
                 draft = Draft(item.get("call_id") or "", item.get("name") or "")
@@ -67,11 +74,14 @@ class ResponsesReader(Reader):
             elif item["type"] == "message":
                 parts = item.get("content") or ()
                 if text := joined(part.get("text") or part.get("refusal") or "" for part in parts):
-                    texts.append(text)
+                    (comments if item.get("phase") == "commentary" else texts).append(text)
                     content = [{"type": "output_text", "text": text, "annotations": []}]
                     layout.append(item | {"content": content})
             elif item["type"] == "reasoning":
                 layout.append(item)
+        if comments and not self._commentary:  # Their phase came only at the end.
+            self.said["thinking"] += comments
+            self.said["text"] = []
         if not self.said["text"]:
             self.say("text", "".join(texts))
         return layout if any(item["type"] == "reasoning" or item.get("phase") for item in layout) else None

@@ -25,13 +25,13 @@ class Listing(NamedTuple):
 
 
 def look_up(model: str, url: str, vendor: str) -> Listing | None:
-    """An address that no vendor owns is taken for a gateway to `vendor`."""
+    """An address that no vendor owns is taken for a gateway to `vendor`, or to Bedrock by its names for Claude."""
     from genai_prices.data_snapshot import get_snapshot
 
     prices = get_snapshot()
     try:
         owner = prices.find_provider(None, None, url)
     except LookupError:
-        owner = prices.find_provider(None, vendor, None)
+        owner = prices.find_provider(None, "aws" if "anthropic.claude" in model else vendor, None)
     found = owner.find_model(model.lower(), all_providers=prices.providers)
     return Listing(owner.id, model, found.context_window) if found else None

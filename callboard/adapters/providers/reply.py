@@ -1,7 +1,7 @@
 """Putting a streamed reply together."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,8 +14,15 @@ from callboard.messages.chat import ChatMessage, NativeReply, ToolCall, Usage
 Ending = Literal["complete", "truncated", "refused"]
 
 
-class StreamError(Exception):
-    """The server answered 200 and then failed. The argument is what it said."""
+class ServerError(Exception):
+    """The server reported a failure: by its status, or inside a stream that began with 200."""
+
+    def __init__(self, body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> None:
+        self.body, self.status, self.headers = body, status, headers or {}
+
+
+class BrokenStream(Exception):
+    """The reply stopped, or turned to junk, without a word from the server. Nobody knows what it cost."""
 
 
 @dataclass
@@ -43,12 +50,21 @@ class Draft:
 class Reader(ABC):
     """Takes one wire format's events. A reply counts only once an event has set `ending`."""
 
-    def __init__(self, on_delta: OnDelta) -> None:
+    def __init__(self, on_delta: OnDelta, limit: int) -> None:
         self._on_delta = on_delta
+        self.limit = limit
         self.said: dict[str, list[str]] = {"text": [], "thinking": []}
         self.drafts: list[Draft] = []
         self.ending: Ending | None = None
         self.usage = Usage()
+        self.reported_cost: float | None = None
+        self.refusal = ""
+        """Why the provider's filter stopped the reply, if it said."""
+
+    @property
+    def has_output(self) -> bool:
+        """Whether the model has begun to write, if only reasoning that is not shown."""
+        return any(self.said.values()) or bool(self.drafts or self.usage.output_tokens)
 
     @abstractmethod
     def feed(self, event: Json) -> None: ...
@@ -64,11 +80,11 @@ class Reader(ABC):
     def say(self, kind: Literal["text", "thinking"], piece: str | None) -> None:
         if piece:
             self.said[kind].append(piece)
-            self._on_delta(kind, joined([piece]))
+            self._on_delta(kind, piece if piece.isascii() else joined([piece]))
 
     def message(self, origin: str) -> ChatMessage:
         if self.ending is None:
-            raise StreamError("the stream ended before the reply did")
+            raise BrokenStream("the stream ended before the reply did")
         native = self.finish()
         used: set[str] = set()
         calls = []

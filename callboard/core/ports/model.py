@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from callboard.errors import ModelError
 from callboard.messages.base import Frozen
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
@@ -20,6 +21,14 @@ class Price(Frozen):
     output: float = Field(ge=0)
     cache_read: float | None = Field(default=None, ge=0)
     cache_write: float | None = Field(default=None, ge=0)
+
+
+class DeclinedReply(ModelError):
+    """The provider's filter stopped the reply. `usage` is what the call is charged, if the provider said."""
+
+    def __init__(self, message: str, *, billed: bool = True, usage: Usage | None = None) -> None:
+        super().__init__(message, billed=billed)
+        self.usage = usage
 
 
 class LlmClient(ABC):

@@ -2,19 +2,26 @@ import subprocess
 import sys
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from callboard.adapters.providers import LlmConfig, create_client
+from callboard.adapters.providers.dialects import DIALECTS
 from callboard.adapters.providers.schema import portable
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import Usage
-from tests.standin import PROVIDERS, Fail, StandIn
+from tests.standin import EVERY_PROVIDER, PROVIDERS, Fail, StandIn
 
 
 @pytest.mark.parametrize(
     ("model", "settings", "says"),
     [
         ("gpt-5", {}, "provider:name"),
-        ("gemini:pro", {}, "anthropic, openai, openai-chat, ollama"),
+        ("google:pro", {}, "anthropic, openai, openai-chat, ollama, bedrock"),
+        ("gemini:pro", {}, "GEMINI_API_KEY"),
+        ("bedrock:claude", {"api_key": "k"}, "AWS_REGION"),
+        ("bedrock:claude", {"api_key": "k", "region": "evil.example/"}, "name of a region"),
+        ("vertex:claude", {"api_key": "k"}, "GOOGLE_CLOUD_PROJECT"),
+        ("azure:gpt", {"api_key": "k"}, "AZURE_OPENAI_ENDPOINT"),
         ("openai:", {}, "provider:name"),
         ("anthropic:claude", {}, "ANTHROPIC_API_KEY"),
         ("openai-chat:gpt", {}, "OPENAI_API_KEY"),
@@ -73,6 +80,37 @@ async def test_bundled_data_gives_the_price_and_the_context():
     assert create_client("openai:unheard-of", api_key="k").cost(usage) is None
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "bedrock:us.anthropic.claude-sonnet-5-5",
+        "anthropic:anthropic.claude-sonnet-5-5",
+        "vertex:claude-sonnet-5-5",
+        "azure:gpt-5.6-sol",
+        "gemini:gemini-3.5-flash",
+        "openrouter:anthropic/claude-sonnet-5.5",
+        "deepseek:deepseek-v4-pro",
+        "mistral:mistral-medium-latest",
+        "groq:openai/gpt-oss-120b",
+    ],
+)
+def test_each_provider_has_its_prices_at_any_address(model):
+    client = create_client(model, api_key="k", base_url="http://127.0.0.1:9", region="us-east-1", project="shop")
+    assert client.cost(Usage(input_tokens=1000, output_tokens=1000)) > 0
+
+
+def test_the_suite_covers_every_provider_name():
+    assert set(EVERY_PROVIDER) == set(DIALECTS)
+
+
+def test_help_for_small_models_is_on_for_ollama_alone_unless_told():
+    server = StandIn()
+    server.url = "http://127.0.0.1:9"
+    assert [provider for provider in EVERY_PROVIDER if server.client(provider).small_model] == ["ollama"]
+    assert server.client("groq", small_model=True).small_model
+    assert not server.client("ollama", small_model=False).small_model
+
+
 def test_no_sdk_is_imported_until_a_client_is_used():
     code = (
         "import sys; from callboard.adapters.providers import create_client;"
@@ -100,7 +138,20 @@ def test_schemas_get_a_plain_object_at_the_root():
     assert portable({"$ref": "#/$defs/Loop", "$defs": defs})["properties"] == portable({})["properties"] == {}
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+def test_schemas_of_older_drafts_mean_the_same_in_draft_2020():
+    pair = {
+        "type": "array",
+        "items": [{"type": "number"}, {"$ref": "#/properties/to/items/0"}],
+        "additionalItems": False,
+    }
+    above = {"$id": "#above", "type": "number", "minimum": 0, "exclusiveMinimum": True}
+    schema = portable({"properties": {"to": pair, "size": {"not": {"not": above}}}})
+    Draft202012Validator.check_schema(schema)
+    cases = [{"to": [1, 2], "size": 1}, {"to": [1, "2"]}, {"to": [1, 2, 3]}, {"size": 0}]
+    assert list(map(Draft202012Validator(schema).is_valid, cases)) == [True, False, False, False]
+
+
+@pytest.mark.parametrize("provider", EVERY_PROVIDER)
 @pytest.mark.parametrize("variable", ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"])
 async def test_another_server_gets_nothing_from_the_environment(provider, variable, monkeypatch):
     for name in (
@@ -109,7 +160,9 @@ async def test_another_server_gets_nothing_from_the_environment(provider, variab
         "OPENAI_ADMIN_KEY",
         "OPENAI_ORG_ID",
         "OPENAI_PROJECT_ID",
-        "OLLAMA_API_KEY",
+        *(name for row in DIALECTS.values() for name in row.key_variables if not name.startswith("ANTHROPIC")),
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
     ):
         monkeypatch.setenv(name, "private-value")
     for name in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
@@ -117,7 +170,8 @@ async def test_another_server_gets_nothing_from_the_environment(provider, variab
             name, "X-Gateway: private-value\nAuthorization: Bearer private-value\nX-Title: private-value"
         )
     with StandIn(["Hi", "Hi"]) as server:
-        other = LlmConfig(f"{provider}:m", base_url=f"{server.url}/v1", headers={"x-title": "mine"})
+        place = {"base_url": server.address(provider), "region": "us-east-1", "project": "shop"}
+        other = LlmConfig(f"{provider}:m", headers={"x-title": "mine"}, **place)
         await create_client("ollama:a", fallback=other).fallback.ask("", "Hello")
         await create_client(other, api_key="named-for-it").ask("", "Hello")
     assert all(

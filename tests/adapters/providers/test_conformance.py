@@ -9,10 +9,10 @@ import pytest
 from callboard.errors import ContextOverflow, ModelError
 from callboard.messages.chat import ChatMessage, Image, ToolCall
 from callboard.messages.effects import ToolDefinition
-from tests.standin import PROVIDERS, Fail, Raw, Reply, StandIn
+from tests.standin import EVERY_PROVIDER, PROVIDERS, Fail, Raw, Reply, StandIn
 from tests.standin.server import KEY
 
-pytestmark = pytest.mark.parametrize("provider", PROVIDERS)
+pytestmark = pytest.mark.parametrize("provider", EVERY_PROVIDER)
 
 HELLO = [ChatMessage.system("Be brief."), ChatMessage.user("Hello")]
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -29,6 +29,15 @@ def answered(reply):
     stored = ChatMessage.model_validate_json(reply.model_dump_json())
     results = [ChatMessage.tool(call.id, "Rain") for call in reply.tool_calls]
     return [*HELLO, stored, *(results or [ChatMessage.user("Go on")])]
+
+
+def without_ids(messages):
+    """Some providers are sent ids of their own form."""
+    return [(m.role, m.text, [(call.name, call.arguments) for call in m.tool_calls]) for m in messages]
+
+
+def limit_in(request):
+    return request.body["max_output_tokens" if request.wire == "responses" else "max_tokens"]
 
 
 async def failure(provider, reply, **settings):
@@ -55,7 +64,7 @@ async def test_parallel_calls_keep_their_own_arguments(provider):
         reply, _ = await client.chat(HELLO, TOOLS)
         await client.chat(answered(reply), TOOLS)
     assert list(reply.tool_calls) == calls
-    assert server.requests[1].messages == answered(reply)
+    assert without_ids(server.requests[1].messages) == without_ids(answered(reply))
     assert server.requests[1].tools == {"weather": CITY}
 
 
@@ -110,13 +119,64 @@ async def test_reply_cut_off_while_thinking_leaves_a_valid_history(provider):
         Raw([]),
         Raw("event: message_start\ndata: {not json\n\n"),
         Raw("event: message_start\ndata: 7\n\n"),
-        Raw('{"error": {"message": "Upstream fell over"}}', "application/json"),
     ],
 )
 async def test_broken_stream_is_retryable_and_never_an_answer(provider, reply):
     error = await failure(provider, reply)
     assert error.retryable
     assert error.billed
+
+
+@pytest.mark.parametrize(
+    ("error", "retryable", "reason", "wait"),
+    [
+        ({"type": "overloaded_error", "message": "Overloaded"}, True, "overload", None),
+        ({"code": "rate_limit_exceeded", "message": "Please try again in 1m30.5s."}, True, "rate_limit", 90.5),
+        (
+            {"code": 429, "message": "Provider returned error", "metadata": {"raw": "Retry in 9ms"}},
+            True,
+            "rate_limit",
+            0.009,
+        ),
+        ({"code": "invalid_prompt", "message": "The prompt was flagged."}, False, None, None),
+        ({"code": "image_parse_error", "message": "It cannot be read."}, False, "picture", None),
+        ({"message": "Upstream fell over"}, True, None, None),
+    ],
+)
+async def test_an_error_inside_a_200_that_produced_nothing_costs_nothing(provider, error, retryable, reason, wait):
+    for reply in (Raw([{"type": "error", "error": error}]), Raw(json.dumps({"error": error}), "application/json")):
+        failed = await failure(provider, reply)
+        assert (failed.retryable, failed.reason, failed.billed) == (retryable, reason, False)
+        assert failed.retry_after == pytest.approx(wait) and error["message"].rstrip(".") in str(failed)
+
+
+@pytest.mark.parametrize(("text", "output"), [("", 0), ("I", 1)])
+async def test_a_declined_reply_is_charged_what_it_used(provider, text, output):
+    error = await failure(
+        provider, Reply(text, end="refusal", usage=(500, output, 0)), price={"input": 2, "output": 10}
+    )
+    assert error.billed == bool(output)
+    assert error.usage.usd == pytest.approx((1000 + 10 * output) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (Fail(429, "Slow down"), "rate_limit"),
+        (Fail(529, "Overloaded"), "overload"),
+        (Fail(503, "The model is overloaded"), "overload"),
+        (Fail(502, "Bad gateway"), None),
+        (Fail(401, "Wrong key"), None),
+        (Fail(400, "messages.1.content.0: Invalid `signature` in `thinking` block"), "reasoning"),
+        (Fail(400, "The encrypted content gAAA could not be verified."), "reasoning"),
+        (Fail(400, "Corrupted thought signature."), "reasoning"),
+        (Fail(400, "unknown variant `image_url`, expected `text`"), "picture"),
+        (Fail(404, "No endpoints found that support image input"), "picture"),
+        (Fail(400, "The revision is not valid"), None),
+    ],
+)
+async def test_a_failure_says_whether_waiting_or_leaving_something_out_can_help(provider, reply, reason):
+    assert (await failure(provider, reply)).reason == reason
 
 
 async def test_keep_alive_bytes_do_not_put_off_the_timeout(provider):
@@ -132,7 +192,7 @@ async def test_keep_alive_bytes_do_not_put_off_the_timeout(provider):
         (Fail(529, "Overloaded"), True, None, "Overloaded"),
         (Fail(429, "You exceeded your quota", "insufficient_quota"), False, None, "out of credit"),
         (Fail(400, "Your credit balance is too low"), False, None, "out of credit"),
-        (Fail(401, f"Incorrect key {KEY}"), False, None, "_API_KEY"),
+        (Fail(401, f"Incorrect key {KEY}"), False, None, "refused the key"),
         (Fail(404, "No such model"), False, None, "model's name"),
         (Reply("I", end="refusal"), False, None, "declined"),
         (Raw("<html>", "text/html"), True, None, "base_url"),
@@ -166,11 +226,11 @@ async def test_thinking_returns_to_its_origin_alone(provider):
     with StandIn([thought, *["Done."] * 5]) as server, StandIn(["Done."]) as elsewhere:
         reply, _ = await server.client(provider).chat(HELLO, TOOLS)
         renamed = reply.model_copy(update={"tool_calls": (weather("Oslo", "call_3_12"),)})
-        for other in PROVIDERS:
+        for other in {*PROVIDERS, provider}:
             await server.client(other).chat(answered(renamed), TOOLS)
             said = server.requests[-1].messages[2]
-            assert (said.text, said.tool_calls) == ("Looking.", renamed.tool_calls)
-            assert said.thinking == (thought.thinking if other == provider else "")
+            assert without_ids([said]) == without_ids([renamed])
+            assert said.thinking == (thought.thinking if other == provider != "mistral" else "")
         await elsewhere.client(provider).chat(answered(reply), TOOLS)
     assert "private" not in json.dumps(elsewhere.requests[0].body)
 
@@ -216,8 +276,9 @@ async def test_each_request_extends_the_last(provider):
         client, history = server.client(provider), HELLO
         for _ in range(3):
             history = history + answered((await client.chat(history, TOOLS))[0])[2:]
-    before, after = (dict(request.body) for request in server.requests[1:])
-    name = "input" if provider == "openai" else "messages"
+    mark = ', "cache_control": {"type": "ephemeral"}'
+    before, after = (json.loads(json.dumps(request.body).replace(mark, "")) for request in server.requests[1:])
+    name = "input" if "input" in before else "messages"
     start = before.pop(name)
     assert json.dumps(after.pop(name)[: len(start)]) == json.dumps(start)
     assert json.dumps(after) == json.dumps(before)
@@ -238,10 +299,10 @@ async def test_settings_reach_the_wire(provider):
         client = server.client(provider, **settings)
         for asked, sent in ((100, 100), (9000, 500)):
             await client.stream(HELLO, (), lambda *_: None, max_tokens=asked)
-            assert server.requests[-1].body["max_output_tokens" if provider == "openai" else "max_tokens"] == sent
+            assert limit_in(server.requests[-1]) == sent
     request = server.requests[0]
     assert (request.body["temperature"], request.body["seed"], request.headers["x-team"]) == (0, 7, "blue")
-    assert KEY in request.headers["authorization"]
+    assert KEY in request.headers["api-key" if provider == "azure" else "authorization"]
 
 
 async def test_held_client_reuses_its_connection_and_survives_a_cancel(provider):

@@ -1,14 +1,20 @@
 """What is particular to one provider, or to one server's idea of a format."""
 
+import io
 import json
 
 import httpx2
+import PIL.Image
 import pytest
 
+from callboard.adapters.providers import create_client
+from callboard.adapters.providers.history import arrange
 from callboard.errors import ContextOverflow, ModelError
 from callboard.messages.chat import ChatMessage, Image, ToolCall
+from callboard.messages.effects import ToolDefinition
 from tests.standin import Fail, Raw, Reply, StandIn
 from tests.standin.rules import seal
+from tests.standin.script import pieces
 
 HELLO = [ChatMessage.user("Hello")]
 
@@ -110,11 +116,201 @@ async def test_reasoning_items_go_back_with_their_ids_and_nothing_is_stored():
         ("claude-haiku-4-5", "low", None, {"type": "enabled", "budget_tokens": 2048}),
         ("claude-haiku-4-5", 8000, 4000, {"type": "enabled", "budget_tokens": 3000}),
         ("claude-haiku-4-5", 8000, 500, None),
+        ("claude-haiku-4-5", None, None, None),
+        ("claude-sonnet-4-6", 8000, None, {"type": "enabled", "budget_tokens": 8000}),
+        ("claude-opus-4-8", None, None, None),
+        ("claude-haiku-5-5", "none", None, {"type": "disabled"}),
+        ("claude-sonnet-5-5", "none", None, {"type": "between_tools"}),
+        ("claude-sonnet-5-5", 4096, None, {"type": "adaptive", "display": "summarized"}),
+        ("claude-opus-5-5", None, None, {"type": "adaptive", "display": "summarized"}),
+        ("claude-opus-5-5", "none", None, {"type": "adaptive", "display": "summarized"}),
+        ("claude-fable-5-1", "none", None, {"type": "adaptive", "display": "summarized"}),
     ],
 )
 async def test_thinking_fits_the_model_and_the_output_limit(model, reasoning, limit, thinking):
     _, body = await exchange("anthropic", "Hi", model=model, reasoning=reasoning, max_tokens=limit, temperature=0)
     assert body.get("thinking") == thinking
+
+
+async def test_a_newer_claude_that_cannot_stop_thinking_thinks_as_little_as_it_can():
+    with StandIn([Fail(400, '"thinking.type.between_tools" is not supported for this model.'), "Hi"]) as server:
+        assert await server.client("anthropic", "claude-sonnet-9", reasoning="none").ask("", "Hello") == "Hi"
+    assert server.requests[1].body["output_config"] == {"effort": "low"}
+
+
+@pytest.mark.parametrize(
+    ("model", "limit"),
+    [("claude-sonnet-5-5", 64_000), ("claude-opus-4-20250514", 16_384), ("gpt-6-sol", 32_768), ("local", 16_384)],
+)
+def test_a_model_that_thinks_gets_room_for_it(model, limit):
+    assert create_client(f"openai-chat:{model}", api_key="k").max_tokens == limit
+
+
+async def test_a_temperature_that_the_model_does_not_take_is_left_out_with_one_warning(monkeypatch):
+    warned = []
+    monkeypatch.setattr("callboard.log.warn", lambda event, **fields: warned.append(fields["model"]))
+    with StandIn(["A", Fail(400, "Unsupported parameter: 'temperature' is not supported."), "B", "C"]) as server:
+        assert await server.client("anthropic", "claude-sonnet-5-5", temperature=0).ask("", "Hello") == "A"
+        client = server.client("openai", temperature=0)
+        assert [await client.ask("", "Hello") for _ in range(2)] == ["B", "C"]
+    assert warned == ["anthropic:claude-sonnet-5-5", "openai:stand-in"]
+
+
+@pytest.mark.parametrize("change", ["nothing", "tool", "prompt", "result"])
+async def test_bound_reasoning_goes_back_only_while_all_before_it_is_unchanged(change):
+    def look(words):
+        return [ToolDefinition(name="look", description=words, parameters={"type": "object"}, effects="read")]
+
+    with StandIn(lambda request: Reply("", [ToolCall(name="look")], f"Thought {len(server.requests)}")) as server:
+        client, tools = server.client("anthropic", "claude-sonnet-5-5"), look("Look.")
+        history = [ChatMessage.system("Be brief."), *HELLO]
+        for turn in range(4):
+            if turn == 2:
+                tools = look("Look it up.") if change == "tool" else tools
+                history[0] = ChatMessage.system("Be kind.") if change == "prompt" else history[0]
+                history[3] = history[3].model_copy(update={"text": "Dropped."}) if change == "result" else history[3]
+            reply, _ = await client.chat(history, tools)
+            history += [reply, ChatMessage.tool(reply.tool_calls[0].id, "ok")]
+    kept = [int(message.thinking[-1]) for message in server.requests[-1].messages if message.thinking]
+    assert kept == {"nothing": [1, 2, 3], "result": [1, 3]}.get(change, [3])
+
+
+async def test_a_request_that_ended_in_a_reply_is_still_a_prefix_of_the_next():
+    with StandIn(lambda request: Reply("More.", thinking="Hm.")) as server:
+        client, history = server.client("anthropic", "claude-sonnet-5-5"), list(HELLO)
+        for _ in range(3):
+            history.append((await client.chat(history, ()))[0])
+    assert [message.thinking or message.text for message in server.requests[2].messages[1:]] == ["Hm.", "Continue."] * 2
+
+
+async def test_a_refusal_says_why():
+    details = {"type": "refusal", "category": "cyber", "explanation": "It asks for malware."}
+    whole = Raw(json.dumps({"content": [], "stop_reason": "refusal", "stop_details": details}), "application/json")
+    with pytest.raises(ModelError, match="cyber: It asks for malware"):
+        await exchange("anthropic", whole)
+
+
+async def test_a_picture_that_is_too_large_is_named_as_the_cause():
+    PIL.Image.new("L", (10, 9000)).save(saved := io.BytesIO(), "PNG")
+    with StandIn() as server:
+        with pytest.raises(ModelError) as caught:
+            await server.client("anthropic").chat([ChatMessage.user("Look", [Image(data=saved.getvalue())])], ())
+        server.refused.clear()
+    assert caught.value.reason == "picture"
+
+
+@pytest.mark.parametrize("provider", ["gemini", "deepseek", "mistral"])
+async def test_a_gateway_is_given_the_habits_of_the_provider_that_complains_through_it(provider):
+    history = [*HELLO, ChatMessage.assistant("", [ToolCall(name="f", id="a")]), ChatMessage.tool("a", "ok")]
+    with StandIn(["One", "Two"]) as server:
+        client = server.client("openai-chat", base_url=server.address(provider))
+        assert (await client.chat(history, ()))[0].text == "One" and server.refused
+        server.refused.clear()
+        assert (await client.chat(history, ()))[0].text == "Two"
+
+
+async def test_a_complaint_that_no_habit_answers_is_raised():
+    words = ["Tool call id was wrong", "Function call is missing a thought_signature"]
+    with StandIn(lambda request: Fail(400, words[len(server.requests) % 2])) as server, pytest.raises(ModelError):
+        await server.client("openai-chat").ask("", "Hello")
+    assert len(server.requests) <= 3
+
+
+def test_a_provider_keeps_its_habits_under_the_general_name():
+    by_address = create_client("openai-chat:m", base_url="https://api.mistral.ai/v1", api_key="k")
+    assert by_address.habits == create_client("mistral:m", api_key="k").habits != create_client("ollama:m").habits
+
+
+def test_kimi_gets_call_ids_of_its_own_form():
+    client = create_client("openai-chat:moonshotai/Kimi-K2-Instruct", api_key="k")
+    history = [*HELLO, ChatMessage.assistant("", [ToolCall(name="f", id="a")]), ChatMessage.tool("a", "ok")]
+    _, asked, answered = client.body(arrange(history, "", True), [], 100)["messages"]
+    assert asked["tool_calls"][0]["id"] == answered["tool_call_id"] == "functions.f:0"
+
+
+@pytest.mark.parametrize(("model", "cached"), [("anthropic/claude-sonnet-5.5", True), ("qwen/qwen3-32b", False)])
+async def test_openrouter_is_asked_to_cache_for_claude(model, cached):
+    _, body = await exchange("openrouter", "Hi", model=model)
+    assert ("cache_control" in body) == cached
+
+
+@pytest.mark.parametrize("provider", ["bedrock", "vertex"])
+async def test_the_clouds_cache_up_to_the_last_block(provider):
+    _, body = await exchange(provider, ToolCall(name="f"))
+    assert ["cache_control" in message["content"][-1] for message in body["messages"]] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("provider", "own_key", "usd"), [("openrouter", False, 0.25), ("openrouter", True, 0.75), ("groq", False, None)]
+)
+async def test_openrouter_is_believed_about_the_cost(provider, own_key, usd):
+    usage = {"prompt_tokens": 9, "completion_tokens": 1, "cost": 0.25, "is_byok": own_key}
+    stream = chunks({"content": "Hi"})
+    stream.content.append({"usage": usage | {"cost_details": {"upstream_inference_cost": 0.5}}})
+    with StandIn([stream]) as server:
+        assert (await server.client(provider).chat(HELLO, ()))[1].usd == usd
+
+
+async def test_a_limit_for_a_minute_lowers_the_output_limit_and_then_calls_for_a_shorter_prompt():
+    words = "Request too large for model on tokens per minute (TPM): Limit 8000, Requested 16420, please reduce it."
+    with StandIn([Fail(413, words), "Hi", Fail(413, words)]) as server:
+        client = server.client("groq")
+        assert await client.ask("", "Hello") == "Hi"
+        with pytest.raises(ContextOverflow, match="limit for a minute"):
+            await client.ask("", "Hello")
+    assert [request.body["max_tokens"] for request in server.requests] == [16_384, 2000, 2000]
+
+
+async def test_commentary_is_no_part_of_the_answer_and_goes_back_with_its_phase():
+    reply, body = await exchange("openai", Reply("42", thinking="Hm. ", commentary="I am adding them up."))
+    assert (reply.text, reply.thinking) == ("42", "Hm. I am adding them up.")
+    assert [item["phase"] for item in body["input"] if "phase" in item] == ["commentary", "final_answer"]
+
+
+async def test_commentary_in_a_whole_reply_is_no_part_of_the_answer():
+    said = [
+        {"type": "message", "role": "assistant", "phase": phase, "content": [{"type": "output_text", "text": text}]}
+        for phase, text in (("commentary", "Adding."), ("final_answer", "42"))
+    ]
+    reply, _ = await exchange("openai", Raw(json.dumps({"status": "completed", "output": said}), "application/json"))
+    assert (reply.text, reply.thinking) == ("42", "Adding.")
+
+
+@pytest.mark.parametrize(
+    ("text", "thinking", "answer"),
+    [
+        ("\n<think>5? <b> No.</think>\n\n4", "5? <b> No.", "4"),
+        ("5? No.\n</think>\n\n4", "5? No.\n", "4"),
+        ("<think>Never closed </thi", "Never closed </thi", ""),
+        ("Write <think>\n</think>\naround it.", "", "Write <think>\n</think>\naround it."),
+        ("```\n</think>\n```", "", "```\n</think>\n```"),
+        (" <thi", "", " <thi"),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 3, 99])
+async def test_text_in_think_tags_is_no_part_of_the_answer(text, thinking, answer, size):
+    with StandIn([chunks(*({"content": piece} for piece in pieces(text, size)))]) as server:
+        reply, _ = await server.client("openai-chat").chat(HELLO, ())
+    assert (reply.thinking, reply.text) == (thinking, answer)
+
+
+@pytest.mark.parametrize(("output", "truncated"), [(1, False), (50, True)])
+async def test_a_closing_count_stands_for_a_missing_finish_reason(output, truncated):
+    usage = {"usage": {"prompt_tokens": 9, "completion_tokens": output}}
+    said = {"choices": [{"delta": {"content": "4"}, "finish_reason": ""}]}
+    with StandIn([Raw([said, usage]), Raw([said | usage])]) as server:
+        client = server.client("openai-chat", max_tokens=50)
+        reply, _ = await client.chat(HELLO, ())
+        with pytest.raises(ModelError, match="ended before"):
+            await client.chat(HELLO, ())
+    assert (reply.text, reply.truncated) == ("4", truncated)
+
+
+async def test_the_classic_address_of_azure_keeps_its_version():
+    with StandIn(["Hi"]) as server:
+        path = "/openai/deployments/d/chat/completions?api-version=2024-10-21"
+        assert await server.client("openai-chat", base_url=server.url + path, api_key="k").ask("", "Hello") == "Hi"
+    assert (server.requests[0].path, server.requests[0].headers["api-key"]) == (path, "k")
 
 
 async def test_fields_that_a_server_turns_down_are_dropped():

@@ -61,7 +61,7 @@ async def test_the_outline_follows_the_task_so_that_tasks_share_their_prefix(pro
             (tmp_path / name).write_text("x")
             await team(server.client(provider), build_tools(tmp_path, ["read"])).run("Go")
     (first, _), (second, task) = (request.messages for request in server.requests)
-    assert first.text == second.text and task.text.startswith("Go\n\nFiles in the workspace:\none.txt\ntwo.txt\n")
+    assert first.text == second.text and task.text.startswith("Go\n\nFiles in the workspace:\none.txt\ntwo.txt")
 
 
 async def test_call_cut_by_the_output_limit_does_not_run(provider):
