@@ -1,11 +1,13 @@
 """Tools made from functions: `@tool`, `define_tool` and `adapt_tool`."""
 
+import copy
 import dataclasses
 import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path, PurePath
-from typing import Any
+from types import MethodType
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -13,9 +15,10 @@ from callboard import threads
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool, check_name
 from callboard.core.tools.path_arguments import holds_paths
-from callboard.core.tools.signature import Signature, TypedTool, is_context
+from callboard.core.tools.signature import Signature, TypedTool, is_context, name_of, signature_of
 from callboard.errors import ConfigurationError
 from callboard.messages.effects import DEFAULT_TIMEOUT, Effects, ToolDefinition, ToolEffectDeclaration
+from callboard.toolkit.generators import is_threaded, run_to_end
 
 Function = Callable[..., Any]
 
@@ -26,7 +29,7 @@ class CallableTool(Tool):
     def __init__(self, definition: ToolDefinition, function: Function, reconcile: Function | None) -> None:
         self.definition = definition
         self.function = function
-        self.threaded = not threads.is_async(function)
+        self.threaded = is_threaded(function)
         self._reconcile = reconcile
         check_name(self)
         effects, known = definition.effects, definition.parameters.get("properties", {})
@@ -38,7 +41,7 @@ class CallableTool(Tool):
         return self.function(*args, **kwargs)
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
-        return await threads.call(self.function, **self._offer(self.function, arguments, context))
+        return await run_to_end(self.function, **self._offer(self.function, arguments, context))
 
     async def reconcile(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
         if self._reconcile is None:
@@ -53,7 +56,7 @@ class CallableTool(Tool):
         declared = self.definition.effects.paths
         if not declared or context.access is None or context.work_dir == Path.cwd():
             return arguments
-        knows = any(map(self._is_context, inspect.signature(function).parameters.values()))
+        knows = any(map(self._is_context, signature_of(function).parameters.values()))
         schema = self.definition.parameters
         located = dict(arguments)
         for name in arguments.keys() & declared:
@@ -71,7 +74,7 @@ class CallableTool(Tool):
         declared = self.definition.parameters.get("properties", {})
         arguments = self._located(function, arguments, context)
         given: dict[str, Any] = {}
-        for name, parameter in inspect.signature(function).parameters.items():
+        for name, parameter in signature_of(function).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 given |= arguments
             elif self._is_context(parameter):
@@ -89,14 +92,23 @@ class FunctionTool(TypedTool, CallableTool):
     ) -> None:
         super().__init__(definition, function, reconcile)
         self.signature = signature
+        self._needs_instance = _is_method(function)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """A method that was made a tool becomes a tool of each object."""
+        if instance is None or not self._needs_instance:
+            return self
+        bound = copy.copy(self)
+        bound.function, bound._needs_instance = MethodType(self.function, instance), False
+        if self._reconcile and _is_method(self._reconcile):
+            bound._reconcile = MethodType(self._reconcile, instance)
+        return bound
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
         arguments = self._located(self.function, arguments, context)
-        if self.signature.context_names:
-            arguments = arguments | dict.fromkeys(self.signature.context_names, context)
-        if self.threaded:
-            return await threads.call(self.function, **arguments)
-        return await self.function(**arguments)
+        arguments = arguments | dict.fromkeys(self.signature.context_names, context)
+        by_place = [arguments.pop(name) for name in self.signature.positional]
+        return await run_to_end(self.function, *by_place, **arguments)
 
 
 def define_tool(
@@ -111,7 +123,7 @@ def define_tool(
     parallel: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> FunctionTool:
-    """A tool from a function, sync or async. Its schema comes from the type hints and the docstring.
+    """A tool from any callable, sync or async. Its schema comes from the type hints and the docstring.
 
     Args:
         effects: read, write, process, network or external; a list of them; or a `ToolEffectDeclaration`.
@@ -122,8 +134,8 @@ def define_tool(
         parallel: it may run beside other calls of the same turn although it changes things.
         timeout: seconds.
     """
-    name = name or getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-    signature = Signature(function, name)
+    name = name or name_of(function)
+    signature = Signature(function, name, skip=int(_is_method(function)))
     definition = ToolDefinition(
         name=name,
         description=signature.description if description is None else description,
@@ -199,6 +211,13 @@ def adapt_tool(
         timeout=timeout,
     )
     return CallableTool(definition, function, reconcile)
+
+
+def _is_method(function: Function) -> bool:
+    """Whether it was written in a class, and is still to be given its `self`."""
+    scope = getattr(function, "__qualname__", "").rpartition(".")[0]
+    in_class = inspect.isfunction(function) and bool(scope) and not scope.endswith("<locals>")
+    return in_class and next(iter(signature_of(function).parameters), "") == "self"
 
 
 def _declare(effects: Effects | None, reversible: bool, schema: dict[str, Any]) -> Effects | None:

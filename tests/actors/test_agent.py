@@ -140,7 +140,7 @@ circular.append(circular)
         (b"\xffbytes", "\\xffbytes"),
         (sys, '"<module'),
         (circular, "The call ran, but its list cannot be shown"),
-        (iter(int, 1), "The tool returned a callable_iterator"),
+        (iter(int, 1), "OverflowError: it was stopped"),
     ],
     ids=range(9),
 )

@@ -2,9 +2,9 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
 from callboard.adapters.providers.history import Json
+from callboard.core.tools.arguments import referenced
 
 _NOT_AT_THE_ROOT = {"$schema", "$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const"}
 _SCHEMAS_BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
@@ -26,7 +26,7 @@ def _flatten(node: Any, root: Json, seen: set[str]) -> Json:
     parts = list(node.get("allOf", ()))
     if isinstance(reference := node.get("$ref"), str) and reference not in seen:
         seen.add(reference)
-        parts.append(_resolve(reference, root))
+        parts.append(referenced(reference, root))
     every = [_flatten(part, root, seen) for part in parts]
     some = [_flatten(part, root, seen) for part in (*node.get("anyOf", ()), *node.get("oneOf", ()))]
     for part in every:
@@ -41,13 +41,6 @@ def _flatten(node: Any, root: Json, seen: set[str]) -> Json:
     for name, options in choices.items():
         properties.setdefault(name, options[0] if len(options) == 1 else {"anyOf": options})
     return flat | {"properties": properties} | ({"required": list(dict.fromkeys(required))} if required else {})
-
-
-def _resolve(reference: str, root: Json) -> Any:
-    node: Any = root if reference.startswith("#") else None
-    for step in unquote(reference).split("/")[1:]:
-        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-    return node
 
 
 def _mended(node: Any) -> Any:

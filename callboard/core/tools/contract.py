@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from callboard.core.tools.arguments import clarified
 from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, OutcomeUnknown, Refusal
 from callboard.messages.effects import Preparation, ToolDefinition
@@ -39,9 +40,14 @@ class Tool(ABC):
     threaded: bool = False
     """Whether `execute` runs on a thread, which a timeout cannot stop."""
     built_in: bool = False
+    _needs_instance: bool = False
+    """It is a method as its class holds it, which has no `self` yet."""
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the other methods take them, or a `Refusal` that says how to fix them."""
+        if self._schema.is_valid(arguments):
+            return copy.deepcopy(arguments)
+        arguments = self._clarified(arguments)
         problems = [(error.absolute_path, error.message) for error in self._schema.iter_errors(arguments)]
         if problems:
             raise self.invalid(problems)
@@ -75,6 +81,12 @@ class Tool(ABC):
             f"Invalid arguments for '{self.definition.name}'. {'; '.join(found)}. "
             f"It takes: {takes}. Fix the call and try again."
         )
+
+    def _clarified(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What the policy reads stays as it was sent, so that the tool acts on the very text that was judged."""
+        effects = self.definition.effects
+        judged = {name: arguments[name] for name in arguments.keys() & {*effects.paths, *effects.urls, effects.command}}
+        return dict(clarified(arguments, self._accepted)) | judged
 
     @property
     def _accepted(self) -> dict[str, Any]:
@@ -117,6 +129,8 @@ class ToolRegistry:
                 f"'{name}' is not a tool. Decorate a function with @tool(effects=...), "
                 "or subclass Tool and give it a ToolDefinition."
             )
+        if tool._needs_instance:
+            raise ConfigurationError(f"Tool '{tool.definition.name}' is a method. Take it from an object of its class.")
         check_name(tool)
         if tool.definition.name in self._tools:
             raise ConfigurationError(f"Two tools are named '{tool.definition.name}'. Rename one of them.")
