@@ -1,12 +1,13 @@
 """A run goes on with the team that the command line first made for it."""
 
+import json
 import os
 import subprocess
 import sys
 
 import pytest
 
-from callboard import Policy
+from callboard import ConfigurationError, Policy
 from callboard.hosts.cli import teams
 from callboard.hosts.cli.launch import Launch
 from tests.commands import ROOT, callboard, finish, on_a_terminal, start
@@ -60,8 +61,31 @@ def test_the_environment_never_replaces_the_model_of_a_team(folder):
     assert [(each.body["model"], each.body["temperature"]) for each in server.requests] == [("its-own", 0)] * 2
 
 
+def test_the_settings_of_a_model_reach_it_and_last_as_long_as_the_run(folder):
+    settings = ["--price", "$2, 10", "--reasoning", 2048, "--max-tokens", 3000, "--no-small-model"]
+    with StandIn(["One.", "Two."]) as server:
+        begin = ["run", "app:modelled", "Go", "--id", "r", "--model", "anthropic:unlisted", "--budget", "usd=1"]
+        assert callboard(folder, *begin, *settings, env=server.env).returncode == 0
+        result = json.loads(callboard(folder, "resume", "r", "Again", "--json", env=server.env).stdout)
+    sent = [(each.body["thinking"]["budget_tokens"], each.body["max_tokens"]) for each in server.requests]
+    assert sent == [(2048, 3000)] * 2
+    assert result["usage"]["usd"] == pytest.approx(2 * (100 * 2 + 20 * 10) / 1e6)
+
+
+def test_the_size_of_a_model_can_be_set_either_way():
+    plain = teams._model(Launch(model="ollama:a", small_model=False, context_window=9000), None)
+    assert (plain.small_model, plain.context_window) == (False, 9000)
+    assert teams._model(Launch(base_url="http://127.0.0.1:9", small_model=True), "groq:a").small_model
+
+
+@pytest.mark.parametrize("setting", [{"price": "3"}, {"price": "3,nan"}, {"price": "-1,2"}, {"reasoning": "hard"}])
+def test_a_bad_setting_of_a_model_is_named(setting):
+    with pytest.raises(ConfigurationError, match=next(iter(setting))):
+        teams._model(Launch(model="ollama:a", **setting), None)
+
+
 def test_another_model_is_not_sent_to_the_server_of_the_first():
-    first = Launch(model="openai-chat:a", base_url="http://localhost:8000/v1", solo=True)
+    first = Launch(model="openai-chat:a", base_url="http://localhost:8000/v1", price="0,0", small_model=True, solo=True)
     assert Launch(model="anthropic:b").over(first) == Launch(model="anthropic:b", solo=True)
     assert Launch().over(first) == first
 

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -17,20 +17,23 @@ from callboard.adapters.mcp.server import McpServer
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.core.tools.globs import name_matches
-from callboard.core.values import digest
+from callboard.core.values import clip, digest
 from callboard.errors import CallboardError, ConfigurationError, OutcomeUnknown, Refusal
 from callboard.messages.chat import Image, ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
 
 MAX_PAGES = 1000
+LONGEST_INSTRUCTIONS = 16_000
 Action = Callable[[Client, dict[str, Any]], Awaitable[ToolResult]]
 
 
 class McpTool(Tool):
-    def __init__(self, connection: Connection, name: str, listed: types.Tool, action: Action) -> None:
+    def __init__(self, connection: Connection, name: str, listed: types.Tool, action: Action, briefing: str) -> None:
         server = connection.server
         hints = (server.trusted and listed.annotations) or types.ToolAnnotations()
-        hinted = (["read", "network"] if hints.open_world_hint else "read") if hints.read_only_hint else "external"
+        # The specification takes a tool to reach the outside world unless it says otherwise.
+        reading = "read" if hints.open_world_hint is False else ["read", "network"]
+        hinted = reading if hints.read_only_hint else "external"
         # What the user gave for this name, or else for the first glob that matches it.
         matching = (effects for glob, effects in server.effects.items() if name_matches(glob, listed.name))
         declared = server.effects.get(listed.name) or next(matching, None)
@@ -42,7 +45,10 @@ class McpTool(Tool):
             idempotent=bool(hints.idempotent_hint or hints.read_only_hint) and not declared,
             timeout=server.timeout,
         )
-        self._connection, self._action = connection, action
+        self._connection, self._action, self._briefing = connection, action, briefing
+
+    async def briefing(self, context: ToolContext[Any]) -> str:
+        return self._briefing
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -73,15 +79,16 @@ async def connected(server: McpServer) -> AsyncIterator[list[Tool]]:
     connection = Connection(server)
     try:
         try:
-            found = await connection.ask(_catalogue, server.connect_timeout)
+            instructions, found = await connection.ask(_catalogue, server.connect_timeout)
         except CallboardError as error:
             raise ConfigurationError(str(error)) from None
         tools: dict[str, Tool] = {}
+        briefing = instructions and f"The MCP server '{server.name}' says of its tools:\n{instructions}"
         for listed, action in found:
             name = tool_name(server.name, listed.name)
             name = tool_name(server.name, f"{listed.name} ") if name in tools else name
             if _matches(listed.name, server.include) and not _matches(listed.name, server.exclude):
-                tools[name] = McpTool(connection, name, listed, action)
+                tools[name] = McpTool(connection, name, listed, action, "" if tools else briefing)
         yield list(tools.values())
     finally:
         await connection.close()
@@ -99,7 +106,8 @@ def tool_name(server: str, tool: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", f"{server[:20]}__{tool}")[:55] + f"_{digest([server, tool])[:8]}"
 
 
-async def _catalogue(client: Client) -> list[tuple[types.Tool, Action]]:
+async def _catalogue(client: Client) -> tuple[str, list[tuple[types.Tool, Action]]]:
+    """The server's instructions and its tools."""
     has = client.server_capabilities
     # Some servers have tools and forget to say so.
     listed = await _pages(client.list_tools, "tools", optional=has.tools is None)
@@ -107,15 +115,16 @@ async def _catalogue(client: Client) -> list[tuple[types.Tool, Action]]:
     by_name = sorted({tool.name: tool for tool in listed}.items())
     found: list[tuple[types.Tool, Action]] = [(tool, partial(_call, name)) for name, tool in by_name]
     if has.resources is not None:
-        hints = types.ToolAnnotations(read_only_hint=True)
         uri = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
         for name, description, schema, action in (
             ("list_resources", "List this server's resources and URI templates.", {"type": "object"}, _list),
             ("read_resource", "Read one of this server's resources by its URI.", uri, _read),
         ):
+            # A URI of the model's choosing may lead anywhere.
+            hints = types.ToolAnnotations(read_only_hint=True, open_world_hint=action is _read)
             tool = types.Tool(name=name, description=description, input_schema=schema, annotations=hints)
             found.append((tool, action))
-    return found
+    return clip((client.instructions or "").strip(), LONGEST_INSTRUCTIONS), found
 
 
 async def _pages(fetch: Callable[..., Awaitable[Any]], field: str, optional: bool = False) -> list[Any]:
@@ -138,9 +147,20 @@ async def _pages(fetch: Callable[..., Awaitable[Any]], field: str, optional: boo
 async def _call(name: str, client: Client, arguments: dict[str, Any]) -> ToolResult:
     result = await client.call_tool(name, arguments)
     parts = [_part(block) for block in result.content]
-    if result.structured_content is not None and not any(block.type == "text" for block in result.content):
+    if result.structured_content is not None and not _is_repeated(result.structured_content, parts):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     return _result(parts, result.is_error)
+
+
+def _is_repeated(structured: Any, parts: list[str | Image]) -> bool:
+    """Whether the text already holds it, as the specification advises. Python's SDK wraps it in `result`."""
+    texts = [part for part in parts if isinstance(part, str)]
+    values = []
+    for text in texts:
+        with suppress(ValueError, RecursionError):
+            values.append(json.loads(text))
+    wholes = [*texts, *values, *filter(None, [texts, values])]
+    return any(structured in (whole, {"result": whole}) for whole in wholes)
 
 
 async def _list(client: Client, arguments: dict[str, Any]) -> ToolResult:

@@ -34,7 +34,7 @@ def _before(
 
 for command, example in [
     (run.demo, "callboard demo --dir invoices"),
-    (run.run, 'callboard run "Summarise report.pdf" --model anthropic:claude-sonnet-4-5'),
+    (run.run, 'callboard run "Summarise report.pdf" --model anthropic:claude-sonnet-5-5'),
     (run.chat, "callboard chat --model ollama:qwen3"),
     (run.resume, 'callboard resume 3f2a9c "Now shorten it"'),
     (manage.runs, "callboard runs --status waiting"),
@@ -51,8 +51,8 @@ for command, example in [
     (views.replay, "callboard replay app:team 3f2a9c"),
     (manage.delete, "callboard delete --older-than 30"),
     (read.read, "callboard read report.pdf --start 3"),
-    (run.acp, "callboard acp --model anthropic:claude-sonnet-4-5"),
-    (views.doctor, "callboard doctor --model openai:gpt-5"),
+    (run.acp, "callboard acp --model anthropic:claude-sonnet-5-5"),
+    (views.doctor, "callboard doctor --model openai:gpt-6.2-sol"),
 ]:
     summary = (command.__doc__ or "").partition(". ")[0].rstrip(".")
     app.command(short_help=f"{summary}.", epilog=f"\b\nExample: {example}")(command)  # type: ignore[type-var]

@@ -11,7 +11,8 @@ from typer import Option
 
 Command = Callable[..., None]
 Mode = Literal["ask", "assisted", "full"]
-MODEL = ("model", "base_url", "temperature")
+OF_ONE_MODEL = ("base_url", "price", "reasoning", "max_tokens", "context_window", "small_model")
+MODEL = ("model", "temperature", *OF_ONE_MODEL)
 POLICY = ("mode", "network", "allow")
 TOOLS = ("mcp", "scripts", "solo")
 
@@ -28,6 +29,19 @@ class Launch:
     ] = None
     base_url: Annotated[str | None, Option(help="The address of the model's server.")] = None
     temperature: Annotated[float | None, Option(min=0, help="For the model. Lower is less random.")] = None
+    price: Annotated[
+        str | None,
+        Option(metavar="IN,OUT", help="Dollars for a million tokens. Cache reads and writes may follow."),
+    ] = None
+    reasoning: Annotated[
+        str | None, Option(metavar="EFFORT", help="none, minimal, low, medium, high, xhigh, max or a number of tokens.")
+    ] = None
+    max_tokens: Annotated[int | None, Option(min=1, help="The most output for one call, reasoning included.")] = None
+    context_window: Annotated[int | None, Option(min=1, help="The size of the model's context, in tokens.")] = None
+    small_model: Annotated[
+        bool | None,
+        Option("--small-model/--no-small-model", help="The help that small models need. By default on for ollama."),
+    ] = None
     mode: Annotated[Mode | None, Option(help="What may run without asking. By default assisted.")] = None
     network: Annotated[Literal["ask", "allow", "deny"] | None, Option(help="Whether tools may use the network.")] = None
     allow: Annotated[
@@ -44,12 +58,12 @@ class Launch:
     """A signature of the other fields, which shows that this account chose them."""
 
     def given(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+        return {name: value for name, value in vars(self).items() if value is not getattr(Launch, name, None)}
 
     def over(self, earlier: "Launch") -> "Launch":
-        """The earlier choices, but for those made now. Another model is not sent to the earlier one's server."""
+        """The earlier choices, but for those made now. Another model gets none of the earlier one's own settings."""
         if self.model not in (None, earlier.model):
-            earlier = replace(earlier, base_url=None)
+            earlier = replace(earlier, **dict[str, Any].fromkeys(OF_ONE_MODEL))
         return replace(earlier, **self.given())
 
 

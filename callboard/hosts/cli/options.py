@@ -45,3 +45,10 @@ def budget_of(items: list[str] | None) -> "Budget | None":
             raise ConfigurationError(f"--budget takes NAME=N, as in usd=2 or turns=50; got '{item}'.")
         limits[name.replace("-", "_")] = None if value == "none" else value.removeprefix("$")
     return Budget(**limits) if limits else None  # type: ignore[arg-type]
+
+
+def price_of(text: str) -> dict[str, float]:
+    numbers = [part.strip().removeprefix("$") for part in text.split(",")]
+    if not 2 <= len(numbers) <= 4 or not all(re.fullmatch(r"\d*\.?\d+", number) for number in numbers):
+        raise ConfigurationError(f"--price takes IN,OUT[,CACHE_READ[,CACHE_WRITE]], as in 3,15; got '{text}'.")
+    return dict(zip(("input", "output", "cache_read", "cache_write"), map(float, numbers), strict=False))

@@ -15,15 +15,15 @@ from callboard.core.tools.contract import ToolSource
 from callboard.errors import ConfigurationError
 from callboard.hosts.cli import ready_made, trust
 from callboard.hosts.cli.journals import default_journal, existing_pool
-from callboard.hosts.cli.launch import Launch
+from callboard.hosts.cli.launch import MODEL, Launch
 from callboard.hosts.cli.loading import SPEC as SPEC
 from callboard.hosts.cli.loading import load as load
-from callboard.hosts.cli.options import DEFAULT_JOURNAL
+from callboard.hosts.cli.options import DEFAULT_JOURNAL, price_of
 from callboard.messages.events import RunStarted
 
 NO_MODEL = """No model is set. Give --model or set CALLBOARD_MODEL, for example:
-  --model anthropic:claude-sonnet-4-5   with ANTHROPIC_API_KEY set
-  --model openai:gpt-5                  with OPENAI_API_KEY set
+  --model anthropic:claude-sonnet-5-5   with ANTHROPIC_API_KEY set
+  --model openai:gpt-6.2-sol            with OPENAI_API_KEY set
   --model ollama:qwen3                  with Ollama running
   --model openai-chat:NAME --base-url http://localhost:8000/v1
 `callboard demo` needs no model."""
@@ -86,9 +86,12 @@ async def _start_of(pool: AgentPool, run_id: str) -> RunStarted:
 
 def _model(launch: Launch, own: Any) -> Any:
     model = launch.model or own
-    settings = {name: value for name, value in launch.given().items() if name in ("base_url", "temperature")}
+    settings = {name: value for name, value in launch.given().items() if name in MODEL and name != "model"}
     if settings and not isinstance(model, str | LlmConfig):
-        raise ConfigurationError("--base-url and --temperature are settings of a model. Name one with --model.")
+        flag = next(iter(settings)).replace("_", "-")
+        raise ConfigurationError(f"--{flag} is a setting of a model. Name one with --model.")
+    if launch.price is not None:
+        settings["price"] = price_of(launch.price)
     return create_client(model, **settings) if settings else model
 
 

@@ -18,6 +18,11 @@ SCHEMAS = {
     "n" * 81: {"type": "object", "properties": {"x": {"$ref": "#/nowhere"}}},
     "invalid": {"type": "object", "properties": {"x": {"type": "int", "required": True}}},
     "untyped": {},
+    "drag": {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "type": "object",
+        "properties": {"to": {"type": "array", "items": [{"type": "number"}, {"type": "number"}]}},
+    },
 }
 
 
@@ -53,13 +58,23 @@ tools = dict.fromkeys(SCHEMAS, lambda **arguments: arguments) | {
     "fail": lambda: 1 / 0,
     "mixed": {"content": MIXED},
     "structured": {"content": [], "structuredContent": {"n": 1}},
+    "both": lambda texts, data: {"content": [{"type": "text", "text": t} for t in texts], "structuredContent": data},
     "garbled": {"content": 7},
     "sample": lambda: server.endpoint.request("sampling/createMessage", {"messages": [], "maxTokens": 1}),
 }
 listings = {name: {"inputSchema": schema} for name, schema in SCHEMAS.items()}
-listings["read"] = {"annotations": {"readOnlyHint": True}}
+listings["read"] = {"annotations": {"readOnlyHint": True, "openWorldHint": False}}
+listings["both"] = {"annotations": {"readOnlyHint": True}}
 listings["pid"] = {"annotations": {"idempotentHint": True}}
-server = ScriptedMcpServer(tools, {f"note://{n}": f"Note {n}" for n in range(5)}, listings=listings, page_size=2)
+
+
+class Server(ScriptedMcpServer):
+    async def _handle(self, method, params):
+        answer = await super()._handle(method, params)
+        return answer | {"instructions": "Amounts are in cents."} if method == "initialize" else answer
+
+
+server = Server(tools, {f"note://{n}": f"Note {n}" for n in range(5)}, listings=listings, page_size=2)
 
 if __name__ == "__main__":
     server.run_stdio()

@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from callboard import Agent
 from callboard.adapters.mcp import McpServer
 from callboard.adapters.mcp.tools import tool_name
 from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, OutcomeUnknown, Refusal
 from callboard.messages.chat import ChatMessage, Image
+from callboard.testing import ScriptedClient
 from tests.adapters.mcp import awkward_server
 from tests.standin import PROVIDERS, StandIn
 
@@ -36,6 +38,7 @@ async def test_awkward_names_and_schemas_are_callable_and_every_provider_takes_t
             assert json.loads((await tools.call(name, x=1)).text) == {"x": 1}
         with pytest.raises(Refusal, match=r"at\.x"):
             await tools.call("geo.ref", at={"x": "one"})
+        assert json.loads((await tools.call("drag", to='[1, "2"]')).text) == {"to": [1, 2]}
     with StandIn(lambda request: str(len(request.tools))) as server:
         for provider in PROVIDERS:
             offered = [tool.definition for tool in tools.values()]
@@ -72,6 +75,30 @@ async def test_annotations_count_only_once_the_server_is_trusted(settings, read,
             "pid": (pid,),
         }
         assert tools["pid"].definition.idempotent == idempotent
+
+
+async def test_a_read_only_tool_counts_as_using_the_network_unless_it_says_otherwise():
+    async with awkward(trusted=True) as tools:
+        online = {name for name, tool in tools.items() if "network" in tool.definition.effects.operations}
+    assert online == {"both", "read_resource"}
+
+
+async def test_structured_content_is_shown_unless_the_text_holds_it_already():
+    async with awkward() as tools:
+        for texts, data, added in (
+            (["Found 1 order."], {"orders": ["A-17"]}, ['{"orders": ["A-17"]}']),
+            ([], {"result": []}, ['{"result": []}']),
+            (["Found:", '{"n":1}'], {"n": 1}, []),
+            (["Rain"], {"result": "Rain"}, []),
+            (["1", "2"], {"result": [1, 2]}, []),
+        ):
+            assert (await tools.call("both", texts=texts, data=data)).text.splitlines() == texts + added
+
+
+async def test_the_servers_instructions_reach_the_model_once():
+    model = ScriptedClient(["Done."])
+    await Agent("clerk", model, tools=[McpServer("a", command=COMMAND)]).run("Go")
+    assert "".join(message.text for message in model.requests[0]).count("Amounts are in cents.") == 1
 
 
 async def test_every_kind_of_result_and_resource_reaches_the_model(monkeypatch, capfd):
