@@ -63,7 +63,8 @@ class Launch:
     def over(self, earlier: "Launch") -> "Launch":
         """The earlier choices, but for those made now. Another model gets none of the earlier one's own settings."""
         if self.model not in (None, earlier.model):
-            earlier = replace(earlier, **dict[str, Any].fromkeys(OF_ONE_MODEL))
+            unset: dict[str, Any] = dict.fromkeys(OF_ONE_MODEL)
+            earlier = replace(earlier, **unset)
         return replace(earlier, **self.given())
 
 
