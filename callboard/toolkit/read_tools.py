@@ -112,7 +112,7 @@ class WorkspaceSearchExecutor(WorkspaceTool):
     _arguments = GrepArguments
     definition = ToolDefinition(
         name="grep",
-        description="Search inside files with a regular expression.",
+        description="Search inside text files and documents with a regular expression.",
         parameters=GrepArguments.parameters(),
         effects=READS,
     )
@@ -130,7 +130,7 @@ class WorkspaceSearchExecutor(WorkspaceTool):
         )
         text = listing(lines, "There are more. Narrow the pattern, path or glob.", truncated=found.truncated)
         notes = {
-            "Documents are searched only when `path` or `glob` names them": found.skipped,
+            "These are searched in full only when `path` or `glob` names them": found.skipped,
             "These could not be searched in full, and read says why": found.unread,
         }
         left_out = (f"[{note}: {_some(paths)}.]" for note, paths in notes.items() if paths)

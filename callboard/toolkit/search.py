@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -30,15 +31,19 @@ from callboard.toolkit.process import capture
 from callboard.toolkit.reading import searchable
 from callboard.toolkit.reading.page import WorkspaceFileKind
 from callboard.toolkit.reading.searchable import Searchable
+from callboard.toolkit.reading.source import is_in_use
 
 SECONDS = 60
+UNASKED_SECONDS, UNASKED_BYTES = 5, 10 * 1024 * 1024
+"""A search of a whole folder parses documents for this long, and none that is larger."""
 SHOWN_CHARS = 400
+CONTAINERS = (WorkspaceFileKind.ARCHIVE, WorkspaceFileKind.SQLITE)
 BATCH = 100
 """So many paths fit on a command line, also on Windows."""
 HIT = re.compile(rb"([^\0]*)\0(\d+)(?::(\d+):|-)(\d+)[:-][^\n]*\n")
 NAME = re.compile(rb"([^\0]*)\0")
-# The signs of UTF-16, of a document and of an e-mail. In these, not even ASCII need be stored as it reads.
-ENCODED = [r"\x00", r"(?-i:%PDF-\d)", r"(?-i:Content-Transfer-Encoding: )"]
+# The signs of UTF-16, a document, an e-mail or a notebook. In these, not even ASCII need be stored as it reads.
+ENCODED = [r"\x00", r"(?-i:%PDF-\d)", r'(?-i:Content-Transfer-Encoding: |MIME-Version: |"cell_type")']
 # A first byte with nothing after it, or a later one with no first: the usual ways of not being UTF-8.
 NOT_UTF8 = r"(?-ui:[\xc0-\xff]([^\x80-\xbf]|$)|(^|[^\x80-\xff])[\x80-\xbf])"
 
@@ -61,7 +66,7 @@ class SearchResult:
     """The lines around the matches."""
     truncated: bool = False
     skipped: tuple[str, ...] = ()
-    """Documents that were not searched, because neither `path` nor `glob` asked for them."""
+    """Archives, databases and long documents, which are searched in full only if `path` or `glob` asks for them."""
     unread: tuple[str, ...] = ()
     """Documents that could not be read in full, such as scans."""
 
@@ -91,7 +96,7 @@ class Ripgrep:
             )
         place = bounds.resolve(path)
         with bounds.explained(path):
-            if not place.is_dir():
+            if not place.is_dir() and not is_in_use(str(place)):
                 system.open_file(bounds.root, place).close()
         self.start, self.is_folder = bounds.relative(place), place.is_dir()
         self.timed_out = False
@@ -154,16 +159,20 @@ async def grep(
     skipped: list[str] = []
     unread: list[str] = []
     more = False
+    deadline = time.monotonic() + (rg.seconds_left() - SECONDS / 10 if asked_for else UNASKED_SECONDS)
+    most = sys.maxsize if asked_for else searchable.KEPT_BYTES
     copies = Path(await threads.call(tempfile.mkdtemp))
     try:
         while names and not more and rg.seconds_left() > 0:
             files: list[Searchable] = await threads.call(_next_batch, bounds, names, copies)
-            for file in [file for file in files if file.kind != WorkspaceFileKind.TEXT]:
-                if not asked_for and file.kind != WorkspaceFileKind.EMAIL:
-                    skipped.append(printable(file.name))
-                    files.remove(file)
-                elif not await searchable.parse(bounds, file, copies / f"parsed{files.index(file)}", rg.seconds_left):
-                    unread.append(printable(file.name))
+            for index, file in enumerate(files):
+                if file.kind != WorkspaceFileKind.TEXT:
+                    if asked_for or (file.kind not in CONTAINERS and file.size <= UNASKED_BYTES):
+                        with contextlib.suppress(OSError, Refusal):
+                            await searchable.parse(bounds, file, copies / f"parsed{index}", deadline, most)
+                    if file.unread or file.unfinished:
+                        (unread if file.unread or asked_for else skipped).append(printable(file.name))
+            files = [file for file in files if file.kind == WorkspaceFileKind.TEXT or file.starts]
             hits, more = await _hits(rg, files, options, limit - len(matches))
             for hit, line in await threads.call(list, _lines(bounds, files, hits)):
                 (matches if hit.column else around).append(line)
@@ -265,5 +274,5 @@ def _lines(bounds: Bounds, files: list[Searchable], hits: list[Hit]) -> Iterator
                     text = f"[...] {file.readline(SHOWN_CHARS).decode(errors='ignore').rstrip()} [...]"
                 elif len(text) > SHOWN_CHARS:
                     text = f"{text[:SHOWN_CHARS]} [...]"
-                mark, start = ("", found.starts[hit.line - 1]) if found.starts else (anchor(hit.line, line), None)
-                yield hit, SearchMatch(printable(found.name), hit.line, text, mark, start)
+                mark = "" if found.starts else anchor(hit.line, line)
+                yield hit, SearchMatch(printable(found.name), hit.line, text, mark, found.start_for(hit.line))

@@ -1,6 +1,11 @@
 import base64
+import contextlib
+import gzip
+import sqlite3
+import sys
 import unicodedata
 
+import anyio
 import pytest
 
 from callboard.errors import Refusal
@@ -121,19 +126,41 @@ async def test_spaces_in_the_syntax_of_a_pattern_stay_as_they_are(workspace, pat
     assert len((await workspace.search(pattern, "a.py")).matches) == 1
 
 
-async def test_documents_are_searched_when_asked_for_and_named_when_not(call, put):
+async def test_documents_are_searched_as_read_shows_them(call, put):
     put("a.docx", word(p(r("The fee is due"))))
     put("cut.docx", word(p(r("The fee is due")))[:100])
     put("a.eml", b"Content-Transfer-Encoding: base64\n\n" + base64.b64encode(b"No fee"))
+    put("a.ipynb", r'{"cells": [{"cell_type": "code", "source": "print(\"\u0066ee\")"}]}')
+    put("a.log.gz", gzip.compress(b"fee paid"))
     assert (await call("grep", pattern="fee")).splitlines() == [
-        *("a.eml", "start=1|No fee"),
-        "[Documents are searched only when `path` or `glob` names them: a.docx, cut.docx.]",
-    ]
-    assert await call("grep", pattern="fee", path="a.docx") == "a.docx\nstart=1|The fee is due"
-    assert (await call("grep", pattern="fee", glob="*.docx")).splitlines()[1:] == [
-        "start=1|The fee is due",
+        *("a.docx", "start=1|The fee is due", "a.eml", "start=1|No fee", "a.ipynb", 'start=1|print("fee")'),
+        "[These are searched in full only when `path` or `glob` names them: a.log.gz.]",
         "[These could not be searched in full, and read says why: cut.docx.]",
     ]
+    assert await call("grep", pattern="fee", glob="*.gz") == "a.log.gz\nstart=1|fee paid"
+    put("a.docx", word(p(r("The fee is waived"))))
+    assert await call("grep", pattern="fee", path="a.docx") == "a.docx\nstart=1|The fee is waived"
+
+
+async def test_long_document_is_named_until_it_is_asked_for(workspace, put):
+    put("a.docx", word("".join(p(r(f"{n} " + "word " * 200)) for n in range(700)) + p(r("the pin"))))
+    found = await workspace.search("pin")
+    assert (found.matches, found.skipped) == ((), ("a.docx",))
+    (match,) = (await workspace.search("pin", "a.docx")).matches
+    assert (await workspace.read("a.docx", start=match.start)).text.endswith("the pin")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX locks")
+async def test_database_that_this_process_has_open_keeps_its_locks(workspace, root):
+    with contextlib.closing(sqlite3.connect(root / "app.db", isolation_level=None)) as database:
+        database.executescript(
+            "PRAGMA journal_mode = WAL; CREATE TABLE t (a); INSERT INTO t VALUES ('pin'); BEGIN IMMEDIATE"
+        )
+        assert "pin" in (await workspace.read("app.db")).text
+        assert (await workspace.search("pin", "app.db")).matches
+        await workspace.search("pin")
+        other = "import sqlite3; sqlite3.connect('app.db', timeout=0).execute('BEGIN IMMEDIATE')"
+        assert b"locked" in (await anyio.run_process([sys.executable, "-c", other], cwd=root, check=False)).stderr
 
 
 async def test_first_matches_come_back_however_many_files_match(workspace, put):

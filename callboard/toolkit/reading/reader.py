@@ -1,7 +1,9 @@
 """From a path or a `data:` URL to a page: the bounds, the sidecars, the choice of reader, and OCR."""
 
 import contextlib
+import io
 import mimetypes
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +21,7 @@ from callboard.toolkit.reading.page import ReadPage, WorkspaceFileKind
 from callboard.toolkit.reading.paging import numbered, paginate
 from callboard.toolkit.reading.request import Request
 from callboard.toolkit.reading.request import request_for as request_for
-from callboard.toolkit.reading.source import MIB, Read, ReadSource, Unreadable, open_source
+from callboard.toolkit.reading.source import MIB, Read, ReadSource, Unreadable, is_in_use, open_source
 
 DATA_URL_CHARS = 32 * MIB
 
@@ -55,7 +57,6 @@ def locate(bounds: Bounds, path: str, request: Request) -> tuple[Request, bytes 
         "ocr": [f"{name}.ocr.txt", f"{name}.OCR.TXT"],
         "text": [f"{name}.txt", f"{name}.TXT"],
         "aae": [f"{base}.{end}" for base in (name, stem, stem.upper(), stem.lower()) for end in ("AAE", "aae")],
-        "wal": [f"{name}-wal"],
     }
     sidecars: dict[str, str] = {}
     for role, names in spellings.items():
@@ -63,6 +64,9 @@ def locate(bounds: Bounds, path: str, request: Request) -> tuple[Request, bytes 
             with contextlib.suppress(Refusal, OSError):
                 if (bounds.root / other).is_file():
                     sidecars.setdefault(role, str(bounds.resolve(other)))
+    # A database's log holds a secret only if the database does, and that has been checked.
+    if os.path.isfile(log := f"{place}-wal") and not os.path.islink(log) and bounds.shows(f"{name}-wal"):
+        sidecars["wal"] = log
     return replace(request, name=name, root=str(bounds.root), path=str(place), sidecars=sidecars), None
 
 
@@ -93,6 +97,8 @@ async def read(
 
 def _read_here(request: Request, data: bytes | None, readers: Sequence[Reader]) -> tuple[ReadSource, ReadPage | None]:
     """Plain text needs no parser, so it does not pay for a process."""
+    if data is None and not readers and is_in_use(request.path):
+        return ReadSource(io.BytesIO(), request, request.name, None, WorkspaceFileKind.SQLITE, "sqlite"), None
     source = open_source(request, data)
     with source.file:
         head = source.head(HEAD_BYTES)

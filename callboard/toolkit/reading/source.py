@@ -90,8 +90,7 @@ class ReadSource:
         """Differs whenever the file or a sidecar has changed. Empty for bytes that are in no file."""
         if not self.request.path:
             return ()
-        files = [os.fstat(self.file.fileno()), *map(os.stat, self.request.sidecars.values())]
-        return tuple((info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns) for info in files)
+        return version_of(self.file.fileno(), *self.request.sidecars.values())
 
     def step(self, reader: str, detail: str = "") -> None:
         if (step := WorkspaceReaderStep(reader, printable(detail))) not in self.steps:
@@ -176,6 +175,18 @@ def open_source(request: Request, data: bytes | None) -> ReadSource:
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     return ReadSource(file, request, request.name, size, WorkspaceFileKind(request.kind), member=request.member)
+
+
+def version_of(*files: int | str) -> tuple[object, ...]:
+    return tuple((it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for it in map(os.stat, files))
+
+
+def is_in_use(path: str) -> bool:
+    """Whether it belongs to an open SQLite database, and so must be left to the parser process.
+
+    This process may be the one that has it open, and to close any handle of a file drops all POSIX locks on it.
+    """
+    return os.path.isfile(f"{path.removesuffix('-shm')}-shm")
 
 
 def past_the_end(source: ReadSource, last: int) -> Refusal:
