@@ -56,6 +56,8 @@ def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | No
         name = codecs.lookup(given).name
         return Encoding(UNMARKED.get(name, name))
     valid = _is_utf8(data)
+    if data.count(0) == 1:
+        data = data.replace(b"\0", b"")  # chardet takes a short text with one NUL for UTF-16, or for no text.
     if valid and b"\0" not in data:
         return Encoding("utf-8")
     import chardet
@@ -71,7 +73,8 @@ def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | No
     )
     guess = labelled(found["encoding"])
     # NUL is valid UTF-8. Stray ones leave a file text; in UTF-16 and in binary files they are a large share.
-    if valid and not (guess or "").startswith(("utf-16", "utf-32")) and 3 * data.count(0) < len(data):
+    wide = (guess or "").startswith(("utf-16", "utf-32")) and data.isascii()
+    if valid and not wide and 3 * data.count(0) < len(data):
         return Encoding("utf-8")
     # chardet names a type other than plain text only if it went by a declaration, in XML, HTML or Python.
     return Encoding(guess, guessed=found["mime_type"] == "text/plain") if guess else None

@@ -9,6 +9,9 @@ from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, encoding_of, text
         (b"", None, Encoding("utf-8")),
         (b"BM is no picture, and \x1b[31mcolour\x1b[0m is text", None, Encoding("utf-8")),
         (b"one\0two\n", None, Encoding("utf-8")),
+        ("id,name\n1,Müller\0\n".encode(), None, Encoding("utf-8")),
+        ("1,Müller\0\n2,Peña\0\n".encode(), None, Encoding("utf-8")),
+        (b"Caf\xe9\0", None, Encoding("cp1252", guessed=True)),
         (("a" + "é" * SAMPLE_BYTES).encode()[:SAMPLE_BYTES], None, Encoding("utf-8")),
         (b"\xfe\xff\0a", "cp850", Encoding("utf-16-be", b"\xfe\xff")),
         (b"Caf\x82", "IBM850", Encoding("cp850")),
@@ -18,7 +21,7 @@ from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, encoding_of, text
         (bytes(range(256)), None, None),
         (bytes(100), None, None),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_only_a_mark_valid_utf8_or_a_given_name_is_certain(data, given, found):
     assert encoding_of(data, given) == found

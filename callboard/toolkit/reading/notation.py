@@ -82,6 +82,12 @@ def box(ticked: bool) -> str:
     return "☒" if ticked else "☐"
 
 
+def bullet(character: str, font: str) -> str:
+    """What stands before an item. Only a box, a tick or a cross says more than that it is one."""
+    drawn = symbol_text(character, font)
+    return drawn if drawn in ("☒", "☑", "☐", "✓", "✔", "✗", "✘") else "-"
+
+
 def merged(above: str) -> str:
     """A cell that belongs to one in an earlier row. The mark keeps an amount from being counted twice."""
     return f"[merged: {above[:80]}{'...' * (len(above) > 80)}]" if above else "[merged]"

@@ -17,6 +17,10 @@ FONTS = {
     ),
     "wingdings 2": dict(zip(b"*OPQRST\xa3", "☐✗✓☒☒☒☒☐", strict=True)),
     "wingdings 3": dict(zip(b"pq", "▲▼", strict=True)),
+    "zapfdingbats": {
+        **{code: chr(0x26E0 + code) for code in range(0x21, 0x7F)},
+        **dict(zip(b"%*+Hlnstuw", "☎☛☞★●■▲▼◆◗", strict=True)),
+    },
     "webdings": dict(zip(b"acr56", "✓☐✗▲▼", strict=True)),
 }
 # Programs store such a character as typed, or moved to U+F0xx. A space is a space in all of them.

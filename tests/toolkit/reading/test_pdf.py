@@ -17,7 +17,8 @@ def page_with(content, *annotations):
     writer = PdfWriter()
     page, stream = writer.add_blank_page(600, 800), ContentStream(None, writer)
     page[NameObject("/Resources")] = parsed(
-        "/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>/S<</Type/Font/Subtype/Type1/BaseFont/Symbol>>>>"
+        "/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>/S<</Type/Font/Subtype/Type1/BaseFont/Symbol>>"
+        "/Z<</Type/Font/Subtype/Type1/BaseFont/ZapfDingbats>>>>"
     )
     stream.set_data(content.encode())
     page.replace_contents(stream)
@@ -91,12 +92,15 @@ async def test_fraction_is_no_power_and_a_sum_under_a_line_is_no_fraction(lines)
 
 
 async def test_fields_notes_and_links_say_what_they_belong_to(lines):
-    widget, box = "/Subtype/Widget/Rect[0 0 9 9]", "/Parent<</T(pay)/FT/Btn/V/Card>>/AP<</N<</%s 1>>>>/AS/%s"
+    def widget(y):
+        return f"/Subtype/Widget/Rect[50 {y} 99 {y + 12}]"
+
+    box = "/Parent<</T(pay)/FT/Btn/V/Card>>/AP<</N<</%s 1>>>>/AS/%s"
     assert await lines(
         at(50, 700, "wrong") + at(50, 600, "Our site"),
-        f"{widget}/T(zip)/TU(Postcode)/V(01234)/Parent<</T(sender)/FT/Tx>>",
-        f"{widget}/T(size)/FT/Ch/V(2)/Opt[[(1)(Small)][(2)(Large)]]",
-        *(widget + box % ("Card", "Card"), widget + box % ("Cash", "Off")),
+        f"{widget(500)}/T(zip)/TU(Postcode)/V(01234)/Parent<</T(sender)/FT/Tx>>",
+        f"{widget(480)}/T(size)/FT/Ch/V(2)/Opt[[(1)(Small)][(2)(Large)]]",
+        *(widget(460) + box % ("Card", "Card"), widget(440) + box % ("Cash", "Off")),
         "/Subtype/StrikeOut/Rect[50 698 78 709]/QuadPoints[50 709 78 709 50 698 78 698]/Contents(No)",
         Link(rect=(48, 598, 100, 610), url="https://example.com/"),
     ) == [
@@ -116,3 +120,43 @@ async def test_attachment_is_named_and_can_be_read_unless_it_is_a_secret(workspa
     for spelling in (".env", ".e\u200bnv"):
         with pytest.raises(Refusal, match="secret"):
             await workspace.read("a.pdf", member=spelling)
+
+
+async def test_field_stands_beside_the_words_that_label_it(lines):
+    assert await lines(
+        at(50, 700, "Sender") + at(50, 680, "Receiver") + at(50, 600, "Remarks") + at(50, 500, "End"),
+        "/Subtype/Widget/FT/Tx/T(Text1)/V(Ode)/Rect[150 676 250 692]",
+        "/Subtype/Widget/FT/Tx/T(Text2)/V(Ana)/Rect[150 696 250 712]",
+        "/Subtype/Widget/FT/Tx/T(Text3)/V(Fragile)/Rect[50 540 250 595]",
+    ) == [
+        *("| Sender | [Field Text2: Ana] |", "| Receiver | [Field Text1: Ode] |"),
+        *("Remarks", "[Field Text3: Fragile]", "End"),
+    ]
+
+
+async def test_dingbat_is_no_digit(lines):
+    assert await lines("BT /Z 10 Tf 50 700 Td (4) Tj ET " + at(62, 700, "Paid")) == ["✔ Paid"]
+
+
+async def test_text_without_ink_is_hidden_unless_it_lies_on_something(lines):
+    white = "0 0 1 rg 40 690 200 30 re f 1 g " + at(50, 700, "Banner") + at(50, 600, "white")
+    assert await lines(white + "0 g " + at(50, 500, "black") + "3 Tr " + at(50, 400, "no ink")) == [
+        *("Banner", "[hidden: white]", "black", "[hidden: no ink]"),
+    ]
+
+
+def table(rows, left=50, top=700, width=90):
+    return "".join(at(left + width * x, top - 14 * y, c) for y, row in enumerate(rows) for x, c in enumerate(row) if c)
+
+
+async def test_table_that_runs_on_keeps_a_column_that_is_empty_on_the_next_page(workspace, put):
+    writer = page_with(table(TABLE))
+    writer.add_page(page_with(table([["Thu", "", "8.00"], ["Fri", "", "9.00"]])).pages[0])
+    put("a.pdf", saved(writer.write))
+    for start in (1, 2):
+        assert (await workspace.read("a.pdf", start=start)).text.endswith("| Thu |  | 8.00 |\n| Fri |  | 9.00 |")
+
+
+async def test_table_below_another_has_its_own_columns(lines):
+    found = await lines(table(TABLE) + table([["a", "b", "c"], ["1", "", "3"]], 100, 615, 30))
+    assert found[3:] == ["| Wed | 5.00 |  |", "", "| a | b | c |", "| 1 |  | 3 |"]

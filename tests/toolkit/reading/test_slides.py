@@ -1,8 +1,10 @@
 from datetime import date
 
+import pptx
 import pytest
+from pptx.oxml.ns import qn
 
-from tests.toolkit.reading.samples import SAVED, chart, deck, show
+from tests.toolkit.reading.samples import SAVED, chart, deck, saved, show
 
 
 @pytest.mark.parametrize("format", ["pptx", "odp"])
@@ -35,3 +37,29 @@ async def test_hidden_shape_is_marked(workspace, put):
 
     put("a.pptx", deck(fill))
     assert (await workspace.read("a.pptx")).text.splitlines()[1:] == ["Shown", "[hidden: Draft]"]
+
+
+async def test_chart_says_its_kind_and_what_each_axis_measures(workspace, put):
+    def fill(shapes):
+        data = pptx.chart.data.CategoryChartData()
+        data.categories = ["May"]
+        data.add_series("Ore", [3])
+        drawn = shapes.add_chart(pptx.enum.chart.XL_CHART_TYPE.LINE, 0, 0, 9, 9, data).chart
+        drawn.chart_title.text_frame.text, drawn.value_axis.axis_title.text_frame.text = "Output", "tonnes"
+
+    put("a.pptx", deck(fill))
+    assert (await workspace.read("a.pptx")).text.splitlines()[1] == "[Chart (line): Output | value axis: tonnes]"
+
+
+@pytest.mark.parametrize(("numbered", "items"), [(False, ["- Cut", "- Weld"]), (True, ["1. Cut", "2. Weld"])])
+async def test_list_has_the_bullets_or_numbers_of_its_layout(workspace, put, numbered, items):
+    slides = pptx.Presentation()
+    layout = slides.slide_layouts[1]
+    if numbered:
+        style = next(layout.placeholders[1]._element.iter(qn("a:lstStyle")))
+        style.append(level := style.makeelement(qn("a:lvl1pPr")))
+        level.append(style.makeelement(qn("a:buAutoNum"), type="arabicPeriod"))
+    title, body = slides.slides.add_slide(layout).placeholders
+    title.text, body.text = "Steps", "Cut\nWeld"
+    put("a.pptx", saved(slides.save))
+    assert (await workspace.read("a.pptx")).text.splitlines()[1:] == ["Steps", *items]

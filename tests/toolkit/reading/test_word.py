@@ -136,3 +136,10 @@ async def test_old_document_is_read_rather_than_its_sidecar(workspace, put):
     put("a.doc.txt", "typed up long ago")
     page = await workspace.read("a.doc")
     assert (page.text.splitlines(), codes(page)) == (CONTRACT, ["legacy_office"])
+
+
+async def test_indent_nests_an_item_and_an_empty_line_parts_two_tables(workspace, put):
+    table = f"<w:tbl><w:tr><w:tc>{p(r('cell'))}</w:tc></w:tr></w:tbl>"
+    body = li("Fruit") + li("Pear", more='<w:ind w:left="1440"/>') + table + p() + table
+    put("a.docx", word(body, numbering(("•", "bullet", 1))))
+    assert (await workspace.read("a.docx")).text.splitlines() == ["- Fruit", "  - Pear", "| cell |", "", "| cell |"]

@@ -23,6 +23,7 @@ BUILT_IN = {
     **dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd"),  # East Asian dates
 }
 TOKEN = re.compile(r'"[^"]*"?|[\\_*].|\[[^\]]*\]|General|[Ee][+-]0+|.', re.I | re.S)
+SIGNS = re.compile("[()+−–-]")
 DIGITS = ("0", "#", "?", "@", "general")
 COMPARE = {
     "<": operator.lt,
@@ -58,9 +59,11 @@ def shown(value: float | str, code: str, from_1904: bool = False) -> str:
     if kind := _time_kind(code):
         with contextlib.suppress(OverflowError, ValueError):
             epoch = CALENDAR_MAC_1904 if from_1904 else CALENDAR_WINDOWS_1900
-            return moment(from_excel(value, epoch, timedelta=kind == "duration"))
+            # A sum of hours that passes a day is no date in 1900.
+            is_duration = kind == "duration" or (kind == "time" and 1 <= value < 1000)
+            return moment(from_excel(value, epoch, timedelta=is_duration))
         return plain(value)
-    return _number(value, _section_for(value, sections))
+    return _number(value, _section_for(value, sections), sections[0])
 
 
 def plain(number: float) -> str:
@@ -88,17 +91,12 @@ def _section_for(value: float, sections: list[Section]) -> Section:
     )
 
 
-def _number(value: float, section: Section) -> str:
+def _number(value: float, section: Section, usual: Section) -> str:
     before, places, after, power, _ = section
     if not places:
-        text = before.strip()
-        return (
-            plain(value)
-            if text in ("-", "–")
-            else f"{plain(value)} [shown as {text}]"
-            if text
-            else hidden(plain(value))
-        )
+        if not (text := before.strip()):
+            return hidden(plain(value))
+        return plain(value) if text in ("-", "–") else f"{plain(value)} [shown as {text}]"
     sign, digits = "-" * (value < 0), plain(abs(value))
     if power:
         digits = f"{Decimal(digits).scaleb(power).normalize():f}"
@@ -108,14 +106,18 @@ def _number(value: float, section: Section) -> str:
     if "/" not in places:
         integer, point, fraction = digits.partition(".")
         digits = integer.zfill(whole.count("0")) + point + fraction
-    # Accountants write a minus as brackets, and a zero as a dash.
-    if value <= 0:
-        before, after = before.translate(NO_SIGNS), after.translate(NO_SIGNS)
+    if value <= 0 and section is not usual:
+        if value and _unit(section) != _unit(usual):  # Such as "Cr" or an arrow, which stands in place of the minus.
+            return f"{plain(value)} [shown as {(before + digits + after).strip()}]"
+        # Accountants write a minus as brackets, and a zero as a dash.
+        after = after.removesuffix("-").replace(")", "", "(" in before)
+        before = SIGNS.sub("", before)
     text = (sign + before.lstrip() + digits + after).strip()
     return f"{plain(value)} [shown as {text}]" if power < 0 else text
 
 
-NO_SIGNS = str.maketrans("", "", "()-−–")
+def _unit(section: Section) -> str:
+    return "".join(SIGNS.sub("", section.before + section.after).split())
 
 
 def _in_mask(digits: str, places: tuple[str, ...]) -> str:
@@ -132,7 +134,11 @@ def _in_mask(digits: str, places: tuple[str, ...]) -> str:
 @lru_cache(maxsize=4096)
 def _time_kind(code: str) -> str:
     bare = re.sub(r'"[^"]*"|[\\_*].|General', "", code, flags=re.I)
-    return "duration" if is_timedelta_format(bare) else "date" if is_date_format(bare) and "#" not in bare else ""
+    if is_timedelta_format(bare):
+        return "duration"
+    if not is_date_format(bare) or "#" in bare:
+        return ""
+    return "date" if re.search("[dy]|mmm", re.sub(r"\[.*?\]", "", bare), re.I) else "time"
 
 
 @lru_cache(maxsize=4096)

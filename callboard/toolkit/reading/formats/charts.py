@@ -6,6 +6,14 @@ from xml.etree.ElementTree import Element
 
 from callboard.toolkit.reading.formats.package import NOTHING, is_on
 
+AXES = {"catAx": "category axis: ", "dateAx": "date axis: ", "valAx": "value axis: "}
+
+
+def kind(chart: Element) -> str:
+    """Such as "Chart (bar, line)"."""
+    kinds = [each.tag.removesuffix("Chart") for each in chart.iterfind(".//plotArea/*") if each.tag.endswith("Chart")]
+    return f"Chart ({', '.join(dict.fromkeys(kinds))})" if kinds else "Chart"
+
 
 def series(chart: Element) -> Iterator[str]:
     from_1904 = is_on(chart.find("date1904"))
@@ -32,7 +40,9 @@ def _line(name: str, categories: Element, numbers: Element, bubbles: Element, fr
         groups = [level.get(index, group) for level, group in zip(outer, groups, strict=True)]
         label = " / ".join([*reversed(groups), inner.get(index, f"point {index + 1}")])
         shown.append(f"{label}={values.get(index, '(none)')}" + (f" (size {sizes[index]})" if index in sizes else ""))
-    return f"[Series {name}: {', '.join(shown) if values else numbers.findtext('.//f', 'no values')}]"
+    if not values:  # A program that makes a chart may only say which cells it shows.
+        shown = [" by ".join(cells.text or "" for part in (numbers, categories) for cells in part.iter("f"))]
+    return f"[Series {name}: {', '.join(shown) or 'no values'}]"
 
 
 def _points(holder: Element, from_1904: bool) -> dict[int, str]:

@@ -79,9 +79,11 @@ class Part:
     def blocks(self, elements: Iterable[Element], above: dict[int, str] | None = None) -> Iterator[str]:
         """`above` has the text of the last cell that began in each column of the table."""
         above = {} if above is None else above
+        after_row = False
         for element in elements:
             if element.tag == "p":
-                yield from self._paragraph(element)
+                lines = list(self._paragraph(element))
+                yield from lines or [""] * after_row  # Otherwise two tables would read as one.
             elif element.tag == "tr":
                 cells = self._cells(element, [], above)
                 if element.find("trPr/del") is None:
@@ -90,6 +92,7 @@ class Part:
                 yield drawing.embedded(self.document.package, self.links, element)
             elif not element.tag.endswith("Pr"):
                 yield from self.blocks(element, above)
+            after_row = element.tag == "tr"
 
     def _paragraph(self, paragraph: Element) -> Iterator[str]:
         properties = next(paragraph.iterfind("pPr"), NOTHING)
@@ -112,6 +115,9 @@ class Part:
         given = next(filter(None, (value(place, "ilvl") for place in places)), "")
         depth = int(given) if given else self.document.lists.depth_for(name, style)
         label = self.document.lists.label(name, depth)
+        # An item can also be put below another by its indent alone. Word indents each level by half an inch.
+        left = attribute(properties.find("ind"), "left")
+        depth = max(depth, min(int(left) // 720 - 1, 8)) if left.isdigit() else depth
         return label and f"{'  ' * depth}{label} "
 
     def _cells(self, row: Element, cells: list[str], above: dict[int, str]) -> list[str]:

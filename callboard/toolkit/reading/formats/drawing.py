@@ -8,22 +8,35 @@ from xml.etree.ElementTree import Element
 from callboard.toolkit.reading import notation
 from callboard.toolkit.reading.formats import charts, equations
 from callboard.toolkit.reading.formats.package import NOTHING, Links, Package, attribute, link_id
-from callboard.toolkit.reading.notation import MERGED_LEFT, Look, Run, attachment, hidden, join, link, merged, table_row
+from callboard.toolkit.reading.notation import (
+    MERGED_LEFT,
+    Look,
+    Run,
+    attachment,
+    bullet,
+    hidden,
+    join,
+    link,
+    merged,
+    table_row,
+)
 from callboard.toolkit.reading.numerals import numeral
 
 NUMERALS = {"alphaLc": "lowerLetter", "alphaUc": "upperLetter", "romanLc": "lowerRoman", "romanUc": "upperRoman"}
 PUNCTUATION = {"ParenBoth": "({})", "ParenR": "{})", "Period": "{}."}
+BULLETS = ("buNone", "buChar", "buBlip", "buAutoNum")
 YES = ("1", "true")
 
 
 def lines(package: Package, links: Links, parent: Element) -> Iterator[str]:
     """The text of all shapes within `parent`."""
     counts: dict[int, tuple[object, int]] = {}
+    styles = parent.findall("lstStyle")
     above: dict[int, str] = {}
     for element in parent:
         if element.tag == "p":
             if (text := join(_runs(element, links))).strip():
-                yield _label(next(element.iterfind("pPr"), NOTHING), counts) + text
+                yield _label(next(element.iterfind("pPr"), NOTHING), styles, counts) + text
         elif element.tag == "tr":
             yield table_row(_cells(package, links, element, above))
         elif (
@@ -53,8 +66,10 @@ def described(package: Package, links: Links, element: Element) -> Iterator[str]
         if part.lower() not in package.parts:
             return
         root = package.xml(part)
-        words = " | ".join(filter(None, (join(_runs(paragraph, {})) for paragraph in root.iter("p"))))
-        yield f"[{'Chart' if element.tag == 'chart' else 'Diagram'}{': ' * bool(words)}{words}]"
+        axes = {text: name for tag, name in charts.AXES.items() for text in root.iterfind(f".//{tag}//p")}
+        texts = ((axes.get(paragraph, ""), join(_runs(paragraph, {}))) for paragraph in root.iter("p"))
+        words = " | ".join(axis + text for axis, text in texts if text)
+        yield f"[{charts.kind(root) if element.tag == 'chart' else 'Diagram'}{': ' * bool(words)}{words}]"
         yield from charts.series(root)
 
 
@@ -102,14 +117,17 @@ def _address(holder: Element, links: Links) -> str:
     return address if kind == "hyperlink" and not address.startswith("#") else ""
 
 
-def _label(properties: Element, counts: dict[int, tuple[object, int]]) -> str:
+def _label(properties: Element, styles: list[Element], counts: dict[int, tuple[object, int]]) -> str:
     """A paragraph's indent and number. A list goes on for as long as the items at its level are numbered alike."""
-    depth, rule = min(int(properties.get("lvl", 0)), 8), properties.find("buAutoNum")
+    depth = min(int(properties.get("lvl", 0)), 8)
+    levels = [properties, *(level for style in styles for level in style.iterfind(f"lvl{depth + 1}pPr"))]
+    rule = next((each for level in levels for each in level if each.tag in BULLETS), NOTHING)
     last, count = counts.get(depth, (None, 0))
     for level in range(depth, 9):
         counts.pop(level, None)
-    if rule is None:
-        return "  " * depth + "- " * (properties.find("buChar") is not None)
+    if rule.tag != "buAutoNum":
+        drawn = bullet(rule.get("char", ""), attribute(properties.find("buFont"), "typeface"))
+        return "  " * depth + f"{drawn} " * (rule.tag in ("buChar", "buBlip"))
     style, start = rule.get("type", ""), int(rule.get("startAt", 1))
     count = count + 1 if last == (style, start) else start
     counts[depth] = (style, start), count

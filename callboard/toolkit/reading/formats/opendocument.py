@@ -153,7 +153,10 @@ class Text:
         elif f"{name}/content.xml".lower() in self.package.parts:
             root = self.package.xml(f"{name}/content.xml")
             for holder in root.iter():
-                holder[:] = [child for child in holder if child.tag not in ("object", "g", "plot-area")]
+                holder[:] = [child for child in holder if child.tag not in ("object", "g")]
+            for axis in root.iter("axis"):
+                for title in axis.iterfind("title/p"):
+                    title.text = f"{attribute(axis, 'dimension')} axis: {title.text or ''}"
             if root.tag == "math":
                 yield from_mathml(root)
             else:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
 from callboard.toolkit.reading.formats.package import NOTHING, attribute
-from callboard.toolkit.reading.notation import Look
+from callboard.toolkit.reading.notation import Look, bullet
 from callboard.toolkit.reading.numerals import BY_SAMPLE, numeral
 
 HEADINGS = ""
@@ -66,7 +66,8 @@ class Styles:
             del counts[place]
         level = levels.get(depth, NOTHING)
         if not attribute(level, "num-format"):
-            return "" if style == HEADINGS or level.tag.endswith("number") else "- "
+            drawn = bullet(attribute(level, "bullet-char"), attribute(level.find("text-properties"), "font-name"))
+            return "" if style == HEADINGS or level.tag.endswith("number") else f"{drawn} "
 
         def number(place: int) -> str:
             style = BY_SAMPLE.get(attribute(levels.get(place), "num-format"), "decimal")

@@ -12,7 +12,7 @@ from pypdf.errors import LimitReachedError
 
 from callboard.toolkit.reading.formats import members, pdf_annotations
 from callboard.toolkit.reading.formats.pdf_glyphs import Drawings
-from callboard.toolkit.reading.formats.pdf_layout import page_text
+from callboard.toolkit.reading.formats.pdf_layout import Columns, page_text
 from callboard.toolkit.reading.notation import attachment
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
 from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, past_the_end
@@ -68,6 +68,10 @@ def _pages(source: ReadSource, document: PdfReader, attached: list[str]) -> Iter
     total, scanned, drawings = len(document.pages), list[int](), None
     with contextlib.suppress(Exception):  # pypdf mends more kinds of damage, and can still give the plain text.
         drawings = Drawings(source.file)
+    columns: Columns = []
+    if 1 < source.request.start <= total:
+        with contextlib.suppress(Exception):  # A table may run on from the page before.
+            _text(document.pages[source.request.start - 2], drawings, columns)
     for number in range(source.request.start, total + 1):
         yield number, None
         if number < source.request.start:
@@ -79,7 +83,7 @@ def _pages(source: ReadSource, document: PdfReader, attached: list[str]) -> Iter
             return
         try:
             page = document.pages[number - 1]
-            text = _text(page, drawings)
+            text = _text(page, drawings, columns)
             if _is_scan(page, text):
                 scanned.append(number)
                 text = "\n".join(filter(None, [text, _recognized(source, page, total, scanned)]))
@@ -109,16 +113,16 @@ def _open(source: ReadSource) -> PdfReader:
     return document
 
 
-def _text(page: PageObject, drawings: Drawings | None) -> str:
+def _text(page: PageObject, drawings: Drawings | None, columns: Columns) -> str:
     page.get_contents()  # pypdf unpacks within a limit, and says if the content is damaged.
-    text, drawing = "", None
+    text, drawing, fields = "", None, list(pdf_annotations.fields(page))
     if drawings and page.indirect_reference:
         with contextlib.suppress(Exception):
             drawing = drawings.of(page.indirect_reference.idnum)
             pdf_annotations.strike_out(page, drawing)
-            text = page_text(drawing)
+            text = page_text(drawing, fields, columns)
     if not text or 10 * text.count("\ufffd") > len(text):
-        text = page.extract_text().replace("\0", "").strip()
+        text = "\n".join([page.extract_text().replace("\0", "").strip(), *(field.text for field in fields)])
     return "\n".join([text, *pdf_annotations.lines(page, drawing)]).strip()
 
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from pypdf import PageObject, PdfReader
-from pypdf.generic import NameObject, TextStringObject
+from pypdf.generic import NameObject, RectangleObject, TextStringObject
 
 from callboard.toolkit.reading.formats import members
-from callboard.toolkit.reading.formats.pdf_glyphs import Drawing
+from callboard.toolkit.reading.formats.pdf_glyphs import Drawing, Field
 from callboard.toolkit.reading.notation import box, hidden, link
 
 HIDDEN, PUSH_BUTTON = 2, 1 << 16
+NOWHERE = RectangleObject((0, 0, 0, 0))
 DAMAGE = (AttributeError, KeyError, TypeError, ValueError, IndexError)
 
 
@@ -25,21 +26,35 @@ def strike_out(page: PageObject, drawing: Drawing) -> None:
                 drawing.add_rule(min(across), max(across), (min(up) + max(up)) / 2)
 
 
+def fields(page: PageObject) -> Iterator[Field]:
+    for widget in _annotations(page, "/Widget"):
+        with contextlib.suppress(*DAMAGE):
+            if text := _field(widget):
+                yield Field(_unless_hidden(widget, text), _box(widget))
+
+
 def lines(page: PageObject, drawing: Drawing | None) -> Iterator[str]:
     for note in _annotations(page):
         with contextlib.suppress(*DAMAGE):
             text = ""
-            if note["/Subtype"] == "/Widget":
-                text = _field(note)
-            elif note["/Subtype"] == "/Link":
+            if note["/Subtype"] == "/Link":
                 address = note["/A"]["/URI"]
                 address = address.decode(errors="replace") if isinstance(address, bytes) else str(address)
                 text = f"[Link: {link(_words_under(note, drawing), address)}]"
-            elif note["/Subtype"] != "/Popup" and note["/Contents"]:
+            elif note["/Subtype"] not in ("/Popup", "/Widget") and note["/Contents"]:
                 words = _words_under(note, drawing) if "/QuadPoints" in note else ""
                 text = f"[Note{f' on {words!r}' * bool(words)}: {note['/Contents']}]"
             if text:
-                yield hidden(text) if "/F" in note and note["/F"] & HIDDEN else text
+                yield _unless_hidden(note, text)
+
+
+def _unless_hidden(note: Any, text: str) -> str:
+    return hidden(text) if "/F" in note and note["/F"] & HIDDEN else text
+
+
+def _box(note: Any) -> tuple[float, float, float, float]:
+    x1, y1, x2, y2 = map(float, note.get("/Rect", NOWHERE).get_object())
+    return min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
 
 
 def attachments(document: PdfReader) -> dict[str, Any]:
@@ -91,8 +106,7 @@ def _field(widget: Any) -> str:
 
 
 def _words_under(note: Any, drawing: Drawing | None) -> str:
-    x1, y1, x2, y2 = map(float, note["/Rect"])
-    (left, right), (low, high) = sorted((x1, x2)), sorted((y1, y2))
+    left, low, right, high = _box(note)
     text, end = "", right
     for glyph in drawing.glyphs if drawing else ():
         if low < glyph.baseline + glyph.size / 4 < high and left < (glyph.left + glyph.right) / 2 < right:

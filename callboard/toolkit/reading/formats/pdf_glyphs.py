@@ -14,12 +14,14 @@ from pdfminer.pdffont import PDFFont, PDFUnicodeNotDefined
 from pdfminer.pdfinterp import PDFPageInterpreter, PDFResourceManager
 from pdfminer.pdfpage import PDFPage
 from pdfminer.pdfparser import PDFParser
-from pdfminer.utils import Matrix, apply_matrix_pt
+from pdfminer.utils import Matrix, Point, Rect, apply_matrix_pt, apply_matrix_rect, get_bound
 
-from callboard.toolkit.reading.symbols import symbol_text
+from callboard.toolkit.reading.symbols import FONTS, symbol_text
 
-INVISIBLE = 3
-SPECIAL = re.compile("[\0\ufb00-\ufb06\uf020-\uf0ff]")
+FILLED, INVISIBLE = 0, 3
+WHITE = {"DeviceGray": 1, "DeviceRGB": (1, 1, 1), "DeviceCMYK": (0, 0, 0, 0)}
+MOST_BACKDROPS = 500
+SPECIAL = re.compile("[\0\ufb00-\ufb06]")
 SYMBOL_FONT = re.compile("Symbol(MT)?|OpenSymbol|StandardSym.*")
 
 
@@ -34,6 +36,14 @@ class Glyph(NamedTuple):
     angle: int
     recognized: bool
     """Laid invisibly over a scan by OCR, whose sizes and baselines are rough."""
+    hidden: bool = False
+
+
+class Field(NamedTuple):
+    """An entry in a form, and the box that it stands in."""
+
+    text: str
+    box: Rect
 
 
 class Rule(NamedTuple):
@@ -50,11 +60,24 @@ class Drawing(PDFTextDevice):
         self.glyphs: list[Glyph] = []
         self.rules: dict[int, list[Rule]] = defaultdict(list)
         """By their height, rounded down."""
-        self._recognized = False
+        self.backdrops: list[Rect] = []
+        """Where there is a picture or a colour, against which white text shows."""
+        self._recognized = self._white = False
+        self._blank: list[tuple[int, Point]] = []
         self._outer: list[Matrix | None] = []
 
     def add_rule(self, left: float, right: float, height: float) -> None:
         self.rules[math.floor(height)].append(Rule(left, right, height))
+
+    def mark_hidden(self) -> None:
+        """Text without ink, or in white, is hidden unless it lies on something."""
+        for index, (x, y) in self._blank if len(self.backdrops) < MOST_BACKDROPS else ():
+            if not any(left <= x <= right and low <= y <= high for left, low, right, high in self.backdrops):
+                self.glyphs[index] = self.glyphs[index]._replace(hidden=True)
+
+    def render_image(self, *_: Any) -> None:
+        if self.ctm:
+            self.backdrops.append(apply_matrix_rect(self.ctm, (0, 0, 1, 1)))
 
     def begin_figure(self, *_: Any) -> None:
         self._outer.append(self.ctm)
@@ -63,15 +86,17 @@ class Drawing(PDFTextDevice):
         self.ctm = self._outer.pop()
 
     def paint_path(self, state: Any, stroke: bool, fill: bool, evenodd: bool, path: Sequence[Any]) -> None:
-        if self.ctm and 1 < len(path) <= 6:
-            points = [apply_matrix_pt(self.ctm, step[-2:]) for step in path if len(step) > 2]
-            across, up = [x for x, _ in points], [y for _, y in points]
-            if points and max(up) - min(up) < 2 < max(across) - min(across):
-                self.add_rule(min(across), max(across), (min(up) + max(up)) / 2)
+        if self.ctm and (points := [apply_matrix_pt(self.ctm, step[-2:]) for step in path if len(step) > 2]):
+            left, low, right, high = get_bound(points)
+            if len(path) <= 6 and high - low < 2 < right - left:
+                self.add_rule(left, right, (low + high) / 2)
+            elif (fill and not _is_white(state)) or (stroke and state.linewidth > 4):
+                reach = state.linewidth * stroke
+                self.backdrops.append((left - reach, low - reach, right + reach, high + reach))
 
-    def render_string(self, textstate: Any, *rest: Any) -> None:
-        self._recognized = textstate.render == INVISIBLE
-        super().render_string(textstate, *rest)
+    def render_string(self, textstate: Any, text: Any, space: Any, state: Any) -> None:
+        self._recognized, self._white = textstate.render == INVISIBLE, textstate.render == FILLED and _is_white(state)
+        super().render_string(textstate, text, space, state)
 
     def render_char(
         self, matrix: Matrix, font: PDFFont, size: float, scaling: float, rise: float, cid: int, *_: Any
@@ -86,6 +111,8 @@ class Drawing(PDFTextDevice):
             left, height = x * cos + y * sin, abs(size) * math.hypot(*across)
             if hasattr(font, "matrix"):  # A Type 3 font has its own units, so its size says little.
                 height = max(height, abs(font.get_height() * size) * math.hypot(*across))
+            if self._recognized or self._white:
+                self._blank.append((len(self.glyphs), (x + (a + c) * size / 4, y + (b + d) * size / 4)))
             angle = round(math.degrees(math.atan2(sin, cos)))
             self.glyphs.append(
                 Glyph(text, left, left + step * scale, y * cos - x * sin, height, angle, self._recognized)
@@ -93,22 +120,33 @@ class Drawing(PDFTextDevice):
         return advance
 
 
+class Interpreter(PDFPageInterpreter):
+    def do_sh(self, name: object) -> None:
+        """pdfminer skips a gradient, and does not track how far it reaches."""
+        if isinstance(self.device, Drawing):
+            self.device.backdrops.append((-math.inf, -math.inf, math.inf, math.inf))
+
+
+def _is_white(state: Any) -> bool:
+    return state.ncs.name in WHITE and state.ncolor == WHITE[state.ncs.name]
+
+
 @lru_cache(maxsize=4096)
 def _text(font: PDFFont, cid: int) -> str:
     name = re.sub(r"^\w{6}\+|[-,](Regular|Bold|Italic).*", "", str(font.fontname))
-    if name == "Symbol" and not getattr(font, "unicode_map", None) and not font.descriptor.get("FontFile3"):
-        return symbol_text(chr(cid), name)  # pdfminer does not know this standard font's own encoding.
+    name = re.sub(r"(?<=dings)(\d)$", r" \1", name)
+    standard = name in ("Symbol", "ZapfDingbats") and not font.descriptor.get("FontFile3")
+    if standard and not getattr(font, "unicode_map", None):
+        return symbol_text(chr(cid), name)  # pdfminer does not know these fonts' own encodings.
     try:
         text: str = font.to_unichr(cid)
     except PDFUnicodeNotDefined:
         return "\ufffd"
     if SYMBOL_FONT.fullmatch(name) and text.isascii() and text.isalpha():
         return symbol_text(text, "Symbol")  # The font has no Latin letters, so this is the key that was typed.
-    if not SPECIAL.search(text):
-        return text
-    if "\uf020" <= text <= "\uf0ff":
-        return symbol_text(text, re.sub(r"(?<=\D)(\d)$", r" \1", name))
-    return unicodedata.normalize("NFKC", text).replace("\0", "")
+    if "\uf020" <= text <= "\uf0ff" or ("dings" in name and name.lower() in FONTS):
+        return symbol_text(text, name)
+    return unicodedata.normalize("NFKC", text).replace("\0", "") if SPECIAL.search(text) else text
 
 
 class Drawings:
@@ -125,5 +163,6 @@ class Drawings:
                 break
             holder = holder["Parent"].resolve()
         page, drawing = PDFPage(self._document, number, settings, None), Drawing(self._resources)
-        PDFPageInterpreter(self._resources, drawing).render_contents(page.resources, page.contents)
+        Interpreter(self._resources, drawing).render_contents(page.resources, page.contents)
+        drawing.mark_hidden()
         return drawing

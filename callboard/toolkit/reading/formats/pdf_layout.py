@@ -9,11 +9,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise, takewhile
 
-from callboard.toolkit.reading.formats.pdf_glyphs import Drawing, Glyph, Rule
+from callboard.toolkit.reading.formats.pdf_glyphs import Drawing, Field, Glyph, Rule
 from callboard.toolkit.reading.notation import PLAIN, Look, Run, Script, join, table_row
 
 WORD_GAP, CELL_GAP, WIDE_GAP = 0.15, 0.8, 2.0
@@ -21,6 +21,8 @@ SCRIPT_SHIFT, LINE_SHIFT = 0.12, 0.65
 LIST_LABEL = re.compile(r"\W|\(?(\d{1,3}|[a-zA-Z]|[ivx]+)[.)]|\d{1,2}(\.\w{1,3})+\.?")
 ACCENTS = dict(zip("´¨ˆ˜ˇ˚¸", "\u0301\u0308\u0302\u0303\u030c\u030a\u0327", strict=True))
 RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"
+Columns = list[tuple[float, float]]
+"""Where each column of a table begins and ends."""
 
 
 @dataclass
@@ -53,14 +55,44 @@ class Line:
         return level and all(phrase.left >= each.right - 1 or phrase.right <= each.left + 1 for each in self.phrases)
 
 
-def page_text(drawing: Drawing) -> str:
+def page_text(drawing: Drawing, fields: list[Field], running: Columns) -> str:
+    """`running` has the columns of the longest table on the page before, and is given those of this page's."""
     lines: list[Line] = []
     for glyphs in _runs_of_glyphs(_with_fractions(drawing)):
         phrase = _phrase(glyphs, drawing.rules)
         if not lines or not lines[-1].takes(phrase):
             lines.append(Line())
         lines[-1].phrases.append(phrase)
-    return "\n".join(text for block in _blocks(_rows(_stacks(lines))) for text in _block_text(block))
+    rows = _rows(_stacks(lines))
+    for entry in sorted(fields, key=lambda entry: -entry.box[3]):
+        _place(entry, rows)
+    blocks = [(block, _table_columns(block, running)) for block in _blocks(rows) if block]
+    running[:] = max(blocks, key=lambda each: len(each[0]) * bool(each[1]))[1] if blocks else []
+    texts: list[str] = []
+    for (_, before), (block, columns) in pairwise([([], []), *blocks]):
+        texts += [""] * bool(before and columns)
+        texts += _table(block, columns) if columns else (" ".join(each.text for each in row.phrases) for row in block)
+    return "\n".join(texts)
+
+
+def _place(entry: Field, rows: list[Line]) -> None:
+    """Put a field where it stands on the page. Its own name, such as "Text7", often says less than the words there."""
+    left, low, right, high = entry.box
+    upright = [row for row in rows if not row.first.angle]
+
+    def distance(row: Line) -> float:
+        return min(max(each.left - right, left - each.right, 0) for each in row.phrases)
+
+    level = [row for row in upright if max(low, high - 30) < row.first.baseline + row.first.size / 3 < high]
+    if level:
+        row = min(level, key=distance)
+        row.phrases.append(replace(row.first, text=entry.text, left=left, right=right))
+        row.phrases.sort(key=lambda phrase: phrase.left)
+        return
+    above = [row for row in upright if row.first.baseline + row.first.size / 3 >= high]
+    nearest = min(above, key=lambda row: row.first.baseline + distance(row) / 10, default=None)
+    place = next((at + 1 for at, row in enumerate(rows) if row is nearest), 0 if upright else len(rows))
+    rows.insert(place, Line([Phrase(entry.text, left, right, max(low, high - 14) + 3, 10, 0)]))
 
 
 def _with_fractions(drawing: Drawing) -> list[Glyph]:
@@ -136,7 +168,7 @@ def _phrase(glyphs: list[Glyph], rules: dict[int, list[Rule]]) -> Phrase:
         middle = (glyph.left + glyph.right) / 2
         struck = not glyph.angle and any(r.left < middle < r.right and r.height > glyph.baseline for r in strikes)
         script = _script(glyph, baseline, size)
-        look = Look(script, struck) if script or struck else PLAIN
+        look = Look(script, struck, glyph.hidden) if script or struck or glyph.hidden else PLAIN
         if glyph.left - end > WORD_GAP * size:
             runs.append((" ", look if runs[-1][1] == look else PLAIN))
         runs.append((glyph.text[::-1] if backwards else glyph.text, look))
@@ -246,8 +278,17 @@ def _blocks(rows: list[Line]) -> Iterator[list[Line]]:
 def _goes_on(block: list[Line], singles: list[Line], row: Line) -> bool:
     last, split = (singles or block)[-1].first, len(row.phrases) > 1
     near = min(abs(row.first.baseline - each.first.baseline) for each in [*block[-1:], *singles[-20:]]) / last.size
+    if split and near > 2.5 and not singles and len(block) > 1 and _starts_anew(block, row):
+        return False
     at_margin = sum(single.first.left < block[0].first.right for single in singles)
     return row.first.angle == last.angle and near < (5 if split else 2.5) and at_margin <= 3
+
+
+def _starts_anew(block: list[Line], row: Line) -> bool:
+    """Whether a row that follows a gap starts at another place than all before it, and has a column that they lack."""
+    if any(abs(each.left - row.first.left) < 1 for earlier in block for each in earlier.phrases):
+        return False
+    return not all(any(earlier.reaches_into(each.left, each.right) for earlier in block) for each in row.phrases)
 
 
 def _ended(block: list[Line], singles: list[Line]) -> Iterator[list[Line]]:
@@ -257,15 +298,25 @@ def _ended(block: list[Line], singles: list[Line]) -> Iterator[list[Line]]:
     yield from ([line] for line in singles[len(inside) :])
 
 
-def _block_text(rows: list[Line]) -> Iterator[str]:
+def _table_columns(rows: list[Line], running: Columns) -> Columns:
+    """Empty if the rows are no table."""
     split = [row for row in rows if len(row.phrases) > 1]
     # Justified text has wide spaces too, but they are narrower than a table's and do not line up.
     edges = Counter(round(edge) for row in split for a, b in pairwise(row.phrases) for edge in (-a.right, b.left))
     lined_up = max(edges.values(), default=0) >= max(3, len(rows) / 2)
     if not lined_up and all(_widest_gap(row) < WIDE_GAP for row in split):
-        yield from (" ".join(phrase.text for phrase in row.phrases) for row in rows)
-        return
+        return []
     columns = _columns(split)
+    # A table that runs on without its headings keeps a column in which this page has nothing.
+    met = [[old for old in running if min(abs(old[0] - left), abs(old[1] - right)) < 1] for left, right in columns]
+    kept = {old for each in met for old in each}
+    if len(split) > 1 and len(kept) == len(columns) and all(len(each) == 1 for each in met):
+        others = (old for old in running if not any(old[0] < right and left < old[1] for left, right in columns))
+        return sorted([*columns, *others])
+    return columns
+
+
+def _table(rows: list[Line], columns: Columns) -> Iterator[str]:
     for row in sorted(rows, key=lambda row: -row.first.baseline):
         cells = [""] * len(columns)
         for phrase in row.phrases:
@@ -275,9 +326,9 @@ def _block_text(rows: list[Line]) -> Iterator[str]:
         yield table_row(cells)
 
 
-def _columns(rows: list[Line]) -> list[tuple[float, float]]:
-    """Where each column begins and ends. The fullest rows decide, so that a cell which spans columns joins none."""
-    columns: list[tuple[float, float]] = []
+def _columns(rows: list[Line]) -> Columns:
+    """The fullest rows decide, so that a cell which spans columns joins none."""
+    columns: Columns = []
     for row in sorted(rows, key=lambda row: -len(row.phrases)):
         for phrase in row.phrases:
             met = [(left, right) for left, right in columns if left < phrase.right and phrase.left < right]

@@ -5,9 +5,8 @@ from collections import defaultdict
 from xml.etree.ElementTree import Element
 
 from callboard.toolkit.reading.formats.package import NOTHING, attribute, is_on, value
-from callboard.toolkit.reading.notation import box
+from callboard.toolkit.reading.notation import bullet
 from callboard.toolkit.reading.numerals import numeral
-from callboard.toolkit.reading.symbols import symbol_text
 
 
 class Lists:
@@ -44,8 +43,7 @@ class Lists:
             return ""
         counts = self._counted(name, depth)
         if value(level, ".//numFmt") == "bullet":
-            drawn = symbol_text(value(level, "lvlText"), attribute(level.find("rPr/rFonts"), "ascii"))
-            return drawn if drawn in (box(True), box(False), "✓", "✗") else "-"
+            return bullet(value(level, "lvlText"), attribute(level.find("rPr/rFonts"), "ascii"))
 
         def number(found: re.Match[str]) -> str:
             place = int(found[1]) - 1
