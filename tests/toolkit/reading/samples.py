@@ -3,6 +3,8 @@
 The files in `saved/` are three of them as LibreOffice 7.4 saved them in other formats. To make them again:
 
     python -m tests.toolkit.reading.samples
+
+`saved/letter.msg` was written with msgforge 1.0.
 """
 
 import io

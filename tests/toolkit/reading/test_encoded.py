@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callboard.toolkit.reading.formats.html import lines_of
-from tests.toolkit.reading.samples import codes, prices
+from tests.toolkit.reading.samples import SAVED, codes, prices
 
 
 def letter(subject="Prüfung", **body):
@@ -123,3 +123,15 @@ TAGS = ["table", "tr", "td", "li", "ol", "p", "a", "pre", "sup", "div", "caption
 @given(st.lists(st.sampled_from([f"<{slash}{tag}>" for tag in TAGS for slash in ("", "/")] + ["Q"] * 8), max_size=30))
 def test_no_text_is_lost_however_tags_are_nested(parts):
     assert "".join(lines_of("".join(parts))).count("Q") == parts.count("Q")
+
+
+async def test_outlook_message_reads_like_any_other(workspace, put):
+    put("a.msg", (SAVED / "letter.msg").read_bytes())
+    page = await workspace.read("a.msg")
+    assert (page.kind, page.warnings) == ("email", ())
+    assert page.text.splitlines() == [
+        *("From: Zoë <zoe@example.com>", "To: Ode <ode@example.com>", "Cc: ana@example.com <ana@example.com>"),
+        *("Date: 2026-03-02 09:30:00+00:00", "Subject: Prüfung", "", "Grüße aus Łódź"),
+        "[Attachment: Größe.csv (6 bytes). Read it with `member`.]",
+    ]
+    assert (await workspace.read("a.msg", member="Größe.csv")).text == "nut,3"

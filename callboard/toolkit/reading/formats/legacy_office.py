@@ -1,4 +1,4 @@
-"""Office 97 files, and the same container as it wraps a newer document that has a password."""
+"""Office 97 files, and the same container as it holds an Outlook message or a document that has a password."""
 
 import json
 import struct
@@ -8,20 +8,22 @@ from typing import Any
 from callboard.errors import Refusal
 from callboard.toolkit.reading.detect import kind_by_name
 from callboard.toolkit.reading.extras import optional
-from callboard.toolkit.reading.formats import binary, doc, docx
+from callboard.toolkit.reading.formats import binary, doc, docx, mail, outlook
 from callboard.toolkit.reading.formats.word_styles import SCRIPTS
 from callboard.toolkit.reading.notation import Look, Run, Spans, join
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata, WorkspaceFileKind
-from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable
+from callboard.toolkit.reading.source import MIB, Piece, ReadSource, Unreadable
 
 STREAMS = {"WordDocument": "doc", "PowerPoint Document": "ppt", "Workbook": "xls", "Book": "xls"}
-FEATURE = "Reading .doc, .xls, .ppt and password-protected Office files"
+FEATURE = "Reading .doc, .xls, .ppt, .msg and password-protected Office files"
 LOSSES = {
     "doc": "equations and embedded objects are only marked",
     "xls": "formulas without a stored result, charts and text boxes are left out",
     "ppt": "list numbers, equations, charts and the grid of tables are left out",
 }
 WORD_97 = 0xC1
+STREAM_BYTES = 64 * MIB
+"""These formats are parsed whole, and more would not fit in the time and memory of one read."""
 Node = dict[str, Any]
 
 
@@ -52,6 +54,10 @@ def _own_text(source: ReadSource) -> Iterator[Piece]:
     if container.exists("EncryptedPackage"):
         source.kind, source.format = named or WorkspaceFileKind.BINARY, "encrypted Office"
         raise locked
+    if container.exists(outlook.PROPERTIES):
+        source.kind, source.format = WorkspaceFileKind.EMAIL, "msg"
+        yield from mail.render(source, [outlook.as_message(outlook.Item(container, container.root, []))])
+        return
     if (stream := next(filter(container.exists, STREAMS), None)) is None:
         if named is WorkspaceFileKind.LEGACY_OFFICE:
             raise Unreadable("corrupt", "The file holds no Word, Excel or PowerPoint data. Get another copy.")
@@ -60,6 +66,8 @@ def _own_text(source: ReadSource) -> Iterator[Piece]:
         return
     source.kind, source.format = WorkspaceFileKind.LEGACY_OFFICE, (format := STREAMS[stream])
     source.warn("legacy_office", f"An old Office format: {LOSSES[format]}. Saved as .{format}x, it reads in full.")
+    if format != "ppt" and container.get_size(stream) > STREAM_BYTES:
+        raise Unreadable("too_large", f"A .{format} file's content is read up to 64 MiB. Save it as .{format}x.")
     if len(data := container.openstream(stream).read()) < container.get_size(stream):
         source.warn("corrupt", "The file is cut off, so text may be missing. Get another copy.")
     if _has_password(container, format):

@@ -4,7 +4,7 @@ import email.policy
 import io
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from email.message import MIMEPart
 
 from callboard.toolkit.encoding import labelled, text_of
@@ -16,13 +16,18 @@ HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
 
 
 def read(source: ReadSource) -> Iterator[Piece]:
-    files = Attachments()
     data = source.head(-1).removeprefix(b"\xef\xbb\xbf")
     stored = re.split(rb"(?m)^From \S+ .*\d\d:\d\d.*\n", data)[1:] if data.startswith(b"From ") else []
-    for number, each in enumerate(stored or [data], 1):
-        lines = list(_message(email.message_from_bytes(each, policy=email.policy.default), files))
+    messages = (email.message_from_bytes(each, policy=email.policy.default) for each in stored or [data])
+    return render(source, messages, len(stored))
+
+
+def render(source: ReadSource, messages: Iterable[MIMEPart], total: int = 1) -> Iterator[Piece]:
+    files = Attachments()
+    for number, message in enumerate(messages, 1):
+        lines = list(_message(message, files))
         if not source.member:
-            yield from [f"## Message {number} of {len(stored)}"] * (len(stored) > 1) + lines
+            yield from [f"## Message {number} of {total}"] * (total > 1) + lines
     if source.member:
         name, rest = members.find(source.member, files)
         data = _bytes(files[name])
