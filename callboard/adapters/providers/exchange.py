@@ -14,6 +14,9 @@ from callboard.adapters.providers.sse import EventParser
 from callboard.errors import describe
 
 _SECONDS_TO_CLOSE = 1.0
+_LONGEST_PAUSE = 0.1
+_BACKLOG = 8192
+"""A read of this many bytes shows that more may be waiting."""
 
 
 class NotReached(Exception):
@@ -61,6 +64,7 @@ async def exchange(
         finally:
             with anyio.CancelScope(shield=True):
                 await events.close()
+            reader.report()
 
 
 async def _read(events: Any, reader: Reader, silence: anyio.CancelScope, timeout: float) -> None:
@@ -77,8 +81,9 @@ async def _read(events: Any, reader: Reader, silence: anyio.CancelScope, timeout
         async for event in events:
             heard()
             reader.feed(event)
+            reader.report()
     else:
-        parser = EventParser()
+        parser, began = EventParser(), anyio.current_time()
         # A connection is kept only if it is read to the end, but a server that has said all is not waited for.
         with anyio.CancelScope() as closing:
             async for chunk in response.aiter_bytes():
@@ -86,8 +91,17 @@ async def _read(events: Any, reader: Reader, silence: anyio.CancelScope, timeout
                     if event.get("type") != "ping":
                         heard()
                     reader.feed(event)
+                reader.report()
                 if parser.done:
                     closing.deadline = min(closing.deadline, anyio.current_time() + _SECONDS_TO_CLOSE)
+                elif not reader.ending and len(chunk) < _BACKLOG:
+                    await _let_events_gather(anyio.current_time() - began, timeout)
+
+
+async def _let_events_gather(elapsed: float, timeout: float) -> None:
+    """Waking for each event costs more than parsing it. The pause delays a reply by a tenth of its time at most."""
+    if (pause := min(elapsed / 10, timeout / 10, _LONGEST_PAUSE)) > 0.01:
+        await asyncio.sleep(pause)
 
 
 def _postponer(silence: anyio.CancelScope, timeout: float) -> Callable[[], None]:

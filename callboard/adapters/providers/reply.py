@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal
 
 from pydantic_core import from_json
@@ -52,6 +54,7 @@ class Reader(ABC):
 
     def __init__(self, on_delta: OnDelta, limit: int) -> None:
         self._on_delta = on_delta
+        self._unreported: list[tuple[Literal["text", "thinking"], str]] = []
         self.limit = limit
         self.said: dict[str, list[str]] = {"text": [], "thinking": []}
         self.drafts: list[Draft] = []
@@ -80,12 +83,19 @@ class Reader(ABC):
     def say(self, kind: Literal["text", "thinking"], piece: str | None) -> None:
         if piece:
             self.said[kind].append(piece)
-            self._on_delta(kind, piece if piece.isascii() else joined([piece]))
+            self._unreported.append((kind, piece))
+
+    def report(self) -> None:
+        """Hand on what has been said since the last time. Pieces that came together go as one."""
+        said, self._unreported = self._unreported, []
+        for kind, pieces in groupby(said, itemgetter(0)):
+            self._on_delta(kind, joined(map(itemgetter(1), pieces)))
 
     def message(self, origin: str) -> ChatMessage:
         if self.ending is None:
             raise BrokenStream("the stream ended before the reply did")
         native = self.finish()
+        self.report()
         used: set[str] = set()
         calls = []
         for draft in self.drafts:
@@ -112,7 +122,8 @@ class Reader(ABC):
 
 def joined(pieces: Iterable[str]) -> str:
     """A stream may split a surrogate pair, and half of one can be neither stored nor sent."""
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    text = "".join(pieces)
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def openai_usage(prompt: int | None, output: int | None, details: Json | None) -> Usage:

@@ -47,12 +47,12 @@ async def failure(provider, reply, **settings):
     return caught.value
 
 
-async def test_text_and_thinking_stream_as_they_come(provider):
+async def test_text_and_thinking_are_streamed_whole(provider):
     deltas = []
     with StandIn([Reply("Grüße aus Oslo 🌧", thinking="A greeting, then.")]) as server:
         reply, _ = await server.client(provider).stream(HELLO, (), lambda *delta: deltas.append(delta))
     assert (reply.text, reply.thinking, reply.truncated) == ("Grüße aus Oslo 🌧", "A greeting, then.", False)
-    assert [text for kind, text in deltas if kind == "text"] == ["Grüße a", "us Oslo", " 🌧"]
+    assert "".join(text for kind, text in deltas if kind == "text") == reply.text
     assert "".join(text for kind, text in deltas if kind == "thinking") == reply.thinking
     assert server.requests[0].messages == HELLO
 

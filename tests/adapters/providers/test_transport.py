@@ -137,6 +137,28 @@ async def test_a_server_that_stays_on_the_line_after_its_last_word_is_not_waited
             assert await server.client("openai-chat", base_url=f"http://{address}").ask("", "Hello") == "Hi"
 
 
+async def test_text_is_handed_on_while_the_reply_is_open_and_pieces_that_came_together_go_as_one():
+    def events(*deltas):
+        return "".join(f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n" for delta in deltas).encode()
+
+    async def in_step(reader, writer):
+        await reader.readuntil(b"Hello")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" + events({"reasoning": "Hm"}, {"content": "a"}, {"content": "b"}))
+        await listened.wait()
+        writer.write(events({"content": "c"}) + b'data: {"choices": [{"finish_reason": "stop"}]}\n\n')
+
+    def on_delta(*delta):
+        heard.append(delta)
+        listened.set()
+
+    heard, listened = [], asyncio.Event()
+    with StandIn() as server:
+        async with listening(in_step) as address:
+            client = server.client("openai-chat", base_url=f"http://{address}")
+            await client.stream([ChatMessage.user("Hello")], (), on_delta)
+    assert heard == [("thinking", "Hm"), ("text", "ab"), ("text", "c")]
+
+
 async def test_each_event_starts_the_timeout_anew(monkeypatch):
     """The loop's clock is put forward by most of the timeout at each piece of text."""
     loop, skipped = asyncio.get_running_loop(), []
