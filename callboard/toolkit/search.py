@@ -150,7 +150,8 @@ async def grep(
     if "--fixed-strings" in flags:
         pattern = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", pattern)
     options = ["--text", "--crlf", *(flag for flag in flags if flag != "--fixed-strings")]
-    options.append(f"--regexp={in_any_spelling(pattern)}")
+    # As escapes, all characters pass through a command line, whatever the locale.
+    options.append("--regexp=" + re.sub("[^\x01-\x7f]", lambda it: rf"\x{{{ord(it[0]):X}}}", in_any_spelling(pattern)))
     names = await _candidates(rg, pattern, options, _selector(bounds, globs, rg.start))
     asked_for = not rg.is_folder or any(not glob.startswith("!") for glob in globs)
     options.append(f"--context={min(max(context, 0), 20)}")
@@ -221,7 +222,7 @@ def _selector(bounds: Bounds, globs: Sequence[str], start: str) -> Callable[[str
 
 async def _candidates(rg: Ripgrep, pattern: str, options: list[str], wanted: Callable[[str], bool]) -> list[str]:
     """The files that may match, the first of them last."""
-    # Alone, the pattern is checked without what is added to it, and a complaint quotes only what was written.
+    # Alone, the pattern is checked without what is added to it, and a complaint quotes nothing else.
     await rg.run([*options, "--", "-"], NAME, bool)
     if not rg.is_folder:
         return list(filter(wanted, [rg.start]))

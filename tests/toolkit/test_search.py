@@ -191,3 +191,12 @@ async def test_ignore_file_above_the_repository_does_not_count(workspace, root):
     (root.parent / ".gitignore").write_text("a.py\n")
     assert (await workspace.find("*.py")).paths == ("a.py", "src/b.py")
     assert [match.path for match in (await workspace.search("needle", glob="*.py")).matches] == ["a.py", "src/b.py"]
+
+
+async def test_accents_and_spaces_are_found_under_an_ascii_locale(root, put, monkeypatch):
+    put("e.txt", "Café noir\n")
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    search = "asyncio.run(callboard.toolkit.BoundedWorkspace().search('\\xe9 n'))"
+    script = f"import asyncio, callboard.toolkit; print(len({search}.matches))"
+    assert (await anyio.run_process([sys.executable, "-c", script], cwd=root)).stdout.strip() == b"1"
