@@ -25,7 +25,7 @@ class ReadArguments(Arguments):
     path: Text = Field(description="A file in the workspace.")
     start: int | str | None = Field(None, description="The first line, PDF page or slide, from 1.")
     limit: int | None = Field(None, description="How many of those at most. By default as many as fit in 64 KiB.")
-    member: Text | None = Field(None, description="A file in an archive, a sheet of a workbook or a database's table.")
+    member: Text | None = Field(None, description="A file in an archive, an attachment, a sheet or a database's table.")
     encoding: Text | None = Field(None, description="For a text file whose encoding was guessed wrongly.")
 
 
@@ -64,7 +64,7 @@ class WorkspaceReadExecutor(WorkspaceTool):
     _arguments = ReadArguments
     definition = ToolDefinition(
         name="read",
-        description="Read a file: text, PDF, Office, image, archive or SQLite. "
+        description="Read a file: text, PDF, Office, e-mail, image, archive or SQLite. "
         "Each line of a text file starts with an anchor for edit, like 12:a3f|, which is not part of the file.",
         parameters=ReadArguments.parameters(),
         effects=READS,
