@@ -7,16 +7,18 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from callboard import threads
-from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.guards.access import Access
 from callboard.guards.secrets import DEFAULT_SECRETS, JOURNAL_FOLDER, Secrets, original_name
 from callboard.toolkit import system
+from callboard.toolkit.lookalikes import nearest_paths, paths_like, spelt_out
 
 BULKY = frozenset({".git", ".venv", "venv", "node_modules", "__pycache__", ".tox"})
+COMPARED_PATHS = 50_000
 URI = re.compile(r"[a-z][a-z0-9+.-]+://|(?:file|mailto|urn|blob|javascript|jar|about|view-source):", re.I)
 opened_roots: set[Path] = set()
 """The folders that this process has made a workspace of."""
@@ -47,7 +49,14 @@ class Bounds:
                 raise Refusal(f"'{text}' {reason}, so no tool may read or change it. Go on without it.")
             if write and ".git" in map(str.lower, names):
                 raise Refusal(f"'{text}' belongs to git, so no tool may change it. Edit the working files.")
-        return place
+        if os.path.lexists(place) or not (alike := paths_like(self.root, place.relative_to(self.root).parts)):
+            return place
+        places = [self.resolve(each) for each in alike if os.path.exists(each)]
+        # The policy has judged a change by the path as it was given, so only a read is led to another.
+        if len(places) > 1 or (places and write):
+            stored = " and ".join(f"'{spelt_out(self.relative(each))}'" for each in alike)
+            raise Refusal(f"'{spelt_out(text)}' differs invisibly from {stored}. Give the path exactly.")
+        return places[0] if places else place
 
     def hides(self, place: Path, relative: str) -> str:
         """Why a path, given also from the root, is out of reach; or "" if it is not. No file is opened."""
@@ -142,6 +151,4 @@ class Bounds:
         return Refusal(f"'{path}' cannot be used: {error.strerror or error}.")
 
     def nearest(self, path: str) -> str:
-        known = [found for (found, _), _ in zip(self.walk(), range(2000), strict=False)]
-        stem = Path(path).stem.casefold()
-        return nearest(path[-200:], [found for found in known if Path(found).stem.casefold() == stem] or known)
+        return nearest_paths(path, (found for found, _ in islice(self.walk(), COMPARED_PATHS)))

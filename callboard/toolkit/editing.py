@@ -2,15 +2,16 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 
 from callboard.core.redaction import MARK
 from callboard.errors import Refusal
 from callboard.toolkit.anchors import anchor, line_end, printable, refuse_copied_anchor, split_lines
+from callboard.toolkit.lookalikes import folded, lookalike_pattern, spelt_out
 from callboard.toolkit.saving import TextFile
 from callboard.toolkit.seen import Seen, lines_of
 
@@ -74,21 +75,43 @@ class Document(TextFile):
         if not old and self.text:
             raise Refusal("`old` is empty. To add text, give a nearby line as `old` and repeat it in `new`.")
         if (at := self.text.find(old, start, end)) < 0:
-            if MARK in old:
-                raise Refusal(f"{MARK} stands for a secret that you cannot see. Leave it out of `old` and `new`.")
-            if old in self.text:
-                raise Refusal("`old` is not at that anchor. Correct the anchor, or leave it out.")
-            raise Refusal(f"`old` is not in '{self.name}'. Copy it exactly. The nearest lines:\n{self._near(old)}")
+            yield from self._lookalikes(old, new, start, end, every=edit.replace_all)
+            return
         if not edit.replace_all and self.text.find(old, at + 1, end) >= 0:
-            places = [found.start() for found, _ in zip(re.finditer(re.escape(old), self.text), range(8), strict=False)]
-            numbers = dict.fromkeys(self.text.count("\n", 0, place) + 1 for place in places)
-            raise Refusal(
-                f"`old` is in '{self.name}' more than once. Add the lines around it, give `anchor`, or set "
-                "`replace_all`. It is at:\n" + "\n".join(self.shown(n, n) for n in numbers)
-            )
+            raise self._ambiguous(re.finditer(re.escape(old), self.text))
         while at >= 0:
             yield at, at + len(old), new
             at = self.text.find(old, at + max(len(old), 1), end)
+
+    def _lookalikes(self, old: str, new: str, start: int, end: int, *, every: bool) -> Iterator[Span]:
+        """Where `old` is stored with other accents, spaces or invisible characters. What stays keeps its spelling."""
+        if MARK in old:
+            raise Refusal(f"{MARK} stands for a secret that you cannot see. Leave it out of `old` and `new`.")
+        if old in self.text:
+            raise Refusal("`old` is not at that anchor. Correct the anchor, or leave it out.")
+        if folded(old) not in folded(self.text[start:end]):
+            raise Refusal(f"`old` is not in '{self.name}'. Copy it exactly. The nearest lines:\n{self._near(old)}")
+        if not (places := list(lookalike_pattern(old).finditer(self.text, start, end))):
+            raise Refusal(
+                f"`old` differs invisibly from the text in '{self.name}'. It is '{spelt_out(old[:300])}', "
+                f"and the nearest lines are:\n{spelt_out(self._near(folded(old)))}"
+            )
+        if len(places) > 1 and not every:
+            raise self._ambiguous(places)
+        head = _shared(old, new)
+        tail = _shared(old[head:][::-1], new[head:][::-1])
+        before_change, before_tail = lookalike_pattern(old[:head]), lookalike_pattern(old[: len(old) - tail])
+        for place in places:
+            first, last = before_change.match(place[0]), before_tail.match(place[0])
+            kept = first[0] + new[head : len(new) - tail] + place[0][last.end() :] if first and last else new
+            yield place.start(), place.end(), kept
+
+    def _ambiguous(self, places: Iterable[re.Match[str]]) -> Refusal:
+        numbers = dict.fromkeys(self.text.count("\n", 0, place.start()) + 1 for place in islice(places, 8))
+        return Refusal(
+            f"`old` is in '{self.name}' more than once. Add the lines around it, give `anchor`, or set "
+            "`replace_all`. It is at:\n" + "\n".join(self.shown(n, n) for n in numbers)
+        )
 
     def _range(self, text: str, seen: Seen | None) -> tuple[int, int]:
         found = RANGE.fullmatch(text.strip())
@@ -115,6 +138,10 @@ class Document(TextFile):
     def _starts(self) -> list[int]:
         return [0, *accumulate(map(len, self.lines))]
 
+    @cached_property
+    def _breaks(self) -> list[int]:
+        return [found.start() for found in re.finditer("\n", self.raw)]
+
     def _anchor(self, number: int) -> str:
         return anchor(number, self.lines[number - 1]) if number <= len(self.lines) else ""
 
@@ -138,8 +165,7 @@ class Document(TextFile):
         """New lines take the endings of those that they replace, and then that of the line they are in."""
         if self.end == "\r" or "\n" not in new:
             return new.replace("\n", self.end)
-        near = self.raw.find("\n", end)
-        near = self.raw.rfind("\n") if near < 0 else near
+        near = self._breaks[min(bisect_left(self._breaks, end), len(self._breaks) - 1)] if self._breaks else -1
         usual = "\r\n" if near > 0 and self.raw[near - 1] == "\r" else "\n"
         endings = iter(re.findall("\r?\n", self.raw[start:end]))
         return re.sub("\n", lambda _: next(endings, usual), new)

@@ -1,10 +1,12 @@
 """Text that looks the same but is stored otherwise, which a model cannot tell apart and so cannot copy exactly."""
 
+import contextlib
 import heapq
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from callboard.core.values import nearest
 
@@ -27,8 +29,20 @@ def folded(text: str) -> str:
 
 def the_same(wanted: str, names: Iterable[str]) -> list[str]:
     """The name itself if it is there, or else all that look like it."""
-    alike = [name for name in names if folded(name) == folded(wanted)]
+    plain = folded(wanted)
+    alike = [name for name in names if folded(name) == plain]
     return [wanted] if wanted in alike else alike
+
+
+def paths_like(root: Path, names: Iterable[str]) -> list[Path]:
+    """What lies below `root` at a path that looks like this one. No link is followed."""
+    found = [root]
+    for name in names:
+        folders, found = found, []
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                found += [folder / each for each in the_same(name, () if folder.is_symlink() else os.listdir(folder))]
+    return found
 
 
 def in_any_spelling(pattern: str) -> str:
@@ -41,6 +55,12 @@ def in_any_spelling(pattern: str) -> str:
         return f"(?:{'|'.join(sorted(forms))})" if token[1] and len(forms) > 1 and token[0][0].isalpha() else token[0]
 
     return TOKEN.sub(spellings, pattern)
+
+
+def lookalike_pattern(text: str) -> re.Pattern[str]:
+    """Matches `text` however it is stored. An unusual space or an invisible character in it is taken as meant."""
+    letters = (each if each == " " else re.escape(each) for each in unicodedata.normalize("NFC", text))
+    return re.compile(f"[{INVISIBLE}]*?".join(map(in_any_spelling, letters)) + "(?![\u0300-\u036f])")
 
 
 def spelt_out(text: str) -> str:

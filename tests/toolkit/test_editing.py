@@ -202,3 +202,26 @@ async def test_content_that_is_no_text_is_refused(workspace, put):
     with pytest.raises(Refusal, match="the text `new`"):
         await workspace.edit("a", "x", 3)
     assert path.read_text() == "x"
+
+
+@pytest.mark.parametrize(
+    "stored", ["Cre\u0300me 5 kg, the\u0301", "Crème 5\u202fkg, thé", "Crè\u00adme 5\u00a0kg, thé"]
+)
+async def test_text_that_only_looks_the_same_is_matched_and_keeps_its_spelling(workspace, put, stored):
+    path = put("a.txt", f"{stored}\n")
+    await workspace.edit("a.txt", "Crème 5 kg, thé", "Crème 6 kg, thé")
+    assert path.read_bytes().decode() == f"{stored.replace('5', '6')}\n"
+
+
+async def test_lookalikes_are_counted_like_any_match(workspace, put):
+    path = put("a.txt", "5\u00a0kg\n5\u202fkg\n")
+    with pytest.raises(Refusal, match="more than once"):
+        await workspace.edit("a.txt", "5 kg", "6 kg")
+    await workspace.edit("a.txt", "5 kg", "6 kg", replace_all=True)
+    assert path.read_bytes().decode() == "6\u00a0kg\n6\u202fkg\n"
+
+
+async def test_unusual_space_in_old_never_stands_for_a_plain_one(workspace, put):
+    put("a.txt", "5 kg\n")
+    with pytest.raises(Refusal, match=r"differs invisibly.*\\u00a0"):
+        await workspace.edit("a.txt", "\u00a0", "", replace_all=True)

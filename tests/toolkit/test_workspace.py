@@ -136,3 +136,27 @@ def test_building_tools_loads_no_parser():
     code = "import sys, callboard.toolkit as t; t.build_tools('.'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"pypdf", "PIL", "openpyxl", "httpx2", "chardet"} & set(loaded.split())
+
+
+async def test_path_that_only_looks_the_same_is_read_and_named_for_a_change(workspace, put):
+    put("Mai\u202f1/9\u202fAM.txt", "kept")
+    assert (await workspace.read("Mai 1/9 AM.txt")).text == "kept"
+    assert [entry.size for entry in await workspace.ls("Mai 1")] == [4]
+    with pytest.raises(Refusal, match=r"differs invisibly from 'Mai\\u202f1/9\\u202fAM.txt'"):
+        await workspace.write("Mai 1/9 AM.txt", "twin")
+    put("Mai\u202f1/9\u00a0AM.txt")
+    with pytest.raises(Refusal, match=r"differs invisibly from .* and "):
+        await workspace.read("Mai 1/9 AM.txt")
+
+
+async def test_lookalike_path_opens_no_secret(workspace, put):
+    put(".env", "KEY=1")
+    with pytest.raises(Refusal, match="secret"):
+        await workspace.read(".e\u200bnv")
+
+
+async def test_nearest_path_is_found_among_thousands(workspace, put):
+    for n in range(2500):
+        put(f"part{n // 50:02}/file{n}.py")
+    with pytest.raises(Refusal, match=r"nearest paths: part49/file2499\.py"):
+        await workspace.read("part49/file2499.pyy")
