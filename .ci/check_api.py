@@ -3,7 +3,8 @@
 usage: python .ci/check_api.py [COMMIT ...]        (by default, those in .ci/releases)
 
 docs/api.md says what is public. A thing is known by the route that a program takes to it, so it may move
-between modules. Exit status: 0 compatible, 1 broken, 2 could not compare.
+between modules. A break passes only if the changelog names it with its upgrade step.
+Exit status: 0 compatible, 1 broken, 2 could not compare.
 """
 
 import io
@@ -225,14 +226,22 @@ def breaks_since(commit: str, tree: Path) -> list[str]:
         return [*python_breaks(Surface(old, internal), Surface(tree, internal)), *commands]
 
 
+def is_announced(broken: str, changelog: str) -> bool:
+    """Whether one entry of the changelog names the broken thing, in backticks, and gives its upgrade step."""
+    name = broken.partition(": ")[0].removeprefix("callboard.")
+    return any(f"`{name}`" in entry and "To upgrade," in " ".join(entry.split()) for entry in changelog.split("\n- "))
+
+
 def main(commits: list[str]) -> int:
     if not (commits := commits or re.sub("#.*", "", Path(".ci/releases").read_text(encoding="utf-8")).split()):
         print("Nothing was compared: .ci/releases lists no release yet.")
-    broken = False
+    broken, changelog = False, Path("CHANGELOG.md").read_text(encoding="utf-8")
     for commit in commits:
-        found = breaks_since(commit, Path.cwd())
+        found = [each for each in breaks_since(commit, Path.cwd()) if not is_announced(each, changelog)]
         print(f"Since {commit}: {len(found) or 'no'} breaking changes", *found, sep="\n  ")
         broken |= bool(found)
+    if broken:
+        print('Undo each, or name it in an entry of CHANGELOG.md that says "To upgrade, ...".', file=sys.stderr)
     return int(broken)
 
 

@@ -10,8 +10,9 @@ from contextlib import asynccontextmanager
 from contextvars import Context
 from functools import partial
 
-from callboard import Agent, AgentTeam, Budget, ChatMessage, LlmClient, Policy, Price, ToolCall, Usage, define_tool
 from callboard.actors.actor import Actor, Crew
+
+from callboard import Agent, AgentTeam, Budget, ChatMessage, LlmClient, Policy, Price, ToolCall, Usage, define_tool
 
 ROOMY = Budget(turns=10**6, tool_calls=10**6, tokens=10**12, usd=10**9, seconds=3600)
 

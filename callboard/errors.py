@@ -57,6 +57,14 @@ class JournalError(CallboardError):
         self.misuse = misuse
 
 
+class UnreadableRun(JournalError):
+    """One run's records are damaged, lost or too new. The journal's other runs are not affected."""
+
+
+class FailedAssertion(AssertionError):
+    """An assertion failed inside a scripted model. It is raised to the test, not recorded as the model's failure."""
+
+
 class OutcomeUnknown(CallboardError):
     """Raised by a tool that cannot tell whether its effect happened."""
 
@@ -94,10 +102,14 @@ class ContextOverflow(ModelError):
     """The prompt does not fit in the model's context."""
 
 
+def first_error(error: BaseException) -> BaseException:
+    """What a task group's failure began with."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def describe(error: BaseException) -> str:
     """An exception as text for a person or a model."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     try:
         text = str(error)
     except Exception:

@@ -1,13 +1,22 @@
-"""Warnings about a program's own callbacks, for which the journal has no place."""
+"""The one logger, for what the journal has no place for: tracebacks, and trouble with a program's own callbacks.
+
+Entries pass through structlog, as the program has configured it, to the standard logger named "callboard".
+"""
 
 import logging
+import re
+import traceback
+from collections.abc import Callable
 
 
 def warn(event: str, **fields: object) -> None:
-    """Through structlog if the program has set it up, and otherwise through `logging`, to stderr."""
     import structlog
 
-    if structlog.is_configured():
-        structlog.get_logger("callboard").warning(event, **fields)
-    else:
-        logging.getLogger("callboard").warning("%s %r", event, fields)
+    structlog.wrap_logger(logging.getLogger("callboard")).warning(event, **fields)
+
+
+def warn_of(event: str, error: BaseException, redact: Callable[[str], str], **fields: object) -> None:
+    """Log an exception with its traceback. That goes as text, since a renderer would show secrets among the locals."""
+    text = redact("".join(traceback.format_exception(error)))[-20_000:]
+    printable = re.sub(r"[^\n\x20-\x7e]", lambda found: found[0] if found[0].isprintable() else repr(found[0]), text)
+    warn(event, exception=printable, **fields)

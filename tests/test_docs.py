@@ -10,6 +10,7 @@ from types import ModuleType
 import pytest
 
 from callboard import ChatMessage, LlmClient, Usage
+from callboard.actors.process import writer
 from callboard.adapters.providers.client import ProviderClient
 from tests.commands import ROOT
 
@@ -33,6 +34,13 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
         monkeypatch.setattr(ProviderClient, name, stand_in)
     for name in ("__aenter__", "__aexit__"):
         monkeypatch.setattr(ProviderClient, name, getattr(LlmClient, name))
+    stops, publish = [], writer.publish
+
+    def watched(feed, state):
+        stops.append(state.board.stop)
+        publish(feed, state)
+
+    monkeypatch.setattr(writer, "publish", watched)
     monkeypatch.setitem(sys.modules, "docs_page", module := ModuleType("docs_page"))
     with asyncio.Runner() as runner:
         for block in blocks(page):
@@ -40,6 +48,11 @@ def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
             code = compile(source, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
             if inspect.iscoroutine(pending := eval(code, vars(module))):
                 runner.run(pending)
+            # A run may fail only where the example is about that, which it shows by naming the error's code.
+            assert [
+                stop.error for stop in stops if stop and stop.error and f'"{stop.error.code}"' not in block[1]
+            ] == []
+            stops.clear()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,6 +15,7 @@ from tests.parts import need
 CHECK = ROOT / ".ci/check_api.py"
 FILES = {
     "docs/api.md": "`CALLBOARD_HOME`\n## Internal members\n| Class | Members |\n|---|---|\n| `Team` | `options` |\n",
+    "CHANGELOG.md": "# Changelog\n",
     ".ci/releases": "# None yet.\n",
     "callboard/toolkit.py": "",
     "callboard/testing.py": "",
@@ -129,6 +130,16 @@ def test_each_broken_promise_is_named(repository):
     status, lines = check(repository, "HEAD")
     also = {"callboard.Team.run(task): parameter was added as required", "callboard run --no-quiet: removed"}
     assert (status, set(lines[1:])) == (1, {*breaks.values(), *also})
+
+
+def test_a_break_passes_only_if_one_entry_of_the_changelog_names_it_with_its_upgrade_step(repository):
+    change(repository, ("['encode']", "[]"))
+    for entries, status in {
+        "- `protocol.encode` is gone.\n- Colours changed. To upgrade, look away.": 1,
+        "- `protocol.encode` is gone. To\n  upgrade, use `json.dumps`.": 0,
+    }.items():
+        (repository / "CHANGELOG.md").write_text(f"# Changelog\n\n{entries}\n")
+        assert check(repository, "HEAD")[0] == status
 
 
 def test_an_internal_refactor_and_additions_pass(repository):

@@ -36,6 +36,7 @@ class EventLogger:
 
         self._logger = structlog.get_logger("callboard") if logger is None else logger
         self._content = content
+        self.is_default = logger is None
 
     def __call__(self, event: AgentEvent) -> None:
         if event.type in ("text_delta", "thinking_delta", "delta_reset", "lagged"):
@@ -48,6 +49,8 @@ class EventLogger:
             fields |= {"request_id": event.request.id, "kind": event.request.kind, "tool": event.request.tool}
         elif event.type == "request_decided":
             fields |= {"verdict": event.decision.verdict, "by": event.decision.by}
+        elif event.type == "tool_call_finished" and event.status != "completed":
+            fields["error"] = event.text.partition("\n")[0][:300]  # Later lines may quote a file.
         elif event.type == "budget_exceeded":
             fields["message"] = event.message
         place = {"run": event.run_id, "task": event.task_id, "agent": event.agent, "call": call}

@@ -1,124 +1,24 @@
-"""An agent: a role that any number of tasks can be given to."""
+"""An agent, which can also run alone."""
 
 import asyncio
-import re
-from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
-from callboard.adapters.journals.memory import InMemoryAgentPoolStore
-from callboard.core.board.mail import EVERYONE
-from callboard.core.conversation.output import OutputType
-from callboard.core.conversation.prompts import PromptBuilder
-from callboard.core.ports.model import LlmClient
-from callboard.core.tools.contract import BUILT_IN_NAMES, Tool, ToolRegistry, ToolSource
-from callboard.errors import ConfigurationError
+from callboard.api.definition import AgentDefinition
+from callboard.api.team import AgentTeam, refuse_inside_loop
 from callboard.messages.results import RunResult
-from callboard.messages.tasks import Budget
 
-if TYPE_CHECKING:
-    from callboard.adapters.providers import LlmConfig
-
-TEAMWORK = ("tasks", "spawn", "mail", "memory")
+TEAM_KEYWORDS = frozenset(AgentTeam.__init__.__kwdefaults__ or ()) - {"budget"}
 
 
-class Agent:
-    """Args:
-    model: `"provider:name"`, an `LlmConfig` or any `LlmClient`. By default, the team's.
-    description: what the lead, or an agent that has this one as a tool, is told about it.
-    tools: tools, packs, MCP servers and other agents.
-    output: a type that every answer is validated against.
-    budget: limits for each of its conversations.
-    plan_approval: who must approve its plan before it may do more than read. True means "lead".
-    subagents: whether it may hand work to the presets `explore`, `plan` and `general`.
-    teamwork: the board tools that it gets, out of "tasks" and "spawn" (which only a lead uses),
-        "mail" and "memory". By default all in a team, and none alone.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        model: "str | LlmConfig | LlmClient | None" = None,
-        *,
-        instructions: str = "",
-        description: str = "",
-        tools: Iterable[Any] = (),
-        output: Any = None,
-        budget: Budget | None = None,
-        plan_approval: Literal["lead", "person"] | bool = False,
-        subagents: bool = False,
-        teamwork: Collection[Literal["tasks", "spawn", "mail", "memory"]] | None = None,
-        prompt_builder: PromptBuilder | None = None,
-    ) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"\w[\w .-]{0,63}", name) or name in EVERYONE:
-            raise ConfigurationError(
-                f"Agent name {name!r} must be 1 to 64 letters, digits, spaces, '_', '.' or '-', "
-                "and neither 'run' nor 'pool', which are mail addresses."
-            )
-        if plan_approval not in ("lead", "person", True, False):
-            raise ConfigurationError(f"plan_approval is 'lead', 'person' or False; got {plan_approval!r}.")
-        if teamwork is not None and not set(teamwork) <= set(TEAMWORK):
-            raise ConfigurationError(f"teamwork is a list out of {', '.join(TEAMWORK)}; got {teamwork!r}.")
-        self.name = name
-        self.model = model
-        self.instructions = instructions
-        self.description = description or instructions.strip().partition("\n")[0][:200]
-        self.tools: list[Tool | ToolSource | Agent] = list(_flatten(tools))
-        self.output = output
-        self.budget = budget
-        self.plan_approval = "lead" if plan_approval is True else plan_approval or None
-        self.subagents = subagents
-        self.teamwork = teamwork
-        self.prompt_builder = prompt_builder
-        self._output_type = None if output in (None, str) else OutputType(output)
-        self._packs = dict(_packs(tools))
-        self._memory: InMemoryAgentPoolStore | None = None
-
-        registry = ToolRegistry(item for item in self.tools if not isinstance(item, ToolSource | Agent))
-        taken = set(BUILT_IN_NAMES)
-        for other in (item for item in self.tools if isinstance(item, Agent)):
-            if other.name in taken or other.name in registry or not re.fullmatch(r"[\w-]+", other.name, re.ASCII):
-                raise ConfigurationError(
-                    f"The agent '{other.name}' cannot be a tool of '{name}' under that name. "
-                    "Give it one of ASCII letters, digits, '_' and '-' that no other tool has."
-                )
-            taken.add(other.name)
-
-    def __repr__(self) -> str:
-        return f"Agent({self.name!r})"
+class Agent(AgentDefinition):
+    """A role that any number of tasks can be given to. `AgentDefinition` describes its arguments."""
 
     async def run(self, goal: str | None = None, **options: Any) -> RunResult:
         """Run alone, as a team of one. Takes the keywords of `AgentTeam` and of its `run`."""
-        from callboard.api.team import TEAM_KEYWORDS, AgentTeam
-
-        order = {name: options.pop(name) for name in list(options) if name == "budget" or name not in TEAM_KEYWORDS}
-        if order.get("id") is not None and options.get("journal") is None:
-            options["journal"] = self._memory = self._memory or InMemoryAgentPoolStore()
-        return await AgentTeam([self], **options).run(goal, **order)
+        for_team = {name: options.pop(name) for name in TEAM_KEYWORDS & options.keys()}
+        return await AgentTeam([self], **for_team).run(goal, **options)
 
     def run_sync(self, goal: str | None = None, **options: Any) -> RunResult:
+        """As `run`, for a program that has no event loop."""
         refuse_inside_loop()
         return asyncio.run(self.run(goal, **options))
-
-
-def refuse_inside_loop() -> None:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return
-    raise ConfigurationError("run_sync cannot be used where an event loop is running. Use `await ....run(...)`.")
-
-
-def _flatten(tools: Any) -> Iterator[Any]:
-    if isinstance(tools, Iterable) and not isinstance(tools, str | Tool | ToolSource):
-        for item in tools:
-            yield from _flatten(item)
-    else:
-        yield tools
-
-
-def _packs(tools: Any) -> Iterator[tuple[str, str]]:
-    if hasattr(tools, "fingerprint"):
-        yield tools.name, tools.fingerprint
-    elif isinstance(tools, list | tuple):
-        for item in tools:
-            yield from _packs(item)

@@ -1,11 +1,13 @@
 """What callers hand in, checked and redacted as the journal will hold it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from types import UnionType
 from typing import Any, TypedDict
 
+from callboard.core.board import mail
 from callboard.core.redaction import Redactor
-from callboard.core.values import plain
-from callboard.errors import ConfigurationError
+from callboard.core.values import clean_text, plain
+from callboard.errors import ConfigurationError, Refusal
 from callboard.messages.tasks import Budget, Task
 
 LONGEST_INPUT = 16 * 1024 * 1024
@@ -25,7 +27,23 @@ class RunOptions(TypedDict, total=False):
     """A follow-up whose key was used before gives the first one's result."""
     retry_failed: bool
     accept_changes: bool
-    """Go on with today's tools although they differ from those that the run began with."""
+    """Go on with today's tools, policy and hooks although they differ from those that the run began with."""
+    replace_policy: bool
+    """Go on under this team's policy alone. Otherwise a call must also pass each policy that the run had before."""
+    patience: float
+    """Seconds for which a timer is sat out. A longer one stops the run as waiting."""
+    priority: int
+    """For a submitted run: higher starts first."""
+    concurrency_key: str | None
+    """Submitted runs with the same key go one at a time."""
+
+
+KINDS: dict[str, tuple[type | UnionType, str]] = {
+    "budget": (Budget, "a Budget"),
+    "metadata": (Mapping, "a dict"),
+    "patience": (int | float, "a number of seconds"),
+    "priority": (int, "a whole number"),
+}
 
 
 def check_options(goal: str | None, options: RunOptions) -> None:
@@ -40,15 +58,32 @@ def check_options(goal: str | None, options: RunOptions) -> None:
         raise ConfigurationError("A run needs a goal or at least one task, or the id of a run to continue.")
     if message is not None and run_id is None:
         raise ConfigurationError("A follow-up message needs the id of its run.")
-    for name, kind, what in (("budget", Budget, "a Budget"), ("metadata", Mapping, "a dict"), ("key", str, "text")):
+    for name, (kind, what) in KINDS.items():
         if (value := options.get(name)) is not None and not isinstance(value, kind):
             raise ConfigurationError(f"A run's {name} is {what}; got {type(value).__name__}.")
+    if not abs(options.get("priority") or 0) < 2**31:
+        raise ConfigurationError("A run's priority lies between -2**31 and 2**31.")
+    check_texts(key=options.get("key"))
+    check_texts(200, concurrency_key=options.get("concurrency_key"))
+
+
+def check_texts(longest: int = 10_000, **given: object) -> None:
+    """Keys and names, which may be left out. They are compared as they are, so none is converted or cleaned."""
+    for name, value in given.items():
+        if value is not None and not (isinstance(value, str) and len(value) <= longest and clean_text(value) == value):
+            raise ConfigurationError(f"{name} is text of up to {longest:,} characters; got {value!r:.100}.")
 
 
 def check_id(run_id: str) -> str:
     if not isinstance(run_id, str) or not 0 < len(run_id) <= 200 or not run_id.isprintable():
         raise ConfigurationError(f"A run's id is 1 to 200 printable characters; got {run_id!r:.250}.")
     return run_id
+
+
+def take_mail(text: str) -> str:
+    if not isinstance(text, str) or not text.strip() or len(text) > mail.LONGEST:
+        raise Refusal(f"Mail is text of 1 to {mail.LONGEST:,} characters. Put a long text in a file and send its path.")
+    return clean_text(text)
 
 
 def take_json(value: Any, what: str, redactor: Redactor) -> Any:

@@ -2,45 +2,45 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-from callboard.actors.drive import Drive
-from callboard.actors.stream import stream
+from callboard.actors.run.handle import RunHandle
+from callboard.api.pool import AgentPool
 from callboard.messages.events import AgentEvent
 from callboard.messages.results import Receipt, RunResult
 from callboard.messages.tasks import Task
-
-if TYPE_CHECKING:
-    from callboard.api.team import AgentTeam
 
 
 class Run:
     """Made by `team.start`."""
 
-    def __init__(self, team: "AgentTeam", drive: Drive) -> None:
-        self.id = drive.run.id
-        self.resumed_at = drive.resumed_at
+    def __init__(self, team: AgentPool, handle: RunHandle) -> None:
+        self.id = handle.run.id
+        self.resumed_at = handle.resumed_at
         """The last event that the journal held before this handle took the run up."""
         self._team = team
-        self._drive = drive
+        self._handle = handle
 
     async def events(self, after: int | None = None) -> AsyncIterator[AgentEvent]:
         """The events of the goal or of the latest follow-up, text deltas included, until the run stops."""
-        drive = self._drive
-        async with self._team._session() as runtime:
-            start = drive.first_seq - 1 if after is None else after
-            async for event in stream(runtime, drive.run, start, drive.last_seq, drive.live_from):
+        handle = self._handle
+        # The handle may have outlived the connection that it was made with.
+        async with self._team._sessions.session() as runtime:
+            run, start = replace(handle.run, store=runtime.journal), handle.first_seq - 1 if after is None else after
+            async for event in run.stream(start, handle.last_seq, handle.live_from):
                 yield event
 
     async def result(self) -> RunResult:
         """Wait for the run to stop. Raises `RunSuspended` if it was let go first."""
-        return self._team._present(await self._drive.result())
+        return self._team._present(await self._handle.report())
 
     async def send(self, text: str, to: str | None = None, *, key: str | None = None) -> Receipt:
         """Mail that an agent reads before its next model call. By default it goes to the lead."""
         return await self._team.send(self.id, text, to, key=key)
 
     async def add(self, tasks: Sequence[Task]) -> list[str]:
+        """Put more tasks on the board. Returns their ids."""
         return await self._team.add_tasks(self.id, tasks)
 
     async def cancel(self, agent: str | None = None) -> None:

@@ -1,33 +1,36 @@
 """A team: agents, the rules that they work under, and the journal that they share."""
 
 import asyncio
+import math
 import os
 import secrets as random
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import anyio
-from pydantic import ValidationError
 
-from callboard.actors import preflight
-from callboard.actors.cast import Cast
-from callboard.actors.drive import Drive
-from callboard.actors.service import serve
-from callboard.actors.shift import Service
+from callboard.actors.process import worker
+from callboard.actors.process.run_journal import RunJournal
+from callboard.actors.process.runtime import Runtime
+from callboard.actors.run import preflight
+from callboard.actors.run.handle import RunHandle
+from callboard.actors.team_spec import TeamSpec
+from callboard.adapters.journals.default import DefaultStore
 from callboard.api import inputs, wiring
-from callboard.api.agent import Agent, refuse_inside_loop
+from callboard.api.definition import AgentDefinition
 from callboard.api.inputs import RunOptions
 from callboard.api.pool import AgentPool
 from callboard.api.run import Run, Starting
-from callboard.core.board import runs
-from callboard.core.board.runs import Order
+from callboard.core.board.runs import RunRequest
+from callboard.core.board.schedule import PATIENCE
 from callboard.core.conversation.prompts import PromptBuilder
 from callboard.core.ports.hooks import Hook
 from callboard.core.ports.model import LlmClient
 from callboard.core.redaction import Redactor
-from callboard.errors import ConfigurationError, RunConflict
+from callboard.errors import ConfigurationError
 from callboard.messages.events import StoredEvent
 from callboard.messages.policy import Policy
 from callboard.messages.results import RunResult
@@ -41,11 +44,12 @@ class AgentTeam(AgentPool):
     """Args:
     agents: the first is the lead.
     model: for agents that name none.
-    journal: a path, a postgresql:// URL, a store, or None for memory.
+    journal: a path, a postgresql:// URL, a store, or ":memory:". By default CALLBOARD_JOURNAL or
+        .callboard/journal.db, but memory for a run that has no id and whose tools only read.
     work_dir: what tools may write. By default each built-in tool's workspace, or the current folder.
     source_root: what they may read besides.
     approver: answers a request with True, False, a reason to deny, a `Decision`, or None to park it.
-    observers: called with each event that this process commits. They must not block.
+    observers: called with each event that this process commits. They may be async, and must not block.
     deps: for tools; never stored.
     concurrency: tasks in progress at once, for each run and process.
     secrets: values to redact, besides the providers' keys.
@@ -55,7 +59,7 @@ class AgentTeam(AgentPool):
 
     def __init__(
         self,
-        agents: Sequence[Agent],
+        agents: Sequence[AgentDefinition],
         *,
         name: str | None = None,
         model: "str | LlmConfig | LlmClient | None" = None,
@@ -77,14 +81,17 @@ class AgentTeam(AgentPool):
         pool_mail: bool = False,
     ) -> None:
         # `replace` goes through these again, so an iterator would leave its copies without hooks or secrets.
-        agents, hooks, observers = [agents] if isinstance(agents, Agent) else list(agents), list(hooks), list(observers)
+        agents = [agents] if isinstance(agents, AgentDefinition) else list(agents)
+        hooks, observers = list(hooks), list(observers)
         secrets = [secrets] if isinstance(secrets, str) else list(secrets)
         self.options = {key: value for key, value in locals().items() if key not in ("self", "__class__")}
         """The arguments that the team was made with."""
         self.agents = agents
-        roles = wiring.roles_of(self.agents, model, prompt_builder)
+        members = wiring.members_of(self.agents, model, prompt_builder)
         self.name = name or self.agents[0].name
-        self._launch: dict[str, Any] = {}
+        self.launch: dict[str, Any] = {}
+        """JSON that is stored with each new run, from which a host can make this team again."""
+        inputs.check_texts(name=name)
         super().__init__(journal, name=self.name)
         checks = {
             "policy is a Policy": isinstance(policy, Policy | None),
@@ -96,11 +103,10 @@ class AgentTeam(AgentPool):
         if wrong := [rule for rule, holds in checks.items() if not holds]:
             raise ConfigurationError(f"Team '{self.name}': see that {' and '.join(wrong)}.")
         self._limits = limits_of(budget)
-        self._packs = {name: mark for agent in self.agents for name, mark in agent._packs.items()}
-        self._cast = Cast(
+        self._spec = TeamSpec(
             self.name,
             Redactor(wiring.known_secrets(secrets, self.store, [model, *self.agents])),
-            roles=roles,
+            members,
             policy=policy or Policy(),
             work_dir=None if work_dir is None else Path(work_dir).expanduser().resolve(),
             source_root=None if source_root is None else Path(source_root).expanduser().resolve(),
@@ -114,23 +120,33 @@ class AgentTeam(AgentPool):
             retry=retry or Retry(),
             lease=lease,
             pool_mail=pool_mail,
-            resource_reader=wiring.resource_reader(),
         )
-        self._output_types = {role.name: role.output for role in reversed(self._cast.every_role) if role.output}
+        self._spec.check_roots()
 
     def replace(self, **options: Any) -> "AgentTeam":
-        """The same team with some arguments changed. It shares this one's journal unless given another."""
-        options = self.options | {"agents": self.agents, "journal": self.store} | options
-        team = AgentTeam(**options)
-        team._launch = self._launch
+        """The same team with some arguments changed. It shares this one's journal unless given another.
+
+        A `model` takes the place of every agent's own too, so a test cannot reach a real one.
+        """
+        merged: dict[str, Any] = self.options | {"agents": self.agents, "journal": self.store} | options
+        if options.get("model") is not None:
+            merged["agents"] = [agent.without_model() for agent in merged["agents"]]
+        team = AgentTeam(**merged)
+        team.launch = self.launch
         return team
+
+    async def connect(self) -> None:
+        """Inside `async with team`: open the models' clients and the MCP servers now, not at the first run."""
+        async with self._sessions.session() as runtime:
+            await runtime.equip()
 
     async def run(self, goal: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
         """Drive a run until it stops. Cancelling this call suspends it."""
-        async with self._drive(*self._order(goal, options), streamed=False) as run:
+        async with self._drive(self._request(goal, options), options, streamed=False) as run:
             return await run.result()
 
     def run_sync(self, goal: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
+        """As `run`, for a program that has no event loop."""
         refuse_inside_loop()
         return asyncio.run(self.run(goal, **options))
 
@@ -143,43 +159,37 @@ class AgentTeam(AgentPool):
         budget: Budget | None = None,
         retry_failed: bool = False,
         accept_changes: bool = False,
+        **options: Any,
     ) -> RunResult:
-        """Go on after a crash, a decision or a spent budget, or with a follow-up."""
-        return await self.run(
-            id=id,
-            message=message,
-            key=key,
-            budget=budget,
-            retry_failed=retry_failed,
-            accept_changes=accept_changes,
-        )
+        """Go on after a crash, a decision or a spent budget, or with a follow-up. Takes the keywords of `run`."""
+        options |= {"budget": budget, "retry_failed": retry_failed, "accept_changes": accept_changes}
+        return await self.run(id=id, message=message, key=key, **options)
 
     def start(self, goal: str | None = None, **options: Unpack[RunOptions]) -> Starting:
         """`async with team.start(...) as run` suspends the run if it is left early.
 
         Inside `async with team`, `await team.start(...)` gives a handle that outlives its caller.
         """
-        run_id, order = self._order(goal, options)
+        request = self._request(goal, options)
 
         async def detached() -> Run:
-            if not self._host.entered:
+            if not self._sessions.is_entered:
                 raise ConfigurationError(
                     "`await team.start(...)` needs `async with team:` around it. "
                     "Otherwise write `async with team.start(...) as run:`."
                 )
-            async with self._drive(run_id, order, detach=True) as run:
+            async with self._drive(request, options, detach=True) as run:
                 return run
 
-        return Starting(self._drive(run_id, order), detached)
+        return Starting(self._drive(request, options), detached)
 
     async def submit(self, goal: str | None = None, **options: Unpack[RunOptions]) -> str:
         """Queue a run for the team's workers and return its id."""
-        run_id, order = self._order(goal, options)
-        async with self._session() as runtime, runtime.open(run_id) as run:
-            if order.continues and not run.board.seq:
-                raise await self._not_found(run_id)
-            await runtime.write(run, await preflight.decision(runtime, run, order, driver=None))
-        return run_id
+        request, run_id = self._request(goal, options), options.get("id")
+        async with self._open(_new_id() if run_id is None else run_id, not request.continues) as (runtime, run):
+            request = await _without_secrets(run, request)
+            await run.commit_from_outside(await preflight.decision(runtime, run, request, driver=None))
+            return run.id
 
     async def serve(
         self,
@@ -188,70 +198,88 @@ class AgentTeam(AgentPool):
         slots: int = 64,
         stop: anyio.Event | None = None,
         grace: float = 30,
+        only: str | None = None,
+        on_ready: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """Be a worker: run the team's submitted runs, `slots` tasks at a time, until cancelled or `stop` is set.
 
-        After `stop` it takes nothing new and gives the tasks in progress `grace` seconds to finish.
+        After `stop` it takes nothing new and gives the tasks in progress `grace` seconds to finish. With `only`, it
+        works on that run alone. `on_ready` is awaited once the journal, models and servers have been reached.
         """
-        service = Service(tuple(sorted(set(roles))), slots)
-        async with self.replace()._session() as runtime:
-            await serve(runtime, service, stop or anyio.Event(), grace)
+        options = worker.WorkerOptions(tuple(sorted(set(roles))), slots, grace, only)
+        # A runtime of its own, so that stopping the worker suspends no run that a caller drives.
+        runtime = Runtime(self._spec, self.store)
+        try:
+            await runtime.ready()
+            await worker.serve(runtime, options, stop or anyio.Event(), on_ready)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await runtime.close()
 
-    def _order(self, goal: str | None, options: RunOptions) -> tuple[str, Order]:
+    def _request(self, goal: str | None, options: RunOptions) -> RunRequest:
         inputs.check_options(goal, options)
-        run_id, plan, message = options.get("id"), options.get("tasks"), options.get("message")
-        budget, metadata, redactor = options.get("budget"), options.get("metadata"), self._cast.redactor
-        order = Order(
+        plan, message, metadata = options.get("tasks"), options.get("message"), options.get("metadata")
+        if (run_id := options.get("id")) is not None:
+            inputs.check_id(run_id)
+        redactor = self._spec.redactor
+        return RunRequest(
             team=self.name,
-            agents=tuple(self._cast.roles),
+            agents=tuple(self._spec.members),
+            restrictions=self._spec.restrictions,
+            secrets=redactor.fingerprints,
             goal=goal and redactor.text(goal),
             plan=inputs.take_plan(plan, redactor) if plan else None,
             metadata=None if metadata is None else inputs.take_json(dict(metadata), "metadata", redactor),
             team_limits=self._limits,
-            limits=limits_of(budget),
-            packs=self._packs,
-            launch=self._launch and inputs.take_json(self._launch, "The launch", redactor),
+            limits=limits_of(options.get("budget")),
+            packs={name: mark for agent in self.agents for name, mark in agent.packs.items()},
+            launch=self.launch and inputs.take_json(self.launch, "The launch", redactor),
+            priority=options.get("priority") or 0,
+            concurrency_key=options.get("concurrency_key"),
             message=message and redactor.text(message),
             key=options.get("key"),
-            resume=(goal is None and plan is None) or options.get("retry_failed", False),
-            retry_failed=options.get("retry_failed", False),
-            accept_changes=options.get("accept_changes", False),
+            resume=(goal is None and plan is None) or bool(options.get("retry_failed")),
+            retry_failed=bool(options.get("retry_failed")),
+            accept_changes=bool(options.get("accept_changes")),
+            replace_policy=bool(options.get("replace_policy")),
         )
-        return random.token_hex(6) if run_id is None else inputs.check_id(run_id), order
 
     @asynccontextmanager
     async def _drive(
-        self, run_id: str, order: Order, streamed: bool = True, detach: bool = False
+        self, request: RunRequest, options: RunOptions, streamed: bool = True, detach: bool = False
     ) -> AsyncIterator[Run]:
-        async with self._session() as runtime, runtime.open(run_id) as run:
-            if order.continues and not run.board.seq:
-                raise await self._not_found(run_id)
-            run.streamed |= streamed
-            drive, kept = Drive(runtime, run), False
+        if request.priority or request.concurrency_key is not None:
+            raise ConfigurationError("priority and concurrency_key order a pool's queue. Give them to `submit`.")
+        if (run_id := options.get("id")) is None:
+            run_id = _new_id()
+            if isinstance(self.store, DefaultStore) and self._spec.only_reads:
+                self.store.in_memory.add(run_id)
+        # No other process could take up a run that is in memory, so its timers are sat out however long they are.
+        in_memory = not self.store.is_shared or run_id in getattr(self.store, "in_memory", ())
+        patience = options.get("patience", math.inf if in_memory else PATIENCE)
+        async with self._open(run_id, not request.continues) as (runtime, run):
+            run.feed.is_streamed |= streamed
+            handle, is_kept = RunHandle(runtime, run), False
             try:
-                await drive.take(order)
-                kept = detach
-                yield Run(self, drive)
+                await handle.take(await _without_secrets(run, request), patience)
+                is_kept = detach
+                yield Run(self, handle)
             finally:
-                if not kept:
-                    await drive.let_go()
-
-    def _present(self, result: RunResult) -> RunResult:
-        """With the outputs of typed agents as their types."""
-        result, kinds = super()._present(result), self._output_types
-        if not kinds or result.team != self.name:
-            return result
-        typed = dict(result.tasks)
-        for task in result.tasks.values():
-            if task.status == "completed" and (kind := kinds.get(task.agent or "")):
-                try:
-                    typed[task.id] = task.model_copy(update={"output": kind.load(task.output)})
-                except ValidationError as error:
-                    raise RunConflict(
-                        f"The stored output of task '{task.id}' no longer fits the output type of '{task.agent}': "
-                        f"{error.errors()[0]['msg']}. AgentPool(journal).get(id) reads it as JSON."
-                    ) from None
-        return result.model_copy(update={"tasks": typed, "output": typed[runs.answering(typed)].output})
+                if not is_kept:
+                    await handle.let_go()
 
 
-TEAM_KEYWORDS = frozenset(AgentTeam.__init__.__kwdefaults__ or ())
+def refuse_inside_loop() -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise ConfigurationError("run_sync cannot be used where an event loop is running. Use `await ....run(...)`.")
+
+
+def _new_id() -> str:
+    return random.token_hex(6)
+
+
+async def _without_secrets(run: RunJournal, request: RunRequest) -> RunRequest:
+    return replace(request, message=await run.without_secrets(request.message)) if request.message else request

@@ -1,31 +1,35 @@
-"""From what a user writes to what the runtime takes: stores, clients, roles and secrets."""
+"""From what a user writes to what the runtime takes: stores, clients, agents and secrets."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from callboard.actors.cast import Role, with_fallbacks
+from callboard.actors.team_spec import AgentSpec, Model
+from callboard.adapters.journals.default import DefaultStore
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
-from callboard.api.agent import TEAMWORK, Agent
+from callboard.api.definition import TEAMWORK, AgentDefinition
 from callboard.core.conversation.prompts import PromptBuilder
 from callboard.core.ports.journal import AgentPoolStore
 from callboard.core.ports.model import LlmClient
-from callboard.core.tools.contract import Tool, ToolSource
+from callboard.core.tools.contract import ToolSource
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import limits_of
 
 Journal = str | os.PathLike[str] | AgentPoolStore | None
+DEFAULT_JOURNAL = ".callboard/journal.db"
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OLLAMA_API_KEY")
 SHORTEST_KEY = 8
 """A shorter one is a placeholder for a local server, and redacting it would garble ordinary text."""
 
 
 def open_store(journal: Journal) -> AgentPoolStore:
-    if journal is None or journal == ":memory:":
+    if journal is None:
+        return DefaultStore(open_store(os.environ.get("CALLBOARD_JOURNAL") or DEFAULT_JOURNAL))
+    if journal == ":memory:":
         return InMemoryAgentPoolStore()
     if isinstance(journal, AgentPoolStore):
         return journal
@@ -46,42 +50,35 @@ def open_store(journal: Journal) -> AgentPoolStore:
     return PostgresAgentPoolStore(os.fspath(journal))
 
 
-def roles_of(agents: Sequence[Agent], model: Any, builder: PromptBuilder | None) -> dict[str, Role]:
+def members_of(agents: Sequence[AgentDefinition], model: Any, builder: PromptBuilder | None) -> dict[str, AgentSpec]:
     """Clients are made when a run first needs them, so reading and deciding take no API key."""
-    clients: dict[object, Callable[[], LlmClient]] = {}
+    models: dict[object, Callable[[], list[Model]]] = {}
 
-    def role_of(agent: Agent, inherited: Any) -> Role:
+    def spec_of(agent: AgentDefinition, inherited: Any) -> AgentSpec:
         chosen = inherited if agent.model is None else agent.model
         key = chosen if isinstance(chosen, str) else id(chosen)
-        return Role(
+        return AgentSpec(
             name=agent.name,
             description=agent.description,
             instructions=agent.instructions,
-            client=clients.setdefault(key, cache(lambda: _client(agent.name, chosen))),
-            tools=[item for item in agent.tools if not isinstance(item, Agent)],
-            subagents={item.name: role_of(item, chosen) for item in agent.tools if isinstance(item, Agent)},
+            models=models.setdefault(key, cache(lambda: [*map(Model, _with_fallbacks(_client(agent.name, chosen)))])),
+            tools=[item for item in agent.tools if not isinstance(item, AgentDefinition)],
+            subagents={item.name: spec_of(item, chosen) for item in agent.tools if isinstance(item, AgentDefinition)},
             presets=agent.subagents,
             teamwork=(TEAMWORK if len(agents) > 1 else ()) if agent.teamwork is None else list(agent.teamwork),
-            output=agent._output_type,
+            output=agent.output_type,
             limits=limits_of(agent.budget),
             plan_approval=agent.plan_approval,
             builder=agent.prompt_builder or builder or PromptBuilder(),
         )
 
-    if not agents or not all(isinstance(agent, Agent) for agent in agents):
+    if not agents or not all(isinstance(agent, AgentDefinition) for agent in agents):
         raise ConfigurationError("A team is a list of one or more agents; the first is the lead.")
-    roles = {agent.name: role_of(agent, model) for agent in agents}
-    if len(roles) < len(agents):
+    members = {agent.name: spec_of(agent, model) for agent in agents}
+    if len(members) < len(agents):
         names = [agent.name for agent in agents]
         raise ConfigurationError(f"Two agents are named '{max(names, key=names.count)}'. Rename one of them.")
-    return roles
-
-
-@cache
-def resource_reader() -> Tool:
-    from callboard.toolkit.resources import ResourceReaderExecutor
-
-    return ResourceReaderExecutor()
+    return members
 
 
 def known_secrets(named: Iterable[str], store: AgentPoolStore, things: Iterable[Any] = ()) -> list[str]:
@@ -90,16 +87,25 @@ def known_secrets(named: Iterable[str], store: AgentPoolStore, things: Iterable[
     pending = list(things)
     while pending:
         thing = pending.pop()
-        if isinstance(thing, Agent):
-            pending += [thing.model, *(item for item in thing.tools if isinstance(item, Agent | ToolSource))]
+        if isinstance(thing, AgentDefinition):
+            pending += [thing.model, *(item for item in thing.tools if isinstance(item, AgentDefinition | ToolSource))]
         elif isinstance(thing, LlmClient):
-            keys += [key for client in with_fallbacks(thing) for key in client.secrets]
+            keys += [key for client in _with_fallbacks(thing) for key in client.secrets]
         elif isinstance(thing, ToolSource):
             keys += thing.secrets
         elif thing is not None and not isinstance(thing, str):
             pending.append(_client("", thing))
     given = [named] if isinstance(named, str) else list(filter(None, named))
     return [*given, *(key for key in keys if len(key) >= SHORTEST_KEY)]
+
+
+def _with_fallbacks(first: LlmClient) -> Iterator[LlmClient]:
+    seen: set[int] = set()
+    client: LlmClient | None = first
+    while client and id(client) not in seen:
+        seen.add(id(client))
+        yield client
+        client = client.fallback
 
 
 class _Duck(LlmClient):

@@ -5,13 +5,13 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
 import anyio
 
-from callboard.actors.coordinator import SUSPENSION_GRACE
+from callboard.actors.run.coordinator import SUSPENSION_GRACE
 from callboard.errors import CallboardError, ConfigurationError, JournalError
 from callboard.log import warn
 
@@ -30,6 +30,8 @@ class WorkerPool:
         lease: in place of the team's own.
         grace: seconds that tasks in progress get to finish when the pool stops.
         restarts: how often in a minute each worker may die and be replaced. Once more stops the pool.
+        only: the id of the one run that these workers are for.
+        launch: options of the command line, as in `AgentTeam.launch`, with which each worker makes the team.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class WorkerPool:
         lease: float | None = None,
         grace: float = 20,
         restarts: int = 60,
+        only: str | None = None,
+        launch: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(team, str):
             raise ConfigurationError('Workers import their team by name. Give it as "module:name", as in "app:team".')
@@ -51,12 +55,13 @@ class WorkerPool:
         if processes < 1 or grace < 0 or restarts < 0:
             raise ConfigurationError("A pool needs at least one process, and no negative grace or restarts.")
         self._processes, self._grace, self._restarts = processes, grace, restarts
+        roles = [roles] if isinstance(roles, str) else list(roles)
         self._settings: dict[str, Any] = {
-            "launch": {"spec": team},
+            "team": team,
+            "launch": launch and dict(launch),
             "journal": journal and os.fspath(journal),
-            "default_journal": False,
             "options": {} if lease is None else {"lease": lease},
-            "service": {"roles": [roles] if isinstance(roles, str) else list(roles), "slots": slots, "grace": grace},
+            "serve": {"roles": roles, "slots": slots, "grace": grace, "only": only},
         }
         self._workers: set[_Worker] = set()
         self._keepers: list[asyncio.Task[None]] = []

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -59,6 +60,20 @@ def clip(text: str, most: int) -> str:
     if len(text) <= most:
         return text
     return f"{text[: most * 3 // 4]}\n[... {len(text) - most:,} characters left out ...]\n{text[-(most // 4) :]}"
+
+
+def json_objects(text: str, most: int = 20) -> Iterator[tuple[bool, dict[str, Any]]]:
+    """The outermost JSON objects up to the first broken one, and whether each ends the text or starts a line."""
+    at = 0
+    for _ in range(most):
+        if not (opened := re.compile(r'\{\s*"').search(text, at)):
+            return
+        try:
+            value, at = json.JSONDecoder().raw_decode(text, opened.start())
+            found = plain(value)
+        except (ValueError, RecursionError):
+            return
+        yield text[: opened.start()].rstrip(" ").endswith("\n") or not text[at:].strip("`.\n "), found
 
 
 def nearest(name: str, known: Iterable[str], most: int = 5) -> str:

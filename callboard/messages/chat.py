@@ -25,6 +25,8 @@ class ToolCall(Frozen):
     id: str = ""
     malformed: str | None = None
     """The arguments as the model wrote them, if they are not a JSON object. Such a call never runs."""
+    redacted: tuple[str, ...] = ()
+    """For each redaction mark in `arguments`, which secret it stands for. The tool gets the secret itself."""
 
 
 class ToolResult(Frozen):
@@ -55,10 +57,6 @@ class ChatMessage(Frozen):
     native: NativeReply | None = None
     truncated: bool = False
     """The reply hit the limit on output tokens."""
-    briefing: str = ""
-    """On a system message: the part of `text` that is about this task alone, which a client may send after the task."""
-    afresh: bool = False
-    """On the second correction in a row: a client may leave out the first, and the two replies around it."""
 
     @classmethod
     def system(cls, text: str) -> Self:
@@ -85,7 +83,7 @@ class Usage(Frozen):
     output_tokens: int | None = Field(default=None, ge=0)
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
-    usd: float | None = Field(default=None, ge=0)
+    usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     turns: int = 0
     tool_calls: int = 0
 

@@ -3,14 +3,24 @@
 Fields at their default are left out of the journal, so a default is part of the journal's format.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from callboard.messages.base import Frozen
 from callboard.messages.chat import ChatMessage, Image, ResultStatus, Usage
 from callboard.messages.effects import Operation, Preparation, ToolDefinition
-from callboard.messages.tasks import Decision, Failure, Limits, Request, Task, TaskKind, Wait
+from callboard.messages.tasks import (
+    Decision,
+    Failure,
+    Limits,
+    Request,
+    Restrictions,
+    SecretFingerprint,
+    Task,
+    TaskKind,
+    Wait,
+)
 
 HookPoint = Literal["TaskCreated", "TaskCompleted", "TeammateIdle", "PlanSubmitted", "BeforeToolCall", "AfterToolCall"]
 MessageSource = Literal["system", "task", "mail", "outputs", "feedback", "correction", "note"]
@@ -48,6 +58,10 @@ class RunStarted(Event):
     nonce: str
     driver: str | None = None
     """The worker that drives the run, or None if it was submitted to a pool."""
+    restrictions: Restrictions = Field(default_factory=Restrictions)
+    secrets: tuple[SecretFingerprint, ...] = ()
+    priority: int = 0
+    concurrency_key: str | None = None
 
 
 class RunResumed(Event):
@@ -60,6 +74,18 @@ class RunContinued(Event):
     type: Literal["run_continued"] = "run_continued"
     message: str
     key: str | None = None
+
+
+class RestrictionsChanged(Event):
+    type: Literal["restrictions_changed"] = "restrictions_changed"
+    restrictions: Restrictions
+
+
+class ClockStepped(Event):
+    """The journal's clock was set forward or back by `seconds`, which is not time that passed."""
+
+    type: Literal["clock_stepped"] = "clock_stepped"
+    seconds: float
 
 
 class RunSuspended(Event):
@@ -75,6 +101,8 @@ class RunStopped(Event):
     type: Literal["run_stopped"] = "run_stopped"
     status: Literal["completed", "failed", "cancelled", "waiting"]
     error: Failure | None = None
+    wake_at: float | None = None
+    """When the first of a waiting run's timers ends."""
 
 
 # The board
@@ -85,6 +113,8 @@ class TaskCreated(Event):
     task: Task
     kind: TaskKind = "task"
     creator: str | None = None
+    preset: bool = False
+    """The assignee is a built-in kind of subagent, not an agent of the team's code."""
 
 
 class TaskStarted(Event):
@@ -120,6 +150,9 @@ class TaskWoken(Event):
 class TaskCompleted(Event):
     type: Literal["task_completed"] = "task_completed"
     output: Any = None
+    """A typed answer is here as JSON, after its type's validators and defaults."""
+    given: Any = None
+    """The answer as the model gave it, kept only if its type cannot be rebuilt from `output`."""
 
 
 class TaskFailed(Event):
@@ -203,8 +236,8 @@ class MessageAdded(Event):
     source: MessageSource
     sender: str = ""
     text: str
-    briefing: str = ""
-    afresh: bool = False
+    briefings: tuple[str, ...] = ()
+    """On the system prompt: what its builder was told about the world, which a replay tells it again."""
 
 
 class ModelCallStarted(Event):
@@ -228,6 +261,11 @@ class ModelCallFailed(Event):
     billed: bool = False
     overflow: bool = False
     retry_in: float | None = None
+    usage: Usage | None = None
+    busy: bool = False
+    """The provider is overloaded, or holds us to a rate limit."""
+    removes: Literal["reasoning", "picture"] | None = None
+    """What the provider refused. It is taken out of the history."""
 
 
 class RateLimited(Event):
@@ -245,6 +283,10 @@ class Compacted(Event):
     type: Literal["compacted"] = "compacted"
     upto: int
     summary: str | None = None
+    uris: dict[str, str] = Field(default_factory=dict)
+    """By call, where its dropped output can be read."""
+    effects: tuple[str, ...] = ()
+    """The latest calls that changed something, of those that this and earlier summaries replace."""
     usage: Usage | None = None
 
 
@@ -278,6 +320,8 @@ class ToolCallFinished(Event):
     images: tuple[Image, ...] = ()
     review: bool = False
     """Hooks have yet to see this result."""
+    raised: bool = False
+    """The tool itself raised an exception or ran out of time."""
     notes: dict[str, Any] = Field(default_factory=dict)
     """What the tool set in `context.notes`."""
 
@@ -287,6 +331,7 @@ class AnswerGiven(Event):
 
     type: Literal["answer_given"] = "answer_given"
     output: Any = None
+    given: Any = None
 
 
 class HookDecided(Event):
@@ -323,8 +368,17 @@ class RequestDecided(Event):
     decision: Decision
 
 
-class PlanChanged(Event):
-    type: Literal["plan_submitted", "plan_approved", "plan_rejected"]
+class PlanSubmitted(Event):
+    type: Literal["plan_submitted"] = "plan_submitted"
+    text: str = ""
+
+    @property
+    def plan(self) -> str:
+        return self.text
+
+
+class PlanDecided(Event):
+    type: Literal["plan_approved", "plan_rejected"]
     text: str = ""
 
 
@@ -387,14 +441,15 @@ class Lagged(Event):
 
 StoredEvent = (
     RunStarted | RunResumed | RunContinued | RunSuspended | BudgetExceeded | RunStopped
+    | RestrictionsChanged | ClockStepped
     | TaskCreated | TaskStarted | TaskReleased | TaskWaiting | TaskWoken | TaskReopened
     | TaskCompleted | TaskFailed | TaskCancelled | TaskSkipped | OutputsDelivered
     | TeammateSpawned | TeammateIdle | TeammateShutdown | SubagentChanged | MemoryChanged
     | ToolsDeclared | ToolsChosen | MessageAdded | CompactionRequested | Compacted
     | ModelCallStarted | ModelReplied | ModelCallFailed | RateLimited
     | ToolCallStarted | ToolCallWaiting | ToolCallFinished | AnswerGiven | HookDecided | CustomEvent
-    | RequestOpened | RequestParked | RequestDecided | PlanChanged
+    | RequestOpened | RequestParked | RequestDecided | PlanSubmitted | PlanDecided
     | MailSent | MailDelivered | MailRelayed | TopicChanged
 )  # fmt: skip
 LiveEvent = Delta | DeltaReset | Lagged
-AgentEvent = Annotated[StoredEvent | LiveEvent, Field(discriminator="type")]
+AgentEvent = StoredEvent | LiveEvent

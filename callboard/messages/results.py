@@ -1,8 +1,9 @@
 """What a caller gets back."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SkipValidation
 
 from callboard.messages.base import Frozen
 from callboard.messages.chat import Usage
@@ -40,6 +41,8 @@ class RunResult(Frozen):
     """The team's shared key-value space."""
     seq: int
     """The last event that this result takes in."""
+    wake_at: float | None = None
+    """For a run that waits on a timer: when it ends, in Unix time."""
 
 
 class RunSummary(Frozen):
@@ -53,7 +56,7 @@ class RunSummary(Frozen):
     metadata: dict[str, Any]
     created: float
     changed: float
-    """When it got its status."""
+    """When it got its status or, if it has stopped, its last event."""
 
 
 class Receipt(Frozen):
@@ -78,14 +81,24 @@ class WorkerInfo(Frozen):
     serving: bool = False
     roles: tuple[str, ...] = ()
     """Empty for all."""
+    agents: tuple[str, ...] = ()
+    """All that its code has."""
+    guards: tuple[str, ...] = ()
+    """Its gating hooks and plan approvals."""
     started: float = 0
     state: Literal["alive", "silent", "dead"] = "alive"
     """`silent`: its lease ran out, but it may be frozen rather than dead."""
+
+
+class WatchCursor(dict[str, int]):
+    """The last event of each run by its id. It also remembers which run had that id, since ids can be used again."""
+
+    nonces: Mapping[str, str] = {}
 
 
 class PoolSnapshot(Frozen):
     runs: list[RunResult]
     """Those that have not ended."""
     workers: list[WorkerInfo]
-    cursor: dict[str, int] = Field(default_factory=dict)
-    """For `team.watch`: the last event of every run."""
+    cursor: SkipValidation[dict[str, int]] = Field(default_factory=dict)
+    """For `team.watch`. It can be stored as JSON, and kept up with `cursor[event.run_id] = event.seq`."""

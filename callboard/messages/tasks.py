@@ -6,6 +6,7 @@ from pydantic import Field, ValidationError, model_serializer
 
 from callboard.errors import ConfigurationError
 from callboard.messages.base import Frozen
+from callboard.messages.policy import Policy
 
 Limits = dict[str, float | None]
 """A budget's fields that were set. None lifts a default."""
@@ -31,7 +32,7 @@ class Budget(Setting):
     turns: int | None = Field(default=None, ge=0)
     tool_calls: int | None = Field(default=None, ge=0)
     tool_failures: int | None = Field(default=None, ge=0)
-    """Calls that fail in a row in one conversation."""
+    """Calls that fail in a row in one task, and exceptions in a row from one of its tools."""
     tokens: int | None = Field(default=None, ge=0)
     usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
@@ -64,6 +65,8 @@ class Retry(Setting):
     """A provider that asks for a longer pause counts as down."""
     timeout: float = Field(default=3600, gt=0)
     """For one call, whatever the client's own timeouts."""
+    patience: float = Field(default=1800, ge=0)
+    """How long a submitted run waits for a provider that is overloaded or limits its rate. It holds no slot."""
 
 
 class Task(Setting):
@@ -90,7 +93,7 @@ class Assignment(Task):
     notes: tuple[str, ...] = ()
     """What the runtime wants the agent to know: its team, how to work, how to answer."""
     briefings: tuple[str, ...] = ()
-    """What its tools say about the world as it is now, such as the workspace's files."""
+    """The world as it is when the task starts: the date, the workspace's files and its AGENTS.md."""
     inputs: dict[str, Any] = Field(default_factory=dict)
     """The outputs of the tasks that it depends on, by id."""
 
@@ -111,8 +114,9 @@ class Request(Frozen):
     agent: str
     tool: str
     arguments: dict[str, Any]
+    """As the tool will get them: converted, and with its defaults."""
     digest: str
-    """SHA-256 of the tool's name and the arguments. A decision holds for these alone."""
+    """SHA-256 of the call as it was made. A decision holds for that call alone."""
     reason: str = ""
     preview: str = ""
     for_lead: bool = False
@@ -135,3 +139,24 @@ class Wait(Frozen):
     """Met when all of these have ended."""
     mail: bool = False
     until: float | None = None
+    seconds: float | None = None
+    """How far off `until` was when it was set. This bounds the wait if the clock was wrong then."""
+
+
+class Restrictions(Frozen):
+    """What a run was submitted under. These hold in every process that executes it, beside that process's own."""
+
+    policies: tuple[Policy, ...] = ()
+    guards: tuple[str, ...] = ()
+    """Checks that are code, and so cannot be stored: gating hooks and plan approvals, by name."""
+
+
+class SecretFingerprint(Frozen):
+    """Enough to recognise a secret in a text, for a process that was not told the secret."""
+
+    length: int
+    salt: str
+    hint: int
+    """A few bits of a quick checksum, which rule out most places in a text."""
+    digest: str
+    """A slow hash, which makes guessing the secret costly."""

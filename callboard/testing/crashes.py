@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, cast
 
-from callboard.actors.executor import cut_off
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
 from callboard.api.team import AgentTeam
-from callboard.core.ports.journal import Append, DecideAppends, JournalConnection
+from callboard.core.ports.journal import Append, Decide, Head, JournalConnection
 from callboard.core.ports.model import LlmClient
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
@@ -19,7 +18,7 @@ from callboard.core.tools.results import take_result
 from callboard.errors import JournalError, describe
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.events import StoredEvent
+from callboard.messages.records import Record
 from callboard.messages.results import RunResult
 from callboard.messages.tasks import Task
 from callboard.testing.instrument import ToolProxy, instrument
@@ -84,33 +83,34 @@ class _CrashingStore(InMemoryAgentPoolStore):
     async def connect(self) -> AsyncIterator[JournalConnection]:
         async with super().connect() as journal:
             cast(Any, journal).append = partial(self._append, journal.append)
+            cast(Any, journal).linger = lambda: None  # A process that has crashed leaves no thread behind.
             yield journal
 
-    async def _append(self, append: Any, heads: Mapping[str, int], decide: DecideAppends, durable: bool) -> None:
+    async def _append(self, append: Any, known: Mapping[str, Head], decide: Decide, durable: bool) -> Any:
         after = False
 
-        def watched(missed: Mapping[str, Sequence[StoredEvent]], now: float) -> Sequence[Append]:
+        def watched(run_id: str, head: Head, missed: Sequence[Record], now: float) -> Append | None:
             nonlocal after
-            if appends := decide(missed, now):
+            if (made := decide(run_id, head, missed, now)) and made.records:
                 self.commits += 1
                 if self.point is not None and self.point // 2 == self.commits - 1:
                     after = bool(self.point % 2)
-                    types = ", ".join(dict.fromkeys(event.type for each in appends for event in each.events))
+                    types = ", ".join(dict.fromkeys(record.type for record in made.records))
                     self.place = f"{'after' if after else 'before'} commit {self.commits} ({types})"
                     if not after:
                         raise _Crash(self.place)
-            return appends
+            return made
 
-        await append(heads, watched, durable)
+        refused = await append(known, watched, durable)
         if after:
             raise _Crash(self.place)
+        return refused
 
 
 class _Trial:
     def __init__(self, point: int | None) -> None:
         self.store = _CrashingStore(point)
         self.executions: dict[str, asyncio.Future[Any]] = {}
-        self.keys: list[str] = []
         self.repeated: list[str] = []
         self.replies: dict[str, asyncio.Future[tuple[ChatMessage, Usage]]] = {}
         self.effects: Counter[str] = Counter()
@@ -127,7 +127,6 @@ class _Recorded(ToolProxy):
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
         if self.definition.effects.read_only:
             return await self.tool.execute(arguments, context)
-        self._trial.keys.append(context.idempotency_key)
         earlier = self._trial.executions.get(context.call_id)
         if earlier and earlier.done() and not earlier.exception() and not self.definition.idempotent:
             self._trial.repeated.append(f"{self.definition.name}({arguments})")
@@ -137,10 +136,10 @@ class _Recorded(ToolProxy):
 
 
 class _Consistent(LlmClient):
-    def __init__(self, trial: _Trial, make: Callable[[], LlmClient]) -> None:
-        self._trial, self._client = trial, make()
-        self.name, self.max_tokens = self._client.name, self._client.max_tokens
-        self.context_window, self.fallback = self._client.context_window, self._client.fallback
+    def __init__(self, trial: _Trial, client: LlmClient) -> None:
+        self._trial, self._client = trial, client
+        self.name, self.max_tokens = client.name, client.max_tokens
+        self.context_window, self.small_model = client.context_window, client.small_model
 
     async def chat(self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition]) -> tuple[ChatMessage, Usage]:
         replies, key = self._trial.replies, repr(list(messages))
@@ -162,9 +161,9 @@ class _Consistent(LlmClient):
 async def _trial(scenario: Scenario, goal: str | None, order: dict[str, Any], point: int | None) -> _Trial:
     trial, made = _Trial(point), scenario()
     team, effects = made if isinstance(made, tuple) else (made, ())
-    team = instrument(team, partial(_Recorded, trial), partial(_Consistent, trial), journal=trial.store)
     if approver := team.options["approver"]:
-        team._cast.approver = lambda request: None if request.kind == "in_doubt" else approver(request)
+        team = team.replace(approver=lambda request: None if request.kind == "in_doubt" else approver(request))
+    team = instrument(team, partial(_Recorded, trial), partial(_Consistent, trial), journal=trial.store)
     result: RunResult | None = None
     while result is None or result.status == "waiting":
         with suppress(_Crash):
@@ -177,7 +176,6 @@ async def _trial(scenario: Scenario, goal: str | None, order: dict[str, Any], po
                 else:
                     await team.approve(result.id, request.id)
         await asyncio.gather(*trial.executions.values(), return_exceptions=True)
-        cut_off.difference_update(trial.keys)  # They have ended, as they would have with their process.
     trial.effects = Counter(map(repr, effects() if callable(effects) else effects))
     outcomes = {task.id: (task.status, task.output) for task in result.tasks.values()}
     trial.ending = (result.status, result.error and result.error.code, outcomes)

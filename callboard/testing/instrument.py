@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from callboard.actors.cast import Role
+from callboard.actors.team_spec import AgentSpec, Model
 from callboard.api.team import AgentTeam
 from callboard.core.ports.model import LlmClient
 from callboard.core.tools.context import ToolContext
@@ -41,18 +41,13 @@ class ToolProxy(Tool):
 
 
 def instrument(
-    team: AgentTeam,
-    wrap_tool: Callable[[Tool], Tool],
-    wrap_client: Callable[[Callable[[], LlmClient]], LlmClient],
-    **options: Any,
+    team: AgentTeam, wrap_tool: Callable[[Tool], Tool], wrap_client: Callable[[LlmClient], LlmClient], **options: Any
 ) -> AgentTeam:
-    """`wrap_client` gets a function that makes the real client, so that it need not make one."""
-
-    def wrapped(role: Role) -> Role:
-        subagents = {name: wrapped(other) for name, other in role.subagents.items()}
-        return replace(role, client=cache(lambda: wrap_client(role.client)), subagents=subagents)
+    def wrapped(agent: AgentSpec) -> AgentSpec:
+        models = cache(lambda: [Model(wrap_client(model.client)) for model in agent.models()])
+        return replace(agent, models=models, subagents={name: wrapped(each) for name, each in agent.subagents.items()})
 
     copy = team.replace(**options)
-    copy._cast.roles = {name: wrapped(role) for name, role in copy._cast.roles.items()}
-    copy._cast.wrap_tool = wrap_tool
+    members = {name: wrapped(agent) for name, agent in copy._spec.members.items()}
+    copy._spec = replace(copy._spec, members=members, wrap_tool=wrap_tool)
     return copy

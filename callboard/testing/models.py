@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from callboard.core.ports.model import LlmClient, Price
-from callboard.errors import ModelError
+from callboard.errors import FailedAssertion, ModelError
 from callboard.messages.chat import ChatMessage, ToolCall, Usage
 from callboard.messages.effects import ToolDefinition
 
@@ -16,6 +16,7 @@ class FunctionClient(LlmClient):
     """Answers with `function(messages)`, sync or async: text, a `ToolCall`, a list of them or a `ChatMessage`.
 
     Each call reports `usage` or, without it, a token for every four characters of the last message and the reply.
+    An assertion that fails in the function is raised from the run, so it fails its test.
     """
 
     name = "function"
@@ -35,9 +36,11 @@ class FunctionClient(LlmClient):
 
     async def chat(self, messages: Sequence[ChatMessage], tools: Sequence[ToolDefinition]) -> tuple[ChatMessage, Usage]:
         self.tools = tools
-        reply = self._function(messages)
-        if not isinstance(reply, ToolCall) and inspect.isawaitable(reply):
-            reply = await reply
+        try:
+            reply = self._function(messages)
+            reply = await reply if inspect.isawaitable(reply) else reply
+        except AssertionError as error:
+            raise FailedAssertion(f"An assertion failed inside the scripted model: {error}") from error
         match reply:
             case ToolCall():
                 message = ChatMessage(role="assistant", tool_calls=(reply,))

@@ -4,30 +4,33 @@ Up to the first difference, today's code would be in the recorded state. So the 
 no scheduler: concurrency, crashes, mail, retries and compactions come out as they did.
 """
 
-import copy
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from callboard.actors import bookends, hooks
-from callboard.actors.cast import Cast, Part
-from callboard.actors.commands import ExecuteTool
-from callboard.core.board import tasks
+from callboard.actors.task import hooks, tool_call
+from callboard.actors.task.opening import opening_messages
+from callboard.actors.task.setup import TaskSetup, set_up
+from callboard.actors.team_spec import TeamSpec
+from callboard.core.board import schedule, tasks
 from callboard.core.board.fold import fold
 from callboard.core.board.state import Board, TaskState
+from callboard.core.board.views import view_of
+from callboard.core.conversation import prompts, replies, small_models
 from callboard.core.conversation.state import Conversation
-from callboard.core.ports.hooks import AfterToolCall
-from callboard.core.tools.board_tools import BoardTool
+from callboard.core.ports.hooks import AfterToolCall, TaskCompleted, TaskCreated, TeammateIdle
+from callboard.core.tools import calls
+from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool, ToolSource
-from callboard.core.values import as_text, plain
+from callboard.core.values import as_text
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.tasks import limits_of
-from callboard.testing.replay_stage import DryClearance, DryLease, RecordedTool, with_briefings
+from callboard.messages.tasks import Restrictions
+from callboard.testing.stores import InMemoryToolkitContentStore
 
 
 class Point(NamedTuple):
@@ -36,15 +39,40 @@ class Point(NamedTuple):
     today: str
 
 
+@dataclass
+class RecordedTool(Tool):
+    """Stands in for a tool of an MCP server, which a replay does not start."""
+
+    definition: ToolDefinition
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments  # The schema is the recorded one, and so is its verdict.
+
+    @classmethod
+    def offered_by(cls, source: ToolSource, recorded: Sequence[ToolDefinition]) -> list[Tool]:
+        prefixes = (f"{source.name}__", re.sub(r"[^A-Za-z0-9_-]", "_", source.name[:20]) + "__")
+        return [cls(tool) for tool in recorded if tool.name.startswith(prefixes)]
+
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
+        raise AssertionError("a replay runs no tool")
+
+
 class Walk:
-    def __init__(self, cast: Cast, events: Sequence[ev.StoredEvent]) -> None:
-        self._cast, self._events = cast, events
+    def __init__(self, team: TeamSpec, events: Sequence[ev.StoredEvent]) -> None:
+        self._team = team
         self._board = Board(events[0].run_id)
         self._conversations: dict[str, Conversation] = defaultdict(Conversation)
-        self._parts: dict[str, Part] = {}
+        self._setups: dict[str, TaskSetup] = {}
         self._judged: set[str] = set()
-        self._teammates_at_start: dict[str, int] = {}
-        self._had_hooks = any(event.type in ("hook_passed", "hook_rejected") for event in events)
+        self._members_at_start: dict[str, int] = {}
+        self._last: dict[str, ev.StoredEvent] = {}
+        self._had_hooks = any(isinstance(event, ev.HookDecided) for event in events)
+        spawned = (event.name for event in events if event.type == "teammate_spawned")
+        self._members = (*getattr(events[0], "agents", ()), *spawned)
+        self._openings: dict[str, list[ev.MessageAdded]] = defaultdict(list)
+        for event in events:
+            if event.type == "message_added" and event.source in ("system", "task"):
+                self._openings[event.task_id].append(event)
 
     async def step(self, event: ev.StoredEvent) -> list[Point]:
         """The decisions that this event records, each beside today's."""
@@ -53,28 +81,26 @@ class Walk:
         fold(self._board, event)
         if task:
             self._conversations[task.id].fold(event)
+            self._last[task.id] = event
         return points
 
     def _of_run(self, event: ev.StoredEvent) -> list[Point]:
-        if event.type == "run_stopped" and event.status == "waiting":
+        if event.type == "run_stopped" and event.status == "waiting" and self._board.open_requests:
             return [self._unattended("wait")]
         if event.type != "run_started":
             return []
-        return [Point("the team's agents", ", ".join(event.agents), ", ".join(self._cast.roles))]
+        return [Point("the team's agents", ", ".join(event.agents), ", ".join(self._team.members))]
 
     def _unattended(self, recorded: str) -> Point:
-        return Point("the policy for a request that no one answers", recorded, self._cast.policy.unattended)
+        return Point("the policy for a request that no one answers", recorded, self._team.policy.unattended)
 
     async def _of_task(self, task: TaskState, event: ev.StoredEvent) -> list[Point]:
         match event.type:
             case "task_started":
-                self._teammates_at_start[task.id] = len(self._board.teammates)
-                limits = self._cast.limits.get(self._board.role_of(event.agent), {})
-                limits = limits | limits_of(task.task.budget)
+                self._members_at_start[task.id] = len(self._board.members)
+                limits = schedule.limits_for(self._board, task, event.agent, self._team.limits)
                 return [Point("the budget", _limits(event.limits), _limits(limits))]
-            case "tools_chosen" if not task.tools:
-                return await self._opening(task, event)
-            case "hook_rejected" if not task.tools:
+            case "tools_chosen" | "hook_rejected" if not task.tools:
                 return await self._opening(task, event)
             case "request_opened":
                 return await self._call(task, event.request.call_id, event)
@@ -84,110 +110,101 @@ class Walk:
                 return await self._call(task, event.call_id, event)
             case "tool_call_finished":
                 points = await self._call(task, event.call_id, event)
-                return points + (await self._review(task, event, None) if self._went_unreviewed(task, event) else [])
+                return points + (await self._review(task, event, "") if self._went_unreviewed(task, event) else [])
             case "hook_passed" | "hook_rejected" if event.point == "AfterToolCall":
-                result = self._conversations[task.id].calls[event.call_id].result
+                result = task.calls[event.call_id].result
                 assert result is not None
-                return await self._review(task, result, event.feedback or None)
+                return await self._review(task, result, event.feedback)
             case "answer_given":
                 call = next(opened.call for opened in task.calls.values() if opened.intent)
-                output = plain(self._parts[task.id].tools[call.name].validate(call.arguments)["output"])
-                return [Point("the typed answer", as_text(event.output), as_text(output))]
+                output = self._setups[task.id].tools[call.name].validate(call.arguments)["output"]
+                return [Point("the typed answer", as_text(event.output), as_text(output.value))]
             case "hook_rejected" if not event.call_id:
-                return await self._closing(task, event)
+                return await self._answer(task, event)
             case "message_added" if event.source == "correction":
-                return await self._closing(task, event)
+                return await self._answer(task, event)
             case "task_failed" if event.error.code == "invalid_output":
-                return await self._closing(task, event)
+                return await self._answer(task, event)
             case "task_completed":
-                return await self._closing(task, event)
+                return await self._answer(task, event)
         return []
 
-    async def _opening(self, task: TaskState, event: ev.ToolsChosen | ev.HookDecided) -> list[Point]:
-        board = copy.copy(self._board)
-        recorded = board.toolsets[event.fingerprint] if event.type == "tools_chosen" else ()
-        sourced = {
-            item: RecordedTool.offered_by(item, recorded)
-            for role in self._cast.every_role
-            for item in role.tools
-            if isinstance(item, ToolSource)
-        }
-        # A prompt names the teammates, and one may have joined between its building and its commit.
-        for known in range(self._teammates_at_start[task.id], len(self._board.teammates) + 1):
-            board.teammates = dict(islice(self._board.teammates.items(), known))
-            lease = DryLease(self._cast, board, task, Conversation())
-            opened = await bookends.open_task(lease, sourced, 0)
-            if not opened or event.type != "tools_chosen":
-                today = "starts" if opened else _outcome(lease.written[0])
-                return [Point("the task's start", _outcome(event), today)]
-            self._parts[task.id] = lease.part
-            said = (each for each in self._events[event.seq : event.seq + 2] if each.type == "message_added")
-            says = (each for each in lease.written if each.type == "message_added")
-            names = ("the system prompt", "the first message")
-            # A tool that today's policy bars shows at its calls, which says more than its absence would.
-            names_then, part = {tool.name for tool in recorded}, lease.part
-            kept = [
-                tool.definition for name, tool in part.tools.items() if name in names_then or name not in part.barred
-            ]
-            points = _tool_points(recorded, kept)
-            points += [
-                Point(name, old.text, with_briefings(new.text, old.text))
-                for name, old, new in zip(names, said, says, strict=False)
-            ]
+    async def _opening(self, task: TaskState, event: ev.StoredEvent) -> list[Point]:
+        team, said = self._team, self._openings[task.id]
+        recorded = self._board.toolsets[event.fingerprint] if event.type == "tools_chosen" else ()
+        sources = (item for agent in team.agents.values() for item in agent.tools if isinstance(item, ToolSource))
+        sourced = {source: RecordedTool.offered_by(source, recorded) for source in sources}
+        was_small_model = bool(said) and small_models.NOTES[0] in said[0].text
+        # Today's policy alone judges the calls, as it would in a new run.
+        view = view_of(self._board, task)._replace(restrictions=Restrictions())
+        setup = await set_up(team, view, sourced, was_small_model)
+        verdict = await hooks.consult(setup, TaskCreated) if not view.from_lead else None
+        today = _outcome(verdict) if verdict and verdict.type == "hook_rejected" else "starts"
+        if today != "starts" or event.type != "tools_chosen":
+            return [Point("the task's start", _outcome(event), today)]
+
+        # A tool that today's policy bars shows at its calls, which says more than its absence would.
+        names = {tool.name for tool in recorded}
+        kept = [tool for name, tool in setup.definitions.items() if name in names or name not in setup.barred]
+        # A prompt names the teammates, and one may have joined between the task's start and the prompt's building.
+        for known in range(self._members_at_start[task.id], len(self._members) + 1):
+            then = view._replace(members=self._members[:known], tools=tuple(kept))
+            setup = self._setups[task.id] = await set_up(team, then, sourced, was_small_model)
+            says = await opening_messages(setup, InMemoryToolkitContentStore(), said[0].briefings if said else ())
+            pairs = zip(("the system prompt", "the first message"), said, says, strict=False)
+            points = [Point(name, old.text, new.text) for name, old, new in pairs]
             if all(point.recorded == point.today for point in points):
                 break
-        return points
+        return _tool_points(recorded, kept) + points
 
     async def _call(self, task: TaskState, call_id: str, event: ev.StoredEvent) -> list[Point]:
         """A call is judged once, where the record first shows what became of it."""
         if call_id in self._judged or (event.type == "tool_call_finished" and event.status == "cancelled"):
             return []
         self._judged.add(call_id)
-        lease = self._lease(self._board, task)
-        state, clearance = lease.conversation.calls[call_id], DryClearance(lease)
-        verdict = await clearance.clear(state)
-        if isinstance(verdict, ToolResult):
-            today = f"{verdict.status}: {self._cast.redactor.text(verdict.text)}"
+        setup, state = self._setups[task.id], task.calls[call_id]._replace(hooks_passed=frozenset())
+        checked, _ = await tool_call.check(setup, state, tool_call.lacks_plan(task, setup))
+        passed = checked if isinstance(checked, ToolResult) else checked.passed
+        step = calls.next_step(state, passed, None, self._board.unknown)
+        if isinstance(step, ToolResult):
+            today = f"{step.status}: {self._team.redactor.text(step.text)}"
         else:
-            tool = lease.part.tools[state.call.name]
+            tool = setup.tools[state.call.name]
             failed = event.type == "tool_call_finished" and event.status == "failed"
             if failed and (type(tool).prepare is not Tool.prepare or isinstance(tool, RecordedTool)):
                 return []  # The tool itself turned it down, which is a recorded result.
-            today = "runs" if isinstance(verdict, ExecuteTool) else f"waits for a decision ({clearance.question})"
+            today = f"waits for a decision ({step.kind})" if isinstance(step, calls.Ask) else "runs"
         return [Point(f"the call {call_id} to '{state.call.name}'", _outcome(event), today)]
 
     def _went_unreviewed(self, task: TaskState, event: ev.ToolCallFinished) -> bool:
         """Whether hooks would have seen this result, had the team had any."""
-        if self._had_hooks or event.status in ("cancelled", "unknown") or not task.calls[event.call_id].intent:
-            return False
-        waited = self._conversations[task.id].calls[event.call_id].wait is not None
-        return waited or not isinstance(self._parts[task.id].tools.get(event.tool), BoardTool)
+        has_run = task.calls[event.call_id].intent and event.status not in ("cancelled", "unknown")
+        return bool(has_run) and not self._had_hooks and event.tool != "final_answer"
 
-    async def _review(self, task: TaskState, event: ev.ToolCallFinished, recorded: str | None) -> list[Point]:
-        lease = self._lease(self._board, task)
-        call = lease.conversation.calls[event.call_id].call
+    async def _review(self, task: TaskState, event: ev.ToolCallFinished, recorded: str) -> list[Point]:
+        setup = self._setups[task.id]
+        call = tool_call.as_validated(setup, task.calls[event.call_id])
         result = ToolResult(text=event.text, images=event.images, status=event.status)
-        today = await hooks.consult(lease, AfterToolCall, call.id, call=call, result=result)
+        today = (await hooks.consult(setup, AfterToolCall, call.id, call=call, result=result)).feedback
         before, after = (f"withheld: {feedback}" if feedback else "passed on" for feedback in (recorded, today))
         return [Point(f"the result of {call.id} to '{call.name}'", before, after)]
 
-    async def _closing(self, task: TaskState, event: ev.StoredEvent) -> list[Point]:
-        idle = tasks.goes_idle(self._board, task)
-        if self._had_hooks:
-            passed = ("TeammateIdle", "") in self._conversations[task.id].passed
-            idle = passed or (event.type == "hook_rejected" and event.point == "TeammateIdle")
-        # Mail and other tasks race with an answer. The record says who won, so the answer meets an empty board.
-        board = Board(self._board.run_id)
-        lease = self._lease(board, replace(task, inbox=[], unreported={}))
-        if not idle:
-            lease.conversation.passed.add(("TeammateIdle", ""))
-        await bookends.close_task(lease)
-        return [Point("the answer", _outcome(event), _outcome(lease.written[0]))]
-
-    def _lease(self, board: Board, task: TaskState) -> DryLease:
-        lease = DryLease(self._cast, board, task, self._conversations[task.id])
-        lease.part = self._parts[task.id]
-        return lease
+    async def _answer(self, task: TaskState, event: ev.StoredEvent) -> list[Point]:
+        setup, kind = self._setups[task.id], self._setups[task.id].agent.output
+        match verdict := replies.judge_answer(self._conversations[task.id], kind, setup.offered, setup.is_small_model):
+            case replies.Correction():
+                today = f"sent back: {prompts.NOTE.format(text=verdict.text)}"
+            case replies.Unusable():
+                today = f"fails: {verdict.why}"
+            case _:
+                # Other tasks race with an answer, so the record says whether the agent was about to go idle.
+                asked = (getattr(each, "point", "") for each in (self._last[task.id], event))
+                goes_idle = "TeammateIdle" in asked if self._had_hooks else tasks.goes_idle(self._board, task)
+                said = await hooks.consult(setup, TaskCompleted, output=kind.load(verdict) if kind else verdict.value)
+                if said.type == "hook_passed" and goes_idle:
+                    said = await hooks.consult(setup, TeammateIdle)
+                today = f"accepted: {as_text(verdict.value)}" if said.type == "hook_passed" else _outcome(said)
+        return [Point("the answer", _outcome(event), self._team.redactor.text(today))]
 
 
 def _outcome(event: ev.StoredEvent) -> str:

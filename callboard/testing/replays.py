@@ -6,17 +6,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
+from callboard.adapters.journals.format_1.events import upcast_recording
 from callboard.api import wiring
 from callboard.api.pool import AgentPool
 from callboard.api.team import AgentTeam
 from callboard.errors import ConfigurationError, describe
-from callboard.messages.events import AgentEvent, StoredEvent
-from callboard.testing.instrument import instrument
-from callboard.testing.replay_stage import AbsentModel, Unbriefed
+from callboard.messages.events import StoredEvent
 from callboard.testing.replay_walk import Point, Walk
 
 
@@ -69,10 +68,8 @@ async def replay(team: AgentTeam, run: str | os.PathLike[str], *, journal: wirin
     if isinstance(run, os.PathLike) or run.endswith(".jsonl"):
         events = _load(Path(run))
     else:
-        async with (team if journal is None else AgentPool(journal))._open(run) as (runtime, _):
-            events = await runtime.journal.read(run)
-    cast = instrument(team, Unbriefed.wrap, lambda _: AbsentModel())._cast
-    walk, decisions = Walk(cast, events), 0
+        events = [cast(StoredEvent, event) async for event in (AgentPool(journal) if journal else team).events(run)]
+    walk, decisions = Walk(team._spec, events), 0
     for event in events:
         try:
             points = await walk.step(event)
@@ -80,7 +77,7 @@ async def replay(team: AgentTeam, run: str | os.PathLike[str], *, journal: wirin
             points = [Point("today's code raises", event.type, describe(error))]
         for point in points:
             if point.recorded != point.today:
-                difference = Difference(event.seq, event.task_id, event.agent, *map(cast.redactor.text, point))
+                difference = Difference(event.seq, event.task_id, event.agent, *map(team.redact, point))
                 return ReplayReport(event.run_id, len(events), decisions, difference)
             decisions += 1
     return ReplayReport(events[0].run_id, len(events), decisions, None)
@@ -88,13 +85,14 @@ async def replay(team: AgentTeam, run: str | os.PathLike[str], *, journal: wirin
 
 def _load(path: Path) -> Sequence[StoredEvent]:
     way_out = "Make it with: callboard events RUN --json > FILE.jsonl"
-    parse = TypeAdapter[Any](AgentEvent).validate_json
+    parse = TypeAdapter[Any](StoredEvent).validate_json
     try:
         data = path.read_bytes()
         lines = data.decode(json.detect_encoding(data)).split("\n")
-        events = [parse(line) for line in lines if line.strip()]
-    except (OSError, UnicodeError, ValidationError) as error:
-        cause = "a line is not an event" if isinstance(error, ValidationError) else describe(error)
+        recorded = upcast_recording(json.loads(line) for line in lines if line.strip())
+        events = [parse(json.dumps(event)) for event in recorded]
+    except (OSError, ValueError, LookupError, AttributeError) as error:
+        cause = describe(error) if isinstance(error, OSError | UnicodeError) else "a line is not an event"
         raise ConfigurationError(f"Cannot read the recording {path}: {cause}. {way_out}") from None
     if not events or any(event.seq != number for number, event in enumerate(events, 1)):
         raise ConfigurationError(f"The recording {path} does not hold one run's events from the first on. {way_out}")

@@ -3,4 +3,4 @@ import pytest
 
 @pytest.fixture(params=["memory", "sqlite"])
 def journal(request, tmp_path):
-    return None if request.param == "memory" else tmp_path / "journal.db"
+    return ":memory:" if request.param == "memory" else tmp_path / "journal.db"

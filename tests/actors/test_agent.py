@@ -139,8 +139,8 @@ circular.append(circular)
         ("nul\0 and \ud800", "nul\0 and ?"),
         (b"\xffbytes", "\\xffbytes"),
         (sys, '"<module'),
-        (circular, "The call ran, but its list cannot be shown"),
-        (iter(int, 1), "OverflowError: it was stopped"),
+        (circular, '["<a list that holds itself>"]'),
+        (iter([1, 2]), "[1, 2]"),
     ],
     ids=range(9),
 )

@@ -17,7 +17,7 @@ from callboard import (
     ToolEffectDeclaration,
     tool,
 )
-from callboard.actors import writer
+from callboard.actors.process import transaction
 from tests.scripts import FULL, Gate, call, echo_results, ledger_tool, steps, stored
 
 THREE = [call("charge", item=item) for item in "abc"]
@@ -124,7 +124,7 @@ async def test_escaped_paths_and_deny_rules_block_a_custom_tool(tmp_path):
     policy = Policy(mode="full", deny=[Rule(path="keys"), Rule(host="*.bad.example")])
     agent = Agent("a", steps([*calls, call("save", path="fine")], echo_results), tools=[save])
     result = await agent.run("Go", policy=policy, work_dir=work, journal=work / "j.db")
-    assert (touched, result.output.count("Denied by the policy")) == (["fine"], 7)
+    assert (touched, result.output.count("Denied by the policy")) == ([str(work / "fine")], 7)
 
 
 async def test_an_external_tool_asks_although_its_host_is_allowed():
@@ -195,8 +195,8 @@ async def test_an_unknown_call_is_not_repeated_in_the_same_turn_or_in_another_sp
 async def test_a_long_runs_board_is_not_folded_anew_for_each_decision(monkeypatch):
     async with shop([], (THREE[0], "done")) as team:
         result = await team.run(tasks=[Task(title="x") for _ in range(300)], id="r")
-        folded, fold = [], writer.fold
-        monkeypatch.setattr(writer, "fold", lambda board, event: folded.append(event) or fold(board, event))
+        folded, fold = [], transaction.fold
+        monkeypatch.setattr(transaction, "fold", lambda board, event: folded.append(event) or fold(board, event))
         for request in result.waiting[:3]:
             await team.approve("r", request.id)
     assert [event.type for event in folded] == ["request_decided"] * 3

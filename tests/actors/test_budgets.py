@@ -49,7 +49,7 @@ async def test_a_limit_is_no_advice_and_the_held_call_runs_once_on_resume():
 
 
 async def test_a_conversation_gets_200_turns_afresh_on_each_follow_up_unless_lifted():
-    team = AgentTeam([looper()])
+    team = AgentTeam([looper()], budget=Budget(usd=None))
     assert (await team.run("Go", id="r")).usage.turns == 200
     assert (await team.resume("r", "More")).usage.turns == 400
     assert (await team.resume("r", budget=Budget(turns=650))).usage.turns == 650
@@ -180,6 +180,6 @@ async def test_a_larger_budget_on_the_same_call_lifts_an_agents_too():
     assert (await team.run("Go", id="r", budget=Budget(turns=9))).usage.turns == 9
 
 
-@pytest.mark.parametrize(("budget", "turns"), [(Budget(tool_failures=3), 1), (None, 2)])
-async def test_parallel_failures_each_count(budget, turns):
+@pytest.mark.parametrize(("budget", "turns"), [(Budget(tool_failures=3), 1), (None, 5)])
+async def test_calls_that_fail_in_one_turn_count_once_unless_a_budget_counts_calls(budget, turns):
     assert (await Agent("a", steps([call("nope")] * 6)).run("Go", budget=budget)).usage.turns == turns

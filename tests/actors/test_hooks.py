@@ -40,7 +40,7 @@ async def test_hooks_see_every_point_in_order():
 async def test_a_rejected_answer_goes_back_with_the_feedback():
     hook = On(TaskCompleted, lambda event: Reject("Cite a source") if event.output == "draft" else None)
     result = await Agent("a", steps("draft", lambda messages: messages[-1].text)).run("Go", hooks=[hook])
-    assert result.output == "Your answer was sent back: Cite a source"
+    assert result.output == "[An automatic note, not from the user] Your answer was sent back: Cite a source"
 
 
 @pytest.mark.parametrize(("kind", "status"), [(TaskCompleted, "failed"), (TeammateIdle, "completed")])

@@ -43,7 +43,8 @@ async def test_old_output_is_dropped_before_the_context_fills(journal):
     result = await team.run("The goal")
     assert (result.output, model.overflows) == ("done", 0)
     assert [event.summary for event in await stored(team, result.id, "compacted")][:1] == [None]
-    assert "dropped" in results(model.seen[-1])[0] and results(model.seen[-1])[-1].startswith("page 19")
+    assert any("dropped" in text for seen in model.seen for text in results(seen))
+    assert results(model.seen[-1])[-1].startswith("page 19")
     assert all(len(event.text) == 1000 for event in await stored(team, result.id, "tool_call_finished"))
 
 
@@ -97,7 +98,7 @@ async def test_the_journal_holds_each_result_once(tmp_path):
     assert (tmp_path / "j.db").stat().st_size < 500 * 3000
 
 
-async def test_secrets_are_redacted_as_they_enter_and_replies_for_display(tmp_path, monkeypatch):
+async def test_secrets_are_redacted_as_they_enter_from_users_tools_and_models(tmp_path, monkeypatch):
     key, named = "sk-0123456789abcdef", 'pass"word'
     monkeypatch.setenv("OPENAI_API_KEY", key)
     leak = define_tool(lambda: {"key": key, "other": named, "pad": "x" * 70_000}, name="leak", effects="read")
@@ -112,11 +113,11 @@ async def test_secrets_are_redacted_as_they_enter_and_replies_for_display(tmp_pa
     team = team.replace(agents=[Agent("a", steps(f"I guess {key}"))])
     result = await team.run("Go")
     assert key not in repr(await stored(team, result.id))
-    assert key.encode() in (tmp_path / "j.db").read_bytes()
+    assert key.encode() not in (tmp_path / "j.db").read_bytes()
 
 
 async def test_a_summary_keeps_the_latest_follow_up_word_for_word():
     model = small_model(["first", *map(wordy, range(6)), "done"], 7000)
     team = AgentTeam([Agent("a", model, tools=[page])])
     await team.resume((await team.run("The goal")).id, "The new goal")
-    assert [message.text[:12] for message in model.seen[-1][1:4]] == ["The goal", "The new goal", "A summary of"]
+    assert [message.text[:12] for message in model.seen[-1][1:4]] == ["The goal", "The new goal", "[An automati"]

@@ -19,25 +19,6 @@ class Sum(BaseModel):
 
 
 @pytest.mark.parametrize(
-    ("slip", "advice"),
-    [
-        ("", "add, read_resource"),
-        ('<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>', "Call add now"),
-        ("add(a=1, b=2)", "Call add now"),
-        ("add(1, 2) and then add(3, 4)", "Call add now"),
-        ('The calls:\n  {"name": "tools.add", "arguments": {"a": 1}}\nThat gives the sum.', "Call add now"),
-        ("The numbers are 1 and 2. I will call the add function with them.", "Call add now"),
-        ('{"name": "compare", "arguments": {"a": 1}}', "There is no tool 'compare'"),
-    ],
-)
-async def test_a_slip_is_sent_back_twice_and_never_executed(slip, advice):
-    model = steps(slip)
-    result = await Agent("a", model, tools=[add]).run("Go")
-    assert (result.output, result.usage.turns, result.usage.tool_calls) == (slip, 3, 0)
-    assert advice in model.seen[1][-1].text
-
-
-@pytest.mark.parametrize(
     "answer",
     [
         'A call looks like {"name": "add", "arguments": {"a": 1, "b": 1}} on the wire.',
@@ -69,22 +50,13 @@ async def test_the_third_identical_call_gets_a_note_beside_its_result(replies):
     model = steps(*replies, "done")
     await Agent("a", model, tools=[add]).run("Go")
     assert not any("same call" in message.text for message in model.seen[-2])
-    assert [(message.role, message.text[:22]) for message in model.seen[-1][-2:]] == [
-        ("tool", "2"),
-        ("user", "You have made the same"),
-    ]
+    result, note = model.seen[-1][-2:]
+    assert result.text == "2" and note.text.startswith("[An automatic note, not from the user] You have made the same")
 
 
 async def test_a_typed_answer_is_the_last_object_that_stands_apart_in_prose():
     result = await Agent("a", steps('Not {"total": 1} but:\n{"total": 2}\n{"note": 3}'), output=Sum).run("Go")
     assert (result.output, result.usage.turns) == (Sum(total=2), 1)
-
-
-async def test_a_typed_answer_written_as_a_call_is_shown_its_form_and_at_last_taken():
-    model = steps('{"name": "final_answer", "arguments": {"total": 2}}')
-    result = await Agent("a", model, output=Sum).run("Go")
-    assert (result.output, result.usage.turns, result.usage.tool_calls) == (Sum(total=2), 3, 0)
-    assert '{"total": <integer>}' in model.seen[1][-1].text
 
 
 async def test_the_outline_is_in_the_system_prompt_and_leaves_the_task_as_it_was_given(tmp_path):
@@ -102,18 +74,6 @@ async def test_the_default_prompt_and_tools_are_short(tmp_path):
     await AgentTeam([Agent("a", tools=build_tools(tmp_path))], model=model).run("Go")
     tools = [each.model_dump(include={"name", "description", "parameters"}) for each in model.tools]
     assert len(tools) > 10 and len(model.seen[0][0].text + json.dumps(tools)) < 2500 * 3
-
-
-async def test_a_reply_that_only_repeats_a_call_is_pointed_to_its_result():
-    model = steps(call("add", a=1, b=1), '{"name": "add", "arguments": {"a": 1, "b": 1}}', "2")
-    assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
-    assert model.seen[2][-1].text.endswith("result is above.\nIf you have all that you need, answer in plain words: Go")
-
-
-async def test_a_call_that_is_mended_in_prose_is_sent_back():
-    mended = 'It needs both numbers:\n{"name": "add", "arguments": {"a": 1, "b": 1}}'
-    model = steps(call("add", a=1), mended, call("add", a=1, b=1), "2")
-    assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
 
 
 @pytest.mark.parametrize("names", [["write"], ["ls", "write", "read"]])
@@ -173,21 +133,6 @@ async def test_a_path_that_is_amiss_gets_advice_that_can_work(made, told, tmp_pa
     assert told in model.seen[1][-1].text
 
 
-async def test_a_correction_repeats_neither_the_task_nor_a_follow_up_once_the_user_has_said_more():
-    team = AgentTeam([Agent("a", model := steps("Shall I?", "", "done"), tools=[add])])
-    await team.resume((await team.run("Go")).id, "no")
-    assert model.seen[-1][-1].text.endswith("answer in plain words.")
-
-
-@pytest.mark.parametrize(
-    ("first", "afresh"), [("", True), ("It is 2.", False), (ChatMessage(role="assistant", truncated=True), False)]
-)
-async def test_only_a_slip_after_a_slip_starts_afresh(first, afresh):
-    model = steps(first, "", call("final_answer", total=2))
-    assert (await Agent("a", model, tools=[add], output=Sum).run("Go")).output == Sum(total=2)
-    assert model.seen[2][-1].afresh is afresh and "read_resource, final_answer." in model.seen[2][-1].text
-
-
 async def test_a_tool_of_ones_own_gives_its_advice_though_it_is_denied_outright():
     class Pay(Tool):
         definition = ToolDefinition(name="pay", description="Pay.", effects="external")
@@ -209,10 +154,83 @@ async def test_calls_whose_paths_are_numbers_are_asked_about_together(tmp_path):
     assert len((await AgentTeam([agent], policy=Policy(mode="ask")).run("Go")).waiting) == 2
 
 
-@pytest.mark.parametrize(("b", "advice"), [(1, "its result is above"), (5, "more briefly")])
-async def test_a_reply_that_retypes_a_call_up_to_the_output_limit_is_pointed_to_its_result(b, advice):
-    text = (json.dumps({"name": "add", "arguments": {"a": 1, "b": b}}) + "\n") * 9
-    looping = ChatMessage(role="assistant", text=text[:-20], truncated=True)
-    model = steps(call("add", a=1, b=1), looping, looping, "2")
-    assert (await Agent("a", model, tools=[add]).run("Go")).output == "2"
-    assert advice in model.seen[2][-1].text and model.seen[3][-1].afresh is (b == 1)
+def small(model):
+    model.small_model = True
+    return model
+
+
+AS_TEXT = '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 1}}</tool_call>'
+
+
+@pytest.mark.parametrize("answer", [AS_TEXT, "add(a=1, b=2)", "My plan: I will use add, and then report."])
+async def test_no_reply_of_a_capable_model_is_second_guessed_by_its_wording(answer):
+    result = await Agent("a", steps(answer), tools=[add]).run("Only make a plan")
+    assert (result.output, result.usage.turns) == (answer, 1)
+
+
+async def test_a_small_model_is_asked_once_whether_it_meant_its_text_as_a_call():
+    mended = await Agent("a", small(steps(AS_TEXT, call("add", a=1, b=1), "2")), tools=[add]).run("Go")
+    assert (mended.output, mended.usage.tool_calls) == ("2", 1)
+    meant = await Agent("a", small(steps(AS_TEXT)), tools=[add]).run("Show me a call")
+    assert (meant.output, meant.usage.turns, meant.usage.tool_calls) == (AS_TEXT, 2, 0)
+
+
+async def test_a_small_model_is_never_told_to_do_what_it_only_spoke_of():
+    result = await Agent("a", small(steps("I will use add.")), tools=[add]).run("Only make a plan")
+    assert result.usage.turns == 1
+
+
+async def test_only_a_small_model_is_shown_fewer_arguments(tmp_path):
+    listed = []
+    for model in (steps("done"), small(steps("done"))):
+        await Agent("a", model, tools=build_tools(tmp_path, ["read"])).run("Go")
+        listed.append(set(model.tools[0].parameters["properties"]))
+    assert {"start", "member", "encoding"} <= listed[0] - listed[1]
+
+
+async def test_an_empty_reply_is_sent_back():
+    model = steps("", "done")
+    assert (await Agent("a", model).run("Go")).output == "done"
+    assert "was empty" in model.seen[1][-1].text
+
+
+async def test_a_run_never_completes_with_an_answer_that_was_cut_off():
+    result = await Agent("a", steps(ChatMessage(role="assistant", text="It is", truncated=True))).run("Go")
+    assert (result.status, result.error.code, result.usage.turns) == ("failed", "invalid_output", 3)
+
+
+async def test_a_typed_answer_written_as_a_call_is_taken():
+    result = await Agent("a", steps('{"name": "final_answer", "arguments": {"total": 2}}'), output=Sum).run("Go")
+    assert (result.output, result.usage.turns) == (Sum(total=2), 1)
+
+
+class Findings(BaseModel):
+    problems: list[str] = []
+    checked: int = 0
+
+
+@pytest.mark.parametrize(
+    "given", [{"output": {"problems": ["leak"]}}, {"problems": '["leak"]'}, {"problems": ["leak"], "checked": None}]
+)
+async def test_a_typed_answer_whose_meaning_is_clear_is_taken(given):
+    result = await Agent("a", steps(call("final_answer", **given)), output=Findings).run("Go")
+    assert (result.output, result.usage.turns) == (Findings(problems=["leak"]), 1)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        call("final_answer"),
+        call("final_answer", result="a leak"),
+        call("final_answer", problem=["leak"], checked=1),
+        'A draft:\n```json\n{"problems": []}\n```\nBut wait.\n{"problems": ["rust"]}',
+    ],
+)
+async def test_a_typed_answer_is_neither_made_up_of_defaults_nor_taken_from_a_draft(first):
+    result = await Agent("a", steps(first, call("final_answer", problems=["leak"])), output=Findings).run("Go")
+    assert (result.output, result.usage.turns) == (Findings(problems=["leak"]), 2)
+
+
+@pytest.mark.parametrize("name", ["लेखक", "ผู้เขียน", "எழுத்தாளர்"])
+async def test_an_agents_name_may_be_in_any_script(name):
+    assert (await Agent(name, steps(lambda messages: messages[0].text)).run("Go")).output == f"You are {name}."

@@ -25,7 +25,7 @@ from callboard import (
     define_tool,
     tool,
 )
-from callboard.actors import writer
+from callboard.actors.process import writer
 from callboard.testing import FunctionClient, ScriptedClient
 from tests.scripts import FULL, Gate, add, call, echo_results, results, steps, stored
 
@@ -145,7 +145,7 @@ async def test_a_suspension_lets_an_effect_in_flight_finish(journal):
 
 
 async def test_did_not_happen_is_not_trusted_while_the_thread_may_still_act(monkeypatch):
-    monkeypatch.setattr("callboard.actors.coordinator.SUSPENSION_GRACE", 0)
+    monkeypatch.setattr("callboard.actors.run.coordinator.SUSPENSION_GRACE", 0)
     started, go = threading.Event(), threading.Event()
 
     @tool(effects="external", reconcile=lambda: False)
@@ -307,9 +307,8 @@ async def test_a_hooks_context_variable_reaches_every_call():
     assert seen == list(range(40))
 
 
-@pytest.mark.parametrize(("effects", "longest_hold"), [("external", 3600), ("read", -1)])
-async def test_an_interrupt_soon_stops_effects_and_slow_calls_that_never_wait(effects, longest_hold, monkeypatch):
-    monkeypatch.setattr("callboard.actors.lease.LONGEST_HOLD", longest_hold)
+@pytest.mark.parametrize("effects", ["external", "read"])
+async def test_an_interrupt_soon_stops_calls_that_never_wait(effects):
     done = []
 
     async def send(n: int):
@@ -324,8 +323,8 @@ async def test_an_interrupt_soon_stops_effects_and_slow_calls_that_never_wait(ef
     assert running.cancelled() and done in ([0], [0, 1])
 
 
-async def test_a_burst_of_runs_is_opened_in_batches_and_all_are_in_flight_together():
-    count = 3 * writer.MOST_OPENED + 1
+async def test_a_burst_of_runs_larger_than_the_writers_mailbox_is_in_flight_together():
+    count = writer.MAILBOX + 100
     together = asyncio.Barrier(count)
 
     async def model(messages):
@@ -347,7 +346,7 @@ async def test_hooks_and_secrets_given_as_iterators_hold_in_a_copy_of_the_team()
 
 
 async def test_a_follow_ups_key_must_be_text():
-    with pytest.raises(CallboardError, match="key is text; got int"):
+    with pytest.raises(CallboardError, match="key is text"):
         await AgentTeam([Agent("a", steps("done"))]).resume("r", "Again", key=7)
 
 

@@ -1,34 +1,13 @@
 import asyncio
-import contextvars
 from contextlib import suppress
 
 import pytest
 
 from callboard import Agent, AgentPool, AgentTeam, ModelError, PromptBuilder, Retry, RunConflict, Task, define_tool
-from callboard.actors import agent as agent_actor
-from callboard.actors.actor import Actor, Crew
+from callboard.actors.task.model_call import ModelCaller
 from callboard.errors import Refusal
 from callboard.testing import FunctionClient, ScriptedClient
 from tests.scripts import AT_ONCE, FULL, Gate, add, call, echo_results, ledger_tool, steps, stored
-
-
-async def test_a_mailbox_handles_one_message_at_a_time_and_keeps_room_for_cancels():
-    log = []
-
-    class Logging(Actor):
-        capacity = 1
-
-        def receive(self, message):
-            log.append(f"start {message}")
-            if message == 1:
-                self.tell(2)
-                with pytest.raises(Refusal):
-                    self.tell(3)
-                self.tell("cancel", reserved=True)
-            log.append(f"end {message}")
-
-    Logging(Crew(log.append, contextvars.Context(), {})).tell(1)
-    assert log == ["start 1", "end 1", "start 2", "end 2", "start cancel", "end cancel"]
 
 
 async def test_a_task_that_is_retried_repeats_no_effect(journal):
@@ -42,7 +21,7 @@ async def test_a_task_that_is_retried_repeats_no_effect(journal):
 
 
 async def test_a_long_conversation_is_recalled_page_by_page(journal, monkeypatch):
-    monkeypatch.setattr("callboard.actors.lease.PAGE", 3)
+    monkeypatch.setattr("callboard.actors.process.run_journal.PAGE", 3)
     model = steps(*(call("add", a=n, b=1) for n in range(4)), "done", echo_results)
     team = AgentTeam([Agent("a", model, tools=[add])], journal=journal)
     await team.run("Go", id="r")
@@ -50,14 +29,14 @@ async def test_a_long_conversation_is_recalled_page_by_page(journal, monkeypatch
 
 
 async def test_a_crashed_agent_restarts_from_the_journal(monkeypatch):
-    ledger, crashes, record = [], [None, RuntimeError("bug"), None], agent_actor.AgentActor._record
+    ledger, crashes, record = [], [None, RuntimeError("bug"), None], ModelCaller._record
 
-    def faulty(self, answered):
+    async def faulty(self, event):
         if crashes and (error := crashes.pop(0)):
             raise error
-        record(self, answered)
+        await record(self, event)
 
-    monkeypatch.setattr(agent_actor.AgentActor, "_record", faulty)
+    monkeypatch.setattr(ModelCaller, "_record", faulty)
     team = AgentTeam(
         [Agent("a", steps(call("charge", item="a"), echo_results), tools=[ledger_tool(ledger)])], policy=FULL
     )
@@ -170,7 +149,7 @@ async def test_a_tool_that_cancels_its_own_task_does_not_take_the_run_with_it(wa
 
     tools = [define_tool(reckless, effects="read")]
     result = await Agent("a", steps(call("reckless"), echo_results), tools=tools).run("Go")
-    assert result.output.startswith("The call was cancelled" if waits else "returned")
+    assert result.output.startswith("CancelledError" if waits else "returned")
 
 
 @pytest.mark.parametrize("waits", [False, True])
@@ -196,18 +175,8 @@ async def test_a_watchdog_that_a_tool_leaves_behind_does_not_cancel_a_later_call
     assert result.output.endswith("fetched | paid")
 
 
-async def test_tools_that_neither_wait_nor_keep_their_task_share_one():
-    async def where():
-        return asyncio.current_task().get_name()
-
-    tools = [define_tool(where, effects="read")]
-    result = await Agent("a", steps(call("where"), call("where"), echo_results), tools=tools).run("Go")
-    first, second = result.output.split(" | ")
-    assert first == second
-
-
 async def test_a_model_that_ignores_its_timeout_cannot_hold_the_run(monkeypatch):
-    monkeypatch.setattr("callboard.actors.actor.CLEAN_UP", 0.01)
+    monkeypatch.setattr("callboard.actors.isolation.CLEAN_UP", 0.01)
     enough = asyncio.Event()
 
     async def deaf(messages):
@@ -222,7 +191,7 @@ async def test_a_model_that_ignores_its_timeout_cannot_hold_the_run(monkeypatch)
 
 
 async def test_a_process_counts_as_alive_until_its_cancelled_tools_have_cleaned_up(tmp_path, monkeypatch):
-    monkeypatch.setattr("callboard.actors.actor.CLEAN_UP", 30)
+    monkeypatch.setattr("callboard.actors.isolation.CLEAN_UP", 30)
     reached, seen = asyncio.Event(), []
 
     async def tidy():

@@ -6,16 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callboard import ChatMessage, ModelError, RateLimit, Refusal, Retry, Task, ToolCall, Usage
-from callboard.adapters.journals import codec
 from callboard.core.board import rate, tasks
-from callboard.core.board.budget import Grant, Meter, Quote, grant_turn, reserve, settle
+from callboard.core.board.budget import Grant, Meter, Quote, charge, grant_turn, reserve
 from callboard.core.board.state import Board
-from callboard.core.conversation import compaction, slips
-from callboard.core.conversation.state import Answer, Conversation, History, size_of
+from callboard.core.conversation import compaction
+from callboard.core.conversation.replies import take_reply
+from callboard.core.conversation.state import Conversation, History, size_of
+from callboard.core.conversation.turns import retry_wait
 from callboard.core.redaction import Redactor
-from callboard.core.tools.recovery import retry_wait
-from callboard.core.tools.results import take_reply, take_result
+from callboard.core.tools.results import take_result
 from callboard.messages import events as ev
+from callboard.messages import records
 from tests.scripts import assert_valid
 
 texts = st.text(st.characters(), max_size=20)
@@ -30,16 +31,18 @@ values = st.recursive(
 def test_what_enters_comes_back_from_the_journal_unchanged(text, arguments, value):
     calls = (ToolCall.model_construct(name=text, arguments=arguments),)
     reply, usage = take_reply(
-        (ChatMessage.model_construct(role="assistant", text=text, tool_calls=calls), None), "c", 1
+        (ChatMessage.model_construct(role="assistant", text=text, tool_calls=calls), None), "c", 1, Redactor(), ""
     )
     finished = ev.ToolCallFinished(call_id="c1", tool="t", text=take_result(value).text)
     for event in (ev.ModelReplied(message=reply, usage=usage), finished):
-        assert codec.decode(*codec.encode(event)[3:]) == event
+        assert records.decode("", records.encode(event)) == event
 
 
 def test_arguments_nested_past_the_limit_are_refused_not_stored():
     deep = json.loads('{"a":' * 150 + "1" + "}" * 150)
-    reply, _ = take_reply((ChatMessage.assistant("", [ToolCall(name="t", arguments=deep)]), Usage()), "c", 1)
+    reply, _ = take_reply(
+        (ChatMessage.assistant("", [ToolCall(name="t", arguments=deep)]), Usage()), "c", 1, Redactor(), ""
+    )
     assert "nested more than 100" in reply.tool_calls[0].malformed
 
 
@@ -50,7 +53,7 @@ def test_reservations_never_let_spending_pass_the_limit(limit, moves):
         if settle_first and held:
             grant = held.pop(0)
             usage = Usage(input_tokens=int(grant.tokens * share), output_tokens=0, usd=grant.usd * share)
-            settle(meters, grant.tokens, grant.usd, usage if share else None, billed=True)
+            charge(meters, grant.tokens, grant.usd, usage if share else None, billed=True)
         verdict = grant_turn(meters, 0, Quote(size, 500, size / 1000, 0.7))
         assert verdict is not None or held
         if isinstance(verdict, Grant):
@@ -129,9 +132,3 @@ def test_a_secret_is_gone_as_text_and_inside_json(secret, before, after):
 def test_a_retry_honours_retry_after_up_to_a_bound(failures, jitter, asked):
     wait = retry_wait(ModelError("x", retryable=True, retry_after=asked), failures, Retry(), jitter)
     assert wait is None if (asked or 0) > 60 else (asked or 0) <= wait <= max(4, asked or 0)
-
-
-@given(st.text(min_size=1).filter(str.strip))
-def test_only_a_known_tools_name_makes_text_look_like_a_call(text):
-    assert slips.correction(Answer(text), ["never_in_text"]) is None
-    assert slips.correction(Answer(f"never_in_text({text})"), ["never_in_text"])

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from callboard.hosts.cli.app import app
 from callboard.hosts.cli.demo.files import write_pdf
-from tests.commands import callboard, finish, start
+from tests.commands import callboard, finish, on_a_terminal, start
 from tests.scripts import call
 from tests.standin import Fail, Reply, StandIn
 
@@ -179,3 +179,29 @@ def test_importing_loads_no_heavy_library():
         "structlog",
     }
     assert "callboard.api.team" in loaded and not heavy & set(loaded)
+
+
+def test_only_an_exact_answer_typed_after_the_question_approves(tmp_path):
+    (tmp_path / "app.py").write_text("""
+import time
+from pathlib import Path
+from callboard import Agent, define_tool
+from tests.scripts import call, steps
+
+def slowly(messages):
+    print("thinking", flush=True)
+    while not Path("typed").exists():
+        time.sleep(0.01)
+    return call("remove")
+
+team = Agent("a", steps(slowly, "done"), tools=[define_tool(Path("removed").touch, name="remove", effects="external")])
+""")
+    with on_a_terminal(tmp_path, "run", "app:team", "Tidy") as terminal:
+        terminal.answer("thinking", "yes\ny")
+        terminal.answer("yes")
+        (tmp_path / "typed").touch()
+        terminal.answer("Allow?", "\n")
+        terminal.answer("Allow?", "yes but keep the logo\n")
+        terminal.answer("Allow?", "no\n")
+        assert terminal.finish() == 0
+    assert not (tmp_path / "removed").exists() and "not taken as an answer: yes" in terminal.screen

@@ -86,4 +86,4 @@ def limited():
     return team(rate_limit=RateLimit(requests=5))
 
 
-in_memory = AgentTeam([Agent("clerk", FunctionClient(model))])
+in_memory = AgentTeam([Agent("clerk", FunctionClient(model))], journal=":memory:")

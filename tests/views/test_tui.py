@@ -67,7 +67,7 @@ async def test_a_person_cancels_one_task_and_then_the_run():
 
 
 async def test_a_call_in_doubt_is_settled(monkeypatch):
-    monkeypatch.setattr("callboard.actors.coordinator.SUSPENSION_GRACE", 0)
+    monkeypatch.setattr("callboard.actors.run.coordinator.SUSPENSION_GRACE", 0)
     gate = Gate()
     team = AgentTeam(
         [Agent("a", steps(call("gate"), echo_results), tools=[gate.tool(effects="external")])], policy=FULL

@@ -52,11 +52,9 @@ class History(NamedTuple):
 def arrange(messages: Sequence[ChatMessage], origin: str, vision: bool) -> History:
     """Each call gets a legal, unique id and one result. `native` stays only if it came from `origin`.
 
-    A message's form depends on those before it alone, so one request is a prefix of the next, unless that one
-    starts `afresh`.
+    A message's form depends on those before it alone, so one request is a prefix of the next.
     """
     system: list[str] = []
-    briefing = ""
     turns: list[Content | Said] = []
     used: set[str] = set()
     calls: list[Call] = []
@@ -77,17 +75,11 @@ def arrange(messages: Sequence[ChatMessage], origin: str, vision: bool) -> Histo
             place = places.pop(0)
             calls[place] = Call(*calls[place][:3], _content(message, vision))
         elif message.role == "system" and not turns:
-            moved = f"\n\n{message.briefing}" if message.briefing else ""
-            system.append(message.text.replace(moved, "", 1))
-            briefing += moved if moved in message.text else ""
+            system.append(message.text)
         else:
-            if message.afresh and len(turns) > 3 and all(isinstance(t, Said) and not t.calls for t in turns[-3::2]):
-                del turns[-3:]
             turns.append(_content(message, vision))
     if not turns or isinstance(turns[0], Said):
         turns.insert(0, Content("Begin."))
-    # After the task small models heed a briefing, and there it leaves all tasks one cached prefix of prompt and tools.
-    turns[0] = turns[0]._replace(text=turns[0].text + briefing)
     if isinstance(turns[-1], Said) and not turns[-1].calls:
         turns.append(Content("Continue."))
     return History("\n\n".join(text for text in system if text.strip()), turns)

@@ -1,6 +1,6 @@
 """What has been spent, and whether more may be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from callboard.messages.tasks import Limits
 
 DEFAULTS = {"turns": 200, "tool_failures": 5}
 """For each conversation, unless a budget sets or lifts them."""
+DEFAULT_USD, DEFAULT_TOKENS = 25, 20_000_000
+"""For a whole run whose budget limits neither. Tokens count where a model's price is not known."""
 SMALLEST_REPLY = 256
 """A call is not worth making if the budget leaves room for fewer output tokens than this."""
 LARGEST_CALL = 200_000
@@ -42,12 +44,6 @@ class Meter:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
 
-    def has_room(self, tokens: int, usd: float) -> bool:
-        most_tokens, most_usd = self.limits.get("tokens"), self.limits.get("usd")
-        return (most_tokens is None or tokens <= most_tokens - self.tokens - self.held_tokens) and (
-            most_usd is None or usd <= most_usd - self.usd - self.held_usd
-        )
-
     def start_clock(self, now: float) -> None:
         if not self.running:
             self.since = now
@@ -61,6 +57,10 @@ class Meter:
             self.last_seen = now
         if not self.running:
             self.seconds += max(0, self.last_seen - self.since)
+
+    def shift_clock(self, seconds: float) -> None:
+        self.since += seconds
+        self.last_seen += seconds
 
     def deadline(self, now: float) -> float | None:
         limit = self.limits.get("seconds")
@@ -93,7 +93,7 @@ def reserve(meters: Sequence[Meter], tokens: int, usd: float, now: float) -> Non
         meter.last_seen = now
 
 
-def settle(meters: Sequence[Meter], held_tokens: int, held_usd: float, usage: Usage | None, billed: bool) -> None:
+def charge(meters: Sequence[Meter], held_tokens: int, held_usd: float, usage: Usage | None, billed: bool) -> None:
     """Swap a reservation for the real usage. What is unknown stays spent as it was reserved."""
     read, written, usd = (usage.input_tokens, usage.output_tokens, usage.usd) if usage else (None, None, None)
     usd = held_usd or None if usd is None else usd
@@ -117,8 +117,7 @@ def settle(meters: Sequence[Meter], held_tokens: int, held_usd: float, usage: Us
             meter.total_usd = (meter.total_usd or 0) + usd
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Quote:
+class Quote(NamedTuple):
     """The most that a model call can take."""
 
     input_tokens: int
@@ -130,8 +129,7 @@ class Quote:
     """Nothing is known yet of this model's calls, so they share a budget only if it is ample."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Grant:
+class Grant(NamedTuple):
     tokens: int = 0
     usd: float = 0
     max_tokens: int | None = None
@@ -139,21 +137,32 @@ class Grant:
 
 
 class Exceeded(NamedTuple):
-    meter: Meter
+    owner: str
     limit: str
     value: float
 
     def __str__(self) -> str:
         amount = f"${self.value:g}" if self.limit == "usd" else f"{self.value:.10g}"
         short = ": what is left does not cover the next call" if self.limit in ("usd", "tokens") else ""
-        return f"The {self.limit} budget of {self.meter.owner} ({amount}) ran out{short}."
+        return f"The {self.limit} budget of {self.owner} ({amount}) ran out{short}."
+
+    @property
+    def way_on(self) -> str:
+        larger = f"{self.limit}={max(2 * self.value, 1):.10g}"
+        return f"Resume the run with a larger one, such as budget=Budget({larger}) or --budget {larger}."
 
 
-def is_metered(meters: Sequence[Meter]) -> bool:
-    for meter in reversed(meters):
-        if meter.limits.get("tokens") is not None or meter.limits.get("usd") is not None:
-            return True
-    return False
+class _Room(NamedTuple):
+    """One limit on tokens or money, and what a call would take of it."""
+
+    meter: Meter
+    name: str
+    limit: float
+    left: float
+    held: float
+    """By other calls' reservations."""
+    for_input: float
+    for_each_output_token: float
 
 
 def is_set(name: str, meters: Sequence[Meter]) -> bool:
@@ -174,45 +183,38 @@ def check_count(name: str, meters: Sequence[Meter]) -> Exceeded | None:
     for meter in reversed(meters):
         limit = meter.limits.get(name)
         if limit is not None and getattr(meter, name) >= limit:
-            return Exceeded(meter, name, limit)
+            return Exceeded(meter.owner, name, limit)
     return None
 
 
-def grant_turn(meters: Sequence[Meter], own_turns: int, quote: Quote | None) -> Grant | Exceeded | None:
+def grant_turn(meters: Sequence[Meter], own_turns: int, quote: Quote) -> Grant | Exceeded | None:
     """A reservation for one model call, the limit in its way, or None if only others' reservations are."""
     if exceeded := check_count("turns", meters):
         return exceeded
     if own_turns >= DEFAULTS["turns"] and not is_set("turns", meters):
-        return Exceeded(meters[0], "turns", DEFAULTS["turns"])
-    if quote is None:
-        return Grant()
-    tokens, usd = quote.input_tokens + quote.output_tokens, quote.input_usd + quote.output_usd
-    for meter in meters:
-        if meter.limits and (quote.guess or not meter.has_room(tokens, usd)):
-            return _ration(meters, quote)
-    return Grant(tokens, usd)
-
-
-def _ration(meters: Sequence[Meter], quote: Quote) -> Grant | Exceeded | None:
-    # For each limit: what is left, what others hold of it, the input's share, and one output token's.
-    per_token = quote.output_usd / quote.output_tokens
-    rows: list[tuple[Meter, str, float, float, float, float, float]] = []
-    for meter in reversed(meters):
-        if (limit := meter.limits.get("tokens")) is not None:
-            rows.append((meter, "tokens", limit, limit - meter.tokens, meter.held_tokens, quote.input_tokens, 1))
-        if (limit := meter.limits.get("usd")) is not None:
-            rows.append((meter, "usd", limit, limit - meter.usd, meter.held_usd, quote.input_usd, per_token))
-    if quote.guess and any(
-        m.holders and (m.holders + 1) * LARGEST_CALL * each > left for m, _, _, left, *_, each in rows
-    ):
-        return None
-    output = quote.output_tokens
-    for meter, name, limit, left, _, fixed, each in rows:
+        return Exceeded(meters[0].owner, "turns", DEFAULTS["turns"])
+    rooms, output = list(_rooms(meters, quote)), quote.output_tokens
+    for meter, name, limit, left, _, fixed, each in rooms:
+        if quote.guess and meter.holders and (meter.holders + 1) * LARGEST_CALL * each > left:
+            return None
         if fixed + each * min(quote.least_output, quote.output_tokens) > left:
-            return Exceeded(meter, name, limit)
-        if each:
-            output = max(1, min(output, int((left - fixed) / each)))
-    if any(held and fixed + each * output > left - held for *_, left, held, fixed, each in rows):
+            return Exceeded(meter.owner, name, limit)
+        if each and fixed + each * output > left:
+            output = max(1, int((left - fixed) / each))
+    if any(held and fixed + each * output > left - held for *_, left, held, fixed, each in rooms):
         return None
-    usd = quote.input_usd + per_token * output
+    usd = quote.input_usd + quote.output_usd * output / quote.output_tokens
     return Grant(quote.input_tokens + output, usd, output if output < quote.output_tokens else None)
+
+
+def _rooms(meters: Sequence[Meter], quote: Quote) -> Iterator[_Room]:
+    for meter in reversed(meters):
+        limits = meter.limits
+        if meter is meters[-1] and limits.get("usd") is None and limits.get("tokens") is None:
+            priced = quote.input_usd or quote.output_usd
+            limits = {"usd": DEFAULT_USD, **limits} if priced else {"tokens": DEFAULT_TOKENS, **limits}
+        if (limit := limits.get("tokens")) is not None:
+            yield _Room(meter, "tokens", limit, limit - meter.tokens, meter.held_tokens, quote.input_tokens, 1)
+        if (limit := limits.get("usd")) is not None:
+            each = quote.output_usd / quote.output_tokens
+            yield _Room(meter, "usd", limit, limit - meter.usd, meter.held_usd, quote.input_usd, each)

@@ -4,36 +4,32 @@ import heapq
 
 from callboard.core.board import budget
 from callboard.core.board.budget import Meter
-from callboard.core.board.state import ENDED, Board, MailState, OpenCall, RequestState, Round, TaskState
+from callboard.core.board.state import ENDED, Board, CallState, MailState, RequestState, Round, TaskState
 from callboard.core.values import call_digest
 from callboard.messages import events as ev
 from callboard.messages.chat import Usage
-from callboard.messages.tasks import Failure, TaskStatus
+from callboard.messages.tasks import Failure, TaskStatus, Wait
 
 _QUIET = frozenset({"tools_declared", "memory_changed", "mail_sent", "topic_joined", "topic_left"})
 """Events of a run that, by themselves, call for neither a claim nor a stop."""
 
 
-def fold(board: Board, event: ev.StoredEvent) -> TaskState | None:
-    """Returns the task that the event is about."""
-    board.seq = event.seq
-    if event.time > board.now:
-        board.now = event.time
+def fold(board: Board, event: ev.StoredEvent) -> None:
+    board.seq, board.time, board.now = event.seq, event.time, event.time
     if task := board.tasks.get(event.task_id):
         _fold_task(board, task, event)
     elif event.type == "task_created":
-        return _create(board, event)
+        _create(board, event)
     else:
         _fold_run(board, event)
-    return task
 
 
 def _fold_run(board: Board, event: ev.StoredEvent) -> None:
-    board.stirred |= event.type not in _QUIET
+    board.needs_scheduling |= event.type not in _QUIET
     match event.type:
         case "run_started" | "run_resumed":
             if event.type == "run_started":
-                board.start = event
+                board.start, board.restrictions = event, event.restrictions
             board.driver, board.pooled = event.driver, event.driver is None
             board.stop = board.exhausted = board.round.last = None
             board.meter.limits = board.meter.limits | event.limits
@@ -42,6 +38,10 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
             board.shut_down.clear()
             if event.key is not None:
                 board.keyed_rounds[event.key] = board.round
+        case "restrictions_changed":
+            board.restrictions = event.restrictions
+        case "clock_stepped":
+            _step_clock(board, event.seconds)
         case "run_suspended":
             board.driver = None
         case "budget_exceeded":
@@ -78,24 +78,30 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             task.turns += 1
             budget.reserve(task.meters, event.tokens, event.usd, event.time)
         case "model_replied":
-            _settle(board, task, event.usage)
-            task.losses, task.compaction_due = 0, False
+            _charge(board, task, event.usage)
+            task.losses, task.compaction_due, task.busy_since = 0, False, None
+            task.failures.batch += 1
             for call in event.message.tool_calls:
-                task.calls[call.id] = OpenCall(call)
+                task.calls[call.id] = CallState(call, event.message.truncated)
         case "tool_call_started":
-            opened = task.calls[event.call_id]
+            state = task.calls[event.call_id]
             for meter in task.meters:
-                meter.tool_calls += opened.intent is None
+                meter.tool_calls += state.intent is None
                 meter.last_seen = event.time
-            opened.intent, opened.doubt = event, None
+            task.calls[event.call_id] = state._replace(intent=event, doubt=None)
+        case "tool_call_waiting":
+            task.calls[event.call_id] = task.calls[event.call_id]._replace(wait=event.wait)
         case "tool_call_finished":
             _finish_call(board, task, event)
+        case "hook_passed" | "hook_rejected":
+            _hook_verdict(task, event)
         case "model_call_failed":
             task.turns -= not event.billed
-            _settle(board, task, None, event.billed)
+            task.busy_since = min(task.busy_since or event.time, event.time) if event.busy else None
+            _charge(board, task, event.usage, event.billed)
         case "compacted":
             task.compaction_due = False
-            _settle(board, task, event.usage)
+            _charge(board, task, event.usage)
         case "compaction_requested":
             task.compaction_due = True
         case "tools_chosen":
@@ -110,20 +116,11 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             for other in event.tasks:
                 task.unreported.pop(other, None)
         case "request_opened":
-            request = RequestState(event.request, event.attendant)
-            board.requests[event.request.id] = board.open_requests[event.request.id] = request
-            opened = task.calls[event.request.call_id]
-            if event.request.kind == "in_doubt":
-                opened.doubt = request
-            elif event.request.kind == "approval":
-                opened.approval = request
-            board.stirred = True
+            _set_request(board, task, RequestState(event.request, event.attendant))
         case "request_parked":
-            board.requests[event.request_id].attendant = None
-            board.stirred = True
+            _set_request(board, task, board.requests[event.request_id]._replace(attendant=None))
         case "request_decided":
-            board.open_requests.pop(event.request_id).decision = event.decision
-            board.stirred = True
+            _set_request(board, task, board.open_requests[event.request_id]._replace(decision=event.decision))
             if any(wait.request == event.request_id for wait in task.waits):
                 _move(board, task, "pending")
         case "plan_approved":
@@ -135,15 +132,15 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             task.losses += event.reason == "lost"
             if event.reason == "crashed":
                 task.crashes = (*task.crashes[-9:], event.time)
-            for opened in task.calls.values():
-                opened.maybe_running |= event.maybe_running and opened.intent is not None
+            for state in [state for state in task.calls.values() if event.maybe_running and state.intent]:
+                task.calls[state.call.id] = state._replace(maybe_running=True)
             _move(board, task, "pending", lost=event.reason == "lost")
         case "task_waiting":
             _wait(board, task, event)
         case "task_woken":
             _move(board, task, "pending")
         case "task_completed":
-            task.output = event.output
+            task.completion = event
             _end(board, task, "completed", None)
         case "task_failed":
             _end(board, task, "failed", event.error)
@@ -155,12 +152,14 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             _reopen(board, task, event)
 
 
-def _create(board: Board, event: ev.TaskCreated) -> TaskState:
+def _create(board: Board, event: ev.TaskCreated) -> None:
     creator = board.tasks[event.creator] if event.creator else None
     given, parent = event.task, creator if event.kind == "subagent" else None
     meters = [Meter(f"task '{given.id}'"), *(parent.meters if parent else [board.meter])]
     number = len(board.tasks) + 1
-    task = TaskState(given.id, given, event.kind, number, creator, parent, meters, given.assignee, event.time)
+    task = TaskState(
+        given.id, given, event.kind, number, creator, parent, event.preset, meters, given.assignee, event.time
+    )
     board.tasks[task.id] = task
     board.unfinished += 1
     board.subagents += event.kind == "subagent"
@@ -171,13 +170,12 @@ def _create(board: Board, event: ev.TaskCreated) -> TaskState:
             other.dependants.append(task)
             task.blockers += 1
     _move(board, task, "pending")
-    return task
 
 
 def _start(board: Board, task: TaskState, event: ev.TaskStarted) -> None:
     task.agent, task.worker, task.epoch = event.agent, event.worker, event.epoch
-    task.first_seq = task.first_seq or event.seq
-    task.meters[0].limits = event.limits | task.raised
+    task.first_seq, task.lease_seq = task.first_seq or event.seq, event.seq
+    task.meters[0].limits = event.limits | task.raised_limits
     _move(board, task, "running")
     board.running[task.id] = task
     board.load[event.agent] += 1
@@ -190,10 +188,11 @@ def _start(board: Board, task: TaskState, event: ev.TaskStarted) -> None:
 
 def _reopen(board: Board, task: TaskState, event: ev.TaskReopened) -> None:
     board.unfinished += 1
-    task.error, task.crashes = None, ()
-    task.errors = task.losses = task.turns = 0
+    task.error, task.crashes, task.busy_since = None, (), None
+    task.errors = task.losses = task.turns = task.rejections = 0
+    task.failures.streaks.clear()
     task.meters[0].restart()
-    task.raised = task.raised | {name: value for name, value in event.limits.items() if name in task.meters[0].limits}
+    task.raised_limits |= {name: value for name, value in event.limits.items() if name in task.meters[0].limits}
     if event.follow_up:
         # A new request: neither the old plan's approval nor its loose ends carry over.
         task.plan_approved = False
@@ -220,7 +219,7 @@ def _wait(board: Board, task: TaskState, event: ev.TaskWaiting) -> None:
 
 def _end(board: Board, task: TaskState, status: TaskStatus, error: Failure | None) -> None:
     _move(board, task, status)
-    task.error = error
+    task.error, task.calls = error, {}
     board.unfinished -= 1
     if task.agent and task.kind != "subagent":
         board.conversations[task.agent].pop(task.id, None)
@@ -243,9 +242,9 @@ def _end(board: Board, task: TaskState, status: TaskStatus, error: Failure | Non
 
 def _move(board: Board, task: TaskState, status: TaskStatus, lost: bool = False) -> None:
     """Leave the present status, with all that goes with it, for another."""
-    board.stirred = True
+    board.needs_scheduling = True
     if board.running.pop(task.id, None):
-        _settle(board, task, None)
+        _charge(board, task, None)
         task.worker = None
         board.load[task.agent or ""] -= 1
         for meter in task.meters:
@@ -260,28 +259,80 @@ def _move(board: Board, task: TaskState, status: TaskStatus, lost: bool = False)
         board.stop = None
 
 
-def _settle(board: Board, task: TaskState, usage: Usage | None, billed: bool = True) -> None:
+def _charge(board: Board, task: TaskState, usage: Usage | None, billed: bool = True) -> None:
     if (held := task.reservation) is None:
         return
     task.reservation = None
-    budget.settle(task.meters, held.tokens, held.usd, usage, billed)
+    budget.charge(task.meters, held.tokens, held.usd, usage, billed)
     if usage is not None and held.tokens and (size := usage.total_tokens) > board.largest_call.get(held.model, -1):
         board.largest_call[held.model] = size
 
 
 def _finish_call(board: Board, task: TaskState, event: ev.ToolCallFinished) -> None:
-    opened = task.calls.pop(event.call_id)
+    state = task.calls[event.call_id]
     task.losses = 0
-    task.notes.update(event.notes)
-    if board.open_requests:
-        for request in [r.request for r in board.open_requests.values() if r.request.call_id == event.call_id]:
-            del board.open_requests[request.id]
-            board.stirred = True
+    for request in [r.request for r in board.open_requests.values() if r.request.call_id == event.call_id]:
+        del board.open_requests[request.id]
+        board.needs_scheduling = True
     if event.status == "unknown":
-        if opened.intent and opened.intent.operations != ("read",) and not opened.intent.idempotent:
-            board.unknown |= {call_digest(opened.call), opened.intent.digest}
+        if state.intent and state.intent.operations != ("read",) and not state.intent.idempotent:
+            board.unknown |= {call_digest(state.call), state.intent.digest}
     elif board.unknown and event.status == "completed":
-        board.unknown -= {call_digest(opened.call), opened.intent.digest if opened.intent else ""}
+        board.unknown -= {call_digest(state.call), state.intent.digest if state.intent else ""}
+    if event.review:
+        task.calls[event.call_id] = state._replace(result=event)
+    else:
+        _close_call(task, event, state.rejected)
+
+
+def _hook_verdict(task: TaskState, event: ev.HookDecided) -> None:
+    rejected = event.type == "hook_rejected"
+    if (state := task.calls.get(event.call_id)) is None:
+        task.rejections += rejected
+    elif state.result:
+        _close_call(task, state.result, rejected)
+    elif rejected:
+        task.calls[event.call_id] = state._replace(rejected=True)
+    else:
+        task.calls[event.call_id] = state._replace(hooks_passed=state.hooks_passed | {event.point})
+
+
+def _close_call(task: TaskState, result: ev.ToolCallFinished, rejected: bool) -> None:
+    del task.calls[result.call_id]
+    task.failures.count(result, rejected)
+    if not rejected:
+        task.notes.update(result.notes)
+
+
+def _set_request(board: Board, task: TaskState, state: RequestState) -> None:
+    request = state.request
+    board.requests[request.id] = board.open_requests[request.id] = state
+    if state.decision:
+        del board.open_requests[request.id]
+    if request.kind != "plan":
+        call = task.calls[request.call_id]
+        task.calls[request.call_id] = (
+            call._replace(doubt=state) if request.kind == "in_doubt" else call._replace(approval=state)
+        )
+    board.needs_scheduling = True
+
+
+def _step_clock(board: Board, seconds: float) -> None:
+    """Time budgets do not count the step, and no sleep ends later than its whole length from now."""
+
+    def bounded(wait: Wait) -> Wait:
+        if wait.until is None or wait.seconds is None:
+            return wait
+        return wait.model_copy(update={"until": min(wait.until, board.now + wait.seconds)})
+
+    board.meter.shift_clock(seconds)
+    for task in board.tasks.values():
+        task.meters[0].shift_clock(seconds)
+        task.since, task.crashes = min(task.since, board.now), tuple(when + seconds for when in task.crashes)
+        task.calls = {name: s._replace(wait=s.wait and bounded(s.wait)) for name, s in task.calls.items()}
+        task.waits = tuple(map(bounded, task.waits))
+        for until in [wait.until for wait in task.waits if wait.until is not None]:
+            heapq.heappush(board.alarms, (until, task.id, task.epoch))
 
 
 def _post(board: Board, mail: ev.MailSent) -> None:
@@ -291,7 +342,7 @@ def _post(board: Board, mail: ev.MailSent) -> None:
         board.mail_keys[mail.sender, mail.key] = mail.id
     if mail.to == "pool" and mail.task_id:
         board.unrelayed[mail.id] = mail
-        board.stirred = True
+        board.needs_scheduling = True
     for agent in mail.held_for:
         board.held[agent].append(mail)
     for task in readers:

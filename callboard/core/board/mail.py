@@ -1,6 +1,6 @@
 """Who gets a piece of mail."""
 
-from callboard.core.board.state import ENDED, Board, Events, TaskState
+from callboard.core.board.state import ENDED, GOAL, Board, Deciding, Events, TaskState
 from callboard.core.values import nearest
 from callboard.errors import Refusal, RunConflict
 from callboard.messages import events as ev
@@ -20,11 +20,13 @@ def send(
     key: str | None = None,
     origin: TaskState | None = None,
     sender: str = HOST,
-) -> Events:
-    """Mail to an agent, a task, a `#topic` or everyone. It reaches all of them or none."""
-    sender = origin.agent or sender if origin else sender
+) -> Deciding[str]:
+    """Mail to an agent, a task, a `#topic` or everyone. It reaches all of them or none. Returns its id."""
+    if origin and origin.agent:
+        # An agent that has the host's name must not pass for the person.
+        sender = f"the agent {HOST}" if origin.agent == HOST else origin.agent
     if key is not None and (sender, key) in board.mail_keys:
-        return
+        return board.mail_keys[sender, key]
     if board.ended and not (board.stop and board.stop.error and board.unfinished):
         raise RunConflict(f"Run '{board.run_id}' has ended. Send it a follow-up instead of mail.")
     if not text.strip() or len(text) > LONGEST:
@@ -44,6 +46,7 @@ def send(
         tasks=tuple(task.id for task in readers),
         held_for=tuple(held_for),
     )
+    return f"m{len(board.mail)}"
 
 
 def deliver(task: TaskState) -> Events:
@@ -57,7 +60,7 @@ def deliver(task: TaskState) -> Events:
 
 
 def subscribe(board: Board, member: str, topic: str, joined: bool) -> Events:
-    topic = topic.removeprefix("#")
+    topic = (topic or "").removeprefix("#")
     if member not in board.members:
         raise Refusal(f"'{member}' is not in this team. Its members: {', '.join(board.members)}.")
     if not 0 < len(topic) <= 100:
@@ -79,7 +82,7 @@ def _recipients(board: Board, to: str, origin: TaskState | None) -> tuple[list[T
         if not (agents := list(board.topics[to[1:]])):
             known = nearest(to, (f"#{topic}" for topic, members in board.topics.items() if members))
             raise Refusal(f"No one has joined {to}. Topics with members: {known}.")
-    elif to in board.members:
+    elif to in board.members and not (to == GOAL and GOAL in board.tasks):
         agents = [to]
     elif task := board.tasks.get(to):
         if task.status in ENDED:

@@ -12,7 +12,8 @@ def admit(window: Window, now: float, limit: RateLimit, tokens: int) -> tuple[Wi
 
     A request that is larger than the whole limit passes once the window is empty.
     """
-    window = [entry for entry in window if entry[0] > now - WINDOW]
+    # An entry from the future was made by a wrong clock, and counts as made now.
+    window = [[min(when, now), *counts] for when, *counts in window if when > now - WINDOW]
     requests, used = sum(entry[1] for entry in window), sum(entry[2] for entry in window)
     wait = 0.0
     for when, its_requests, its_tokens in window:

@@ -1,6 +1,6 @@
 """Questions to a person or the lead, and their answers."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from callboard.core.board.state import Board, Events, TaskState
 from callboard.core.values import call_digest
@@ -14,6 +14,7 @@ def ask(
     board: Board,
     task: TaskState,
     call: ToolCall,
+    arguments: dict[str, Any],
     kind: Literal["approval", "in_doubt", "plan"],
     reason: str,
     preview: str = "",
@@ -28,7 +29,7 @@ def ask(
         call_id=call.id,
         agent=task.agent or "",
         tool=call.name,
-        arguments=call.arguments,
+        arguments=arguments,
         digest=call_digest(call),
         reason=reason,
         preview=preview,
@@ -55,6 +56,6 @@ def decide(board: Board, request_id: str, decision: Decision) -> Events:
     yield ev.RequestDecided(task_id=request.task_id, request_id=request_id, decision=decision)
     if request.kind == "plan":
         approved = decision.verdict == "approve"
-        yield ev.PlanChanged(
+        yield ev.PlanDecided(
             type="plan_approved" if approved else "plan_rejected", task_id=request.task_id, text=decision.text
         )

@@ -1,29 +1,26 @@
-"""Starting, continuing, cancelling and reporting on a whole run."""
+"""Starting, continuing and cancelling a whole run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from callboard.core.board import schedule, tasks
+from callboard.core.board import restrictions, schedule, tasks
 from callboard.core.board.mail import HOST
-from callboard.core.board.state import ENDED, GOAL, Board, Events, TaskState
-from callboard.core.values import digest, duplicate
+from callboard.core.board.state import ENDED, GOAL, Board, Deciding, Events, TaskState
+from callboard.core.values import digest
 from callboard.errors import Refusal, RunBusy, RunConflict
 from callboard.messages import events as ev
-from callboard.messages.base import unchecked
-from callboard.messages.results import RunResult, RunSummary, TaskResult
-from callboard.messages.tasks import Failure, Limits, Task
-
-_task, _summary = unchecked(Task), unchecked(RunSummary)
-_of_run, _of_task = unchecked(RunResult), unchecked(TaskResult)
+from callboard.messages.tasks import Failure, Limits, Restrictions, SecretFingerprint, Task
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Order:
+@dataclass(frozen=True, slots=True)
+class RunRequest:
     """What a caller wants of a run, whether or not it exists yet."""
 
     team: str
     agents: tuple[str, ...]
+    restrictions: Restrictions
+    secrets: tuple[SecretFingerprint, ...] = ()
     goal: str | None = None
     plan: Sequence[Task] | None = None
     metadata: dict[str, Any] | None = None
@@ -31,12 +28,15 @@ class Order:
     limits: Limits = field(default_factory=dict)
     packs: dict[str, str] = field(default_factory=dict)
     launch: dict[str, Any] = field(default_factory=dict)
+    priority: int = 0
+    concurrency_key: str | None = None
     message: str | None = None
     key: str | None = None
     resume: bool = False
     """Go on even if the run has ended with tasks unfinished."""
     retry_failed: bool = False
     accept_changes: bool = False
+    replace_policy: bool = False
 
     @property
     def continues(self) -> bool:
@@ -50,89 +50,101 @@ class Order:
         return digest([task.model_dump(mode="json", exclude_defaults=True) for task in self.plan])
 
 
-def begin(board: Board, order: Order, driver: str | None, nonce: str) -> Events:
-    plan = tasks.check_plan(board, order.agents, order.plan) if order.plan else []
+def begin(board: Board, request: RunRequest, driver: str | None, nonce: str) -> Events:
+    plan = tasks.check_plan(board, request.agents, request.plan) if request.plan else []
     yield ev.RunStarted(
-        team=order.team,
-        agents=order.agents,
-        goal=order.goal,
-        plan=order.plan_digest,
-        metadata=order.metadata or {},
-        limits=order.team_limits | order.limits,
-        packs=order.packs,
-        launch=order.launch,
+        team=request.team,
+        agents=request.agents,
+        goal=request.goal,
+        plan=request.plan_digest,
+        metadata=request.metadata or {},
+        limits=request.team_limits | request.limits,
+        packs=request.packs,
+        launch=request.launch,
         nonce=nonce,
         driver=driver,
+        restrictions=request.restrictions,
+        secrets=request.secrets,
+        priority=request.priority,
+        concurrency_key=request.concurrency_key,
     )
-    if order.goal is not None:
-        yield from tasks.create(board, _goal(order.goal, order.agents[0]), "goal")
+    if request.goal is not None:
+        yield from tasks.create(board, _goal(request.goal, request.agents[0]), "goal")
     for task in plan:
-        yield from tasks.create(board, task, creator=GOAL if order.goal is not None else None)
+        yield from tasks.create(board, task, creator=GOAL if request.goal is not None else None)
 
 
-def check_same(board: Board, order: Order) -> None:
+def check_same(board: Board, request: RunRequest) -> None:
     start = board.start
-    given = order.goal is not None or order.plan is not None
-    keyed = board.keyed_rounds.get(order.key or "")
+    given = request.goal is not None or request.plan is not None
+    keyed = board.keyed_rounds.get(request.key or "")
     differences = {
-        f"belongs to the team '{start.team}'": order.team != start.team,
-        f"has other agents ({', '.join(start.agents)})": given and set(order.agents) != set(start.agents),
-        "has another goal": given and order.goal != start.goal,
-        "has another plan": given and order.plan_digest != start.plan,
-        "has other metadata": order.metadata is not None and order.metadata != start.metadata,
-        f"has used the key '{order.key}' for another message": keyed and keyed.message != order.message,
+        f"belongs to the team '{start.team}'": request.team != start.team,
+        f"has other agents ({', '.join(start.agents)})": given and set(request.agents) != set(start.agents),
+        "has another goal": given and request.goal != start.goal,
+        "has another plan": given and request.plan_digest != start.plan,
+        "has other metadata": request.metadata is not None and request.metadata != start.metadata,
+        f"has used the key '{request.key}' for another message": keyed and keyed.message != request.message,
     }
     for what, differs in differences.items():
         if differs:
             raise RunConflict(f"Run '{board.run_id}' exists and {what}. Use another id, or give the same.")
 
 
-def to_reopen(board: Board, order: Order) -> list[TaskState]:
-    """The ended tasks that an order gives another go, in the order of their creation."""
+def to_reopen(board: Board, request: RunRequest) -> list[TaskState]:
+    """The ended tasks that a request gives another go, in the order of their creation."""
     chosen: dict[str, TaskState] = {}
-    for task in board.tasks.values() if order.retry_failed or (_goes_on(board, order) and order.limits) else ():
+    for task in board.tasks.values() if request.retry_failed or (_goes_on(board, request) and request.limits) else ():
         if task.status == "failed" and task.error and task.kind != "subagent":
-            if order.retry_failed or task.error.code == "budget_exceeded":
+            if request.retry_failed or task.error.code == "budget_exceeded":
                 chosen[task.id] = task
         elif task.status == "skipped":
             blocked = (name for name in task.task.depends_on if board.tasks[name].status != "completed")
             if all(name in chosen for name in blocked):
                 chosen[task.id] = task
     goal = board.tasks.get(GOAL)
-    if goal and goal.status in ENDED and (chosen or is_follow_up(board, order)):
+    if goal and goal.status in ENDED and (chosen or is_follow_up(board, request)):
         chosen[GOAL] = goal
     return list(chosen.values())
 
 
-def is_follow_up(board: Board, order: Order) -> bool:
-    return order.message is not None and order.key not in board.keyed_rounds
+def is_follow_up(board: Board, request: RunRequest) -> bool:
+    return request.message is not None and request.key not in board.keyed_rounds
 
 
-def is_answered(board: Board, order: Order) -> bool:
-    """Whether the journal already holds the result that the order asks for."""
-    if order.message is not None:
-        return not is_follow_up(board, order) and board.keyed_rounds[order.key or ""].last is not None
-    return board.ended and not (_goes_on(board, order) and (board.unfinished or to_reopen(board, order)))
+def is_answered(board: Board, request: RunRequest) -> bool:
+    """Whether the journal already holds the result that the request asks for."""
+    if request.message is not None:
+        return not is_follow_up(board, request) and board.keyed_rounds[request.key or ""].last is not None
+    return board.ended and not (_goes_on(board, request) and (board.unfinished or to_reopen(board, request)))
 
 
-def carry_on(board: Board, order: Order, driver: str | None, gone: Mapping[str, bool]) -> Events:
+def carry_on(board: Board, request: RunRequest, driver: str | None, gone: Mapping[str, bool]) -> Events:
     """Take up a run that exists. A submitted run stays with its pool, which a driver merely joins."""
-    check_same(board, order)
-    if is_answered(board, order):
+    check_same(board, request)
+    if is_answered(board, request):
         return
     if board.driver not in (None, driver, *gone):
         raise RunBusy(
             f"Run '{board.run_id}' is being driven by another live process ({board.driver}). "
             "Wait for it, watch it or cancel it."
         )
+    rules = restrictions_after(board, request)
+    if driver and (missing := restrictions.missing_guards(rules, request.restrictions.guards)):
+        raise RunConflict(
+            f"Run '{board.run_id}' was started with {' and '.join(missing)}, which this team lacks. "
+            "Restore the code, or resume with accept_changes=True (--accept-changes)."
+        )
     yield from schedule.reap(board, gone)
-    reopened = to_reopen(board, order)
-    if (follow_up := order.message if is_follow_up(board, order) else None) is not None:
-        yield ev.RunContinued(message=follow_up, key=order.key)
+    reopened = to_reopen(board, request)
+    if (follow_up := request.message if is_follow_up(board, request) else None) is not None:
+        yield ev.RunContinued(message=follow_up, key=request.key)
     driver = None if board.pooled else driver
-    news = order.limits if _changes_budget(board, order) else {}
+    news = request.limits if _changes_budget(board, request) else {}
     if board.stop or news or (board.driver, board.pooled) != (driver, driver is None):
         yield ev.RunResumed(driver=driver, limits=news)
+    if rules != board.restrictions:
+        yield ev.RestrictionsChanged(restrictions=rules)
     if follow_up is not None:
         mail_id = f"m{len(board.mail) + 1}"
         if GOAL in board.tasks:
@@ -143,15 +155,24 @@ def carry_on(board: Board, order: Order, driver: str | None, gone: Mapping[str, 
                 yield ev.MailSent(id=mail_id, sender=HOST, to="run", text=follow_up, tasks=stalled)
             yield from tasks.create(board, _goal(follow_up, board.start.agents[0], done), "goal")
     for task in reopened:
-        limits = order.limits if task.error and task.error.code == "budget_exceeded" else {}
+        limits = request.limits if task.error and task.error.code == "budget_exceeded" else {}
         yield ev.TaskReopened(task_id=task.id, follow_up=follow_up is not None and task.id == GOAL, limits=limits)
 
 
-def add(board: Board, plan: Sequence[Task]) -> Events:
+def restrictions_after(board: Board, request: RunRequest) -> Restrictions:
+    """A request adds its team's to the run's. Only one that says so takes any away."""
+    if request.accept_changes:
+        return request.restrictions
+    kept = Restrictions(guards=board.restrictions.guards) if request.replace_policy else board.restrictions
+    return restrictions.combine(kept, request.restrictions)
+
+
+def add(board: Board, plan: Sequence[Task]) -> Deciding[list[str]]:
     if board.ended:
         raise RunConflict(f"Run '{board.run_id}' has ended. Start another, or send it a follow-up.")
-    for task in tasks.check_plan(board, board.members, plan):
+    for task in (checked := tasks.check_plan(board, board.members, plan)):
         yield from tasks.create(board, task)
+    return [task.id for task in checked]
 
 
 def cancel(board: Board, target: str | None, reason: str) -> Events:
@@ -172,75 +193,20 @@ def cancel(board: Board, target: str | None, reason: str) -> Events:
         yield from cancel(board, None, reason)
     elif target in board.members and target not in board.shut_down and not board.ended:
         yield ev.TeammateShutdown(name=target)
-        if board.shut_down.issuperset(board.hands):
+        if board.shut_down.issuperset(board.assignable):
             chosen += [task for task in board.tasks.values() if task.agent is None]
     for task in chosen:
         yield from tasks.cancel(board, task, reason)
 
 
-def result(board: Board) -> RunResult:
-    """Outputs are as stored: plain JSON."""
-    results = {task.id: _task_result(board, task) for task in board.tasks.values()}
-    return _of_run(
-        id=board.run_id,
-        team=board.start.team,
-        status=board.status,
-        output=results[answering(results)].output,
-        error=board.stop.error if board.stop else None,
-        usage=board.meter.usage(),
-        waiting=[state.request for state in board.open_requests.values()],
-        tasks=results,
-        metadata=duplicate(board.start.metadata),
-        memory=duplicate(board.memory),
-        seq=board.seq,
-    )
+def _changes_budget(board: Board, request: RunRequest) -> bool:
+    return any(board.meter.limits.get(name, -1) != value for name, value in request.limits.items())
 
 
-def answering(results: Mapping[str, TaskResult]) -> str:
-    """The task whose output is the run's: the lead's, or else the last of the plan."""
-    return (
-        GOAL if GOAL in results else next(task.id for task in reversed(list(results.values())) if task.kind == "task")
-    )
-
-
-def summary(board: Board) -> RunSummary:
-    first = next(iter(board.tasks.values()), None)
-    return _summary(
-        id=board.run_id,
-        team=board.start.team,
-        title=first.task.title[:200] if first else "",
-        status=board.status,
-        pooled=board.pooled,
-        metadata=duplicate(board.start.metadata),
-        created=board.start.time,
-        changed=board.now,
-    )
-
-
-def _changes_budget(board: Board, order: Order) -> bool:
-    return any(board.meter.limits.get(name, -1) != value for name, value in order.limits.items())
-
-
-def _goes_on(board: Board, order: Order) -> bool:
-    return order.resume or _changes_budget(board, order)
-
-
-def _task_result(board: Board, task: TaskState) -> TaskResult:
-    return _of_task(
-        id=task.id,
-        title=task.task.title,
-        kind=task.kind,
-        status="pending" if board.exhausted and task.status == "waiting" else task.status,
-        agent=task.agent,
-        parent=task.creator.id if task.creator else None,
-        output=duplicate(task.output) if task.status == "completed" else None,
-        error=task.error,
-        usage=task.meters[0].usage(),
-        worker=task.worker,
-        since=task.since,
-    )
+def _goes_on(board: Board, request: RunRequest) -> bool:
+    return request.resume or _changes_budget(board, request)
 
 
 def _goal(text: str, lead: str, inputs: Sequence[str] = ()) -> Task:
     title = text.strip().partition("\n")[0][:80]
-    return _task(id=GOAL, title=title, description=text, assignee=lead, depends_on=list(inputs), metadata={})
+    return Task(id=GOAL, title=title, description=text, assignee=lead, depends_on=list(inputs))

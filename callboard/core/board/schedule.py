@@ -1,73 +1,89 @@
-"""Which tasks a worker takes, and when a run stops. Decided inside the transaction, on the newest board."""
+"""Which tasks a worker takes of one run, and when the run stops."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from callboard.core.board import tasks
 from callboard.core.board.budget import Exceeded, Meter
-from callboard.core.board.state import GOAL, Board, Events, TaskState
+from callboard.core.board.restrictions import missing_guards
+from callboard.core.board.state import GOAL, AgentPath, Board, Events, TaskState
 from callboard.messages import events as ev
 from callboard.messages.tasks import Failure, Limits, Wait, limits_of
 
-PATIENCE = 0.25
-"""Seconds for which a worker leaves ready tasks beyond its share to the other workers."""
-LONG_PATIENCE = 3.0
-"""The same for one that has no time to spare, and for a task that should have a worker to itself."""
+PATIENCE = 300.0
+"""Seconds for which a run sits out a timer. A longer one stops it as waiting."""
+WAIT_FOR_EMPTY_WORKER = 3.0
+"""Seconds for which a task on its last attempt waits for a worker that holds nothing else."""
+CLOCK_TOLERANCE = 1.0
+"""Seconds by which a clock may seem to jump before it counts as having been set."""
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Claimant:
-    """What one worker can take of one run."""
+class Claimant(NamedTuple):
+    """A worker, as it comes to one run for tasks."""
 
     worker: str
     roles: Collection[str]
-    concurrency: int
-    limits: Mapping[str, Limits] = field(default_factory=dict)
-    """The budgets of the agents in its code, by name."""
-    peers: int = 1
-    """How many workers serve the run, this one included."""
-    busy: bool = False
-    """Its process has had little processor time to spare, so more tasks would only slow those that it has."""
-    elsewhere: int = 0
-    """Tasks that it holds of other runs."""
-    wary: bool = False
-    """One of those is on its last attempt."""
-    declined: float | None = None
-    """Since when it has been leaving tasks to the others."""
-    asking: Collection[str] = ()
-    """Requests that its approver has before it."""
-    claiming: bool = True
+    limits: Mapping[AgentPath, Limits]
+    """The budgets of the agents in its code."""
+    guards: tuple[str, ...]
+    room: int = 0
+    """The most tasks of this run that it may hold."""
+    holds_others: bool = False
+    """It holds tasks of other runs."""
+    patience: float = PATIENCE
+    answered: Collection[str] | None = None
+    """The requests that its approver is done with, or None if it has no approver."""
 
 
 def schedule(board: Board, me: Claimant) -> Events:
-    if board.stop or not (board.pooled or board.driver == me.worker):
+    """Wake the tasks whose time has come, stop those that are out of time, claim some, and see if the run stops."""
+    if board.ended or not (board.pooled or board.driver == me.worker):
         return
     while (alarm := board.next_alarm()) and alarm[0] <= board.now:
         yield ev.TaskWoken(task_id=alarm[1].id)
-    for task in held_by(board, me):
+    if board.stop:
+        return
+    for task in held_by(board, me.worker):
         if task.status == "running" and (exceeded := _out_of_time(task.meters, board.now)):
             yield from tasks.run_out(board, task, exceeded)
     if board.ready and not board.exhausted and (exceeded := _out_of_time([board.meter], board.now)):
-        yield ev.BudgetExceeded(message=str(exceeded))
-    if me.claiming and not board.exhausted:
-        yield from _claim(board, me)
+        yield ev.BudgetExceeded(message=f"{exceeded} {exceeded.way_on}")
+    yield from _claim(board, me)
     if stop := _stop(board, me):
         yield stop
+
+
+def stop_if_done(board: Board) -> Events:
+    """Lets the commit that ends the last task end the run too, so that nothing comes between the two."""
+    if not (board.unfinished or board.unrelayed or board.stop):
+        yield _ending(board)
 
 
 def next_look(board: Board, me: Claimant) -> float | None:
     """When `schedule` may have something to do although no event has come; `board.now` for at once."""
     if board.stop:
         return None
-    mine = held_by(board, me)
+    mine = held_by(board, me.worker)
     times = [meter.deadline(board.now) for task in mine for meter in task.meters]
     if alarm := board.next_alarm():
         times.append(alarm[0])
-    if _stop(board, me):
+    if _stop(board, me) or board.now < board.time - CLOCK_TOLERANCE:
         times.append(board.now)
-    if me.claiming and not board.exhausted and not _is_wary(me, mine) and (task := _next_task(board, me, mine)):
-        times.append(_not_before(board, me, task, len(mine)))
+    if task := _next_task(board, me, mine):
+        times.append(_not_before(board, me, task, mine))
     return min((time for time in times if time is not None), default=None)
+
+
+def to_approve(board: Board, me: Claimant) -> list[str]:
+    """The requests for this worker's approver. A plan is the lead's to review for as long as anything can run."""
+    if me.answered is None:
+        return []
+    idle = not board.running and not board.ready
+    return [
+        name
+        for name, state in board.open_requests.items()
+        if state.attendant in (None, me.worker) and (idle or not state.request.for_lead) and name not in me.answered
+    ]
 
 
 def reap(board: Board, gone: Mapping[str, bool]) -> Events:
@@ -82,67 +98,65 @@ def reap(board: Board, gone: Mapping[str, bool]) -> Events:
             yield ev.RequestParked(task_id=state.request.task_id, request_id=state.request.id)
 
 
+def suspend(board: Board, worker: str) -> Events:
+    """Give up all that a worker holds of the run."""
+    for task in held_by(board, worker):
+        yield from tasks.hand_back(board, task, "suspended")
+    yield from reap(board, {worker: True})
+    if board.driver == worker and (board.unfinished or board.unrelayed):
+        yield ev.RunSuspended()
+
+
 def holders(board: Board) -> set[str]:
     workers = [board.driver, *(task.worker for task in board.running.values())]
     return {worker for worker in (*workers, *(r.attendant for r in board.open_requests.values())) if worker}
 
 
-def held_by(board: Board, me: Claimant) -> list[TaskState]:
-    return [task for task in board.running.values() if task.worker == me.worker]
+def held_by(board: Board, worker: str) -> list[TaskState]:
+    return [task for task in board.running.values() if task.worker == worker]
 
 
 def on_last_attempt(task: TaskState) -> bool:
+    """Such a task runs alone until it makes progress, so that one that kills workers fails no other."""
     return task.losses >= tasks.ATTEMPTS - 1
 
 
-def _is_wary(me: Claimant, mine: list[TaskState]) -> bool:
-    """A last attempt runs alone until it makes progress, so that a task that kills workers fails no other."""
-    return me.wary or any(map(on_last_attempt, mine))
-
-
-def _not_before(board: Board, me: Claimant, task: TaskState, held: int) -> float:
-    """When this worker may take a task that it has room for."""
-    if on_last_attempt(task) and held + me.elsewhere:
-        return task.since + LONG_PATIENCE
-    # A busy worker takes less as the queue shortens, so that all finish together.
-    others = len(board.ready) + (0 if me.busy else len(board.running) - held)
-    if held * (me.peers - 1) < others:
-        me.declined = None
-        return board.now
-    me.declined = me.declined or board.now
-    return me.declined + (LONG_PATIENCE if me.busy else PATIENCE)
+def limits_for(board: Board, task: TaskState, agent: str, by_agent: Mapping[AgentPath, Limits]) -> Limits:
+    own = {} if task.preset else by_agent.get(board.path_of(task, agent), {})
+    return own | limits_of(task.task.budget)
 
 
 def _claim(board: Board, me: Claimant) -> Events:
-    mine = held_by(board, me)
-    wary = _is_wary(me, mine)
-    while not wary and (task := _next_task(board, me, mine)):
-        if board.now < _not_before(board, me, task, len(mine)):
-            return
+    mine = held_by(board, me.worker)
+    while (task := _next_task(board, me, mine)) and board.now >= _not_before(board, me, task, mine):
         agent = task.agent or min(_free_agents(board, me), key=board.load.__getitem__)
-        limits = me.limits.get(board.role_of(agent), {}) | limits_of(task.task.budget)
+        limits = limits_for(board, task, agent, me.limits)
         yield ev.TaskStarted(task_id=task.id, agent=agent, worker=me.worker, epoch=task.epoch + 1, limits=limits)
         mine.append(task)
-        wary = on_last_attempt(task)
-    me.declined = None
 
 
 def _next_task(board: Board, me: Claimant, mine: list[TaskState]) -> TaskState | None:
-    if len(mine) >= me.concurrency or not board.ready:
+    if len(mine) >= me.room or not board.ready or board.exhausted:
+        return None
+    if any(map(on_last_attempt, mine)) or missing_guards(board.restrictions, me.guards):
         return None
     queues = [*me.roles, *([None] if _free_agents(board, me) else [])]
     firsts = [task for queue in queues if (task := board.first_ready(queue))]
     return min(firsts, key=lambda task: (-task.task.priority, task.number), default=None)
 
 
+def _not_before(board: Board, me: Claimant, task: TaskState, mine: list[TaskState]) -> float:
+    return task.since + WAIT_FOR_EMPTY_WORKER if on_last_attempt(task) and (mine or me.holds_others) else board.now
+
+
 def _free_agents(board: Board, me: Claimant) -> list[str]:
-    return [member for member in board.hands if board.role_of(member) in me.roles]
+    return [member for member in board.assignable if board.role_of(member) in me.roles]
 
 
 def _out_of_time(meters: list[Meter], now: float) -> Exceeded | None:
     for meter in reversed(meters):
         if (deadline := meter.deadline(now)) is not None and deadline <= now:
-            return Exceeded(meter, "seconds", meter.limits["seconds"] or 0)
+            return Exceeded(meter.owner, "seconds", meter.limits["seconds"] or 0)
     return None
 
 
@@ -152,12 +166,13 @@ def _stop(board: Board, me: Claimant) -> ev.RunStopped | None:
     if not board.unfinished:
         return _ending(board)
     if board.exhausted:
-        return _failed("budget_exceeded", f"{board.exhausted} Resume the run with a larger one.")
-    if board.ready or board.next_alarm():
+        return _failed("budget_exceeded", board.exhausted)
+    alarm = board.next_alarm()
+    if board.ready or (alarm and alarm[0] <= board.now + me.patience):
         return None
-    if board.open_requests:
-        attended = any(state.attendant or name in me.asking for name, state in board.open_requests.items())
-        return None if attended else ev.RunStopped(status="waiting")
+    if board.open_requests or alarm:
+        attended = to_approve(board, me) or any(state.attendant for state in board.open_requests.values())
+        return None if attended else ev.RunStopped(status="waiting", wake_at=alarm[0] if alarm else None)
     stuck = [
         f"{task.label} waits for {' or '.join(map(_describe, task.waits))}"
         for task in list(board.waiting.values())[:20]

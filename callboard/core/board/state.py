@@ -1,48 +1,79 @@
-"""The state that a run's workers share. `fold` builds it from events; decisions read it."""
+"""The board: the state of a run that all its workers share.
+
+Nothing but `fold` changes it, one event at a time, so every process that has read the same events has the same
+board. It knows tasks, leases, calls without a result, requests, mail and spending. It holds no conversation.
+
+A decision is a generator that reads the board and yields events. The journal's writer runs it inside the
+transaction, on the newest board, and folds each event before the decision goes on.
+"""
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from callboard.core.board.budget import Meter
+from callboard.core.board.failures import Failures
 from callboard.messages import events as ev
-from callboard.messages.base import unchecked
 from callboard.messages.chat import ToolCall
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.tasks import Decision, Failure, Limits, Request, RunStatus, Task, TaskKind, TaskStatus, Wait
+from callboard.messages.tasks import (
+    Decision,
+    Failure,
+    Limits,
+    Request,
+    Restrictions,
+    RunStatus,
+    Task,
+    TaskKind,
+    TaskStatus,
+    Wait,
+)
 
 GOAL = "goal"
 """The id of the lead's task."""
 ENDED = frozenset({"completed", "failed", "cancelled", "skipped"})
 
-Events = Iterator[ev.StoredEvent]
-Decide = Callable[["Board"], Events]
-"""A decision. Each event that it yields is folded before it goes on, so it refuses before its first."""
+T = TypeVar("T")
+Deciding = Generator[ev.StoredEvent, None, T]
+"""A decision under way. Its return value goes to whoever asked. It refuses, by raising, before its first event."""
+Events = Deciding[None]
+Decide = Callable[["Board"], Deciding[T]]
+AgentPath = tuple[str, ...]
+"""Names an agent of the team's code: a member of the team, and then each subagent on the way down to it."""
 
 
 def no_events(board: "Board") -> Events:
-    return iter(())
+    yield from ()
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class RequestState:
+class RequestState(NamedTuple):
     request: Request
     attendant: str | None
+    """The worker whose approver is being asked."""
     decision: Decision | None = None
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class OpenCall:
-    """A call that has no result yet."""
+class CallState(NamedTuple):
+    """What the journal says of a call whose result its task may not use yet."""
 
     call: ToolCall
+    truncated: bool = False
+    """The reply that made it hit the output limit."""
+    hooks_passed: frozenset[ev.HookPoint] = frozenset()
+    rejected: bool = False
+    """By a hook."""
+    approval: RequestState | None = None
     intent: ev.ToolCallStarted | None = None
     maybe_running: bool = False
-    approval: RequestState | None = None
+    """Its execution was interrupted and is not known to be dead."""
     doubt: RequestState | None = None
     """An `in_doubt` request opened since the call last started."""
+    wait: Wait | None = None
+    """What a board tool waits for."""
+    result: ev.ToolCallFinished | None = None
+    """A result that hooks have yet to see."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -56,18 +87,22 @@ class TaskState:
     creator: "TaskState | None"
     parent: "TaskState | None"
     """Of a subagent, its creator."""
+    preset: bool
     meters: list[Meter]
     """Its own, those of the tasks above a subagent, and last the run's."""
     agent: str | None
     since: float
     status: TaskStatus = "pending"
-    output: Any = None
+    completion: ev.TaskCompleted | None = None
     error: Failure | None = None
     # Its lease.
     worker: str | None = None
     epoch: int = 0
     first_seq: int = 0
+    lease_seq: int = 0
+    """The events at which it was first started, and last."""
     errors: int = 0
+    """Attempts that ended in a failure of the model."""
     losses: int = 0
     """Workers that died holding it since it last made progress."""
     crashes: tuple[float, ...] = ()
@@ -79,19 +114,37 @@ class TaskState:
     waits: tuple[Wait, ...] = ()
     awaited: list[set[str]] = field(default_factory=list)
     inbox: list[ev.MailSent] = field(default_factory=list)
-    # Its conversation, without the words.
+    # Its calls.
     tools: str | None = None
-    calls: dict[str, OpenCall] = field(default_factory=dict)
-    reservation: ev.ModelCallStarted | None = None
-    turns: int = 0
-    raised: Limits = field(default_factory=dict)
-    plan_approved: bool = False
-    compaction_due: bool = False
+    """The fingerprint of the tools that it was given."""
+    calls: dict[str, CallState] = field(default_factory=dict)
+    failures: Failures = field(default_factory=Failures)
     notes: dict[str, Any] = field(default_factory=dict)
+    plan_approved: bool = False
+    rejections: int = 0
+    """Answers that a hook sent back."""
+    # Its model.
+    reservation: ev.ModelCallStarted | None = None
+    busy_since: float | None = None
+    """When its provider began to turn it away as overloaded."""
+    turns: int = 0
+    raised_limits: Limits = field(default_factory=dict)
+    compaction_due: bool = False
 
     @property
-    def root(self) -> "TaskState":
-        return self.parent.root if self.parent else self
+    def output(self) -> Any:
+        return self.completion.output if self.completion else None
+
+    @property
+    def lineage(self) -> list["TaskState"]:
+        """The tasks from the member of the team down to this one."""
+        return [*self.parent.lineage, self] if self.parent else [self]
+
+    @property
+    def has_effect_in_flight(self) -> bool:
+        """Whether a call that changes something has started under the present lease and not ended."""
+        intents = (state.intent for state in self.calls.values() if state.intent and not state.result)
+        return any(intent.seq > self.lease_seq and intent.operations != ("read",) for intent in intents)
 
     @property
     def label(self) -> str:
@@ -113,19 +166,23 @@ class Round:
     last: int | None = None
 
 
-_UNSTARTED = unchecked(ev.RunStarted)(team="", agents=(), nonce="", metadata={}, limits={}, packs={}, launch={})
-
-
 class Board:
+    start: ev.RunStarted
+    restrictions: Restrictions
+    """These two exist once `seq` is above zero."""
+
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
         self.seq = 0
+        self.time = 0.0
+        """Of the last event."""
         self.now = 0.0
-        self.start = _UNSTARTED
+        """The journal's clock, which the writer sets before a decision."""
         self.driver: str | None = None
         self.pooled = False
         self.stop: ev.RunStopped | None = None
         self.exhausted: str | None = None
+        """Says which of the run's own limits has run out."""
         self.round = Round(1)
         self.keyed_rounds: dict[str, Round] = {}
         self.meter = Meter("the run")
@@ -148,8 +205,8 @@ class Board:
         """By agent, its tasks that have started and not ended."""
         self.watchers: dict[str, dict[str, TaskState]] = defaultdict(dict)
         self.alarms: list[tuple[float, str, int]] = []
-        self.stirred = False
-        """Something happened that may call for a claim or a stop."""
+        self.needs_scheduling = False
+        """Something happened that may call for a claim or a stop. The writer clears it when it tells of that."""
 
         self.requests: dict[str, RequestState] = {}
         self.open_requests: dict[str, RequestState] = {}
@@ -159,6 +216,7 @@ class Board:
         self.mail: dict[str, MailState] = {}
         self.mail_keys: dict[tuple[str, str], str] = {}
         self.held: dict[str, list[ev.MailSent]] = defaultdict(list)
+        """By agent, the mail that waits for its next task."""
         self.topics: dict[str, dict[str, None]] = defaultdict(dict)
         self.unrelayed: dict[str, ev.MailSent] = {}
 
@@ -175,18 +233,22 @@ class Board:
         return [*self.start.agents, *self.teammates]
 
     @property
-    def hands(self) -> list[str]:
+    def assignable(self) -> list[str]:
         """Who may take an unassigned task: anyone, but a lead that has a goal leaves them to its teammates."""
         members = self.members
         members = members[1:] if self.start.goal is not None and len(members) > 1 else members
         return [member for member in members if member not in self.shut_down] or members
 
-    def idempotency_key(self, call_id: str) -> str:
-        return f"{self.start.nonce}-{call_id}"
-
     def role_of(self, agent: str) -> str:
-        """The agent of the team's code that a member is, or was made from."""
+        """The agent of the team's code that a member is, or was spawned from."""
         return self.teammates[agent].like if agent in self.teammates else agent
+
+    def path_of(self, task: TaskState, agent: str) -> AgentPath:
+        """The agent of the team's code whose model and tools `agent` has in this task."""
+        if task.parent is None:
+            return (self.role_of(agent),)
+        above = self.path_of(task.parent, task.parent.agent or "")
+        return above if task.preset else (*above, agent)
 
     def first_ready(self, role: str | None) -> TaskState | None:
         queue = self.queues[role]
@@ -194,11 +256,11 @@ class Board:
             task = self.tasks[queue[0][2]]
             if task.id in self.ready and self.queue_of(task) == role:
                 return task
-            heapq.heappop(queue)
+            heapq.heappop(queue)  # Entries that no longer hold are dropped when they come to the top.
         return None
 
     def queue_of(self, task: TaskState) -> str | None:
-        agent = task.root.agent
+        agent = task.lineage[0].agent
         return agent and self.role_of(agent)
 
     def next_alarm(self) -> tuple[float, TaskState] | None:

@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
 
+from callboard.core.board import budget
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import ENDED, GOAL, Board, Events, TaskState
 from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.messages import events as ev
-from callboard.messages.base import unchecked
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.tasks import Failure, Task, TaskKind
+from callboard.messages.tasks import Failure, Task, TaskKind, Wait
 
 ATTEMPTS = 3
 RESTARTS_A_MINUTE = 3
-
-_created, _chosen, _completed = unchecked(ev.TaskCreated), unchecked(ev.ToolsChosen), unchecked(ev.TaskCompleted)
 
 
 def check_plan(board: Board, members: Sequence[str], tasks: Sequence[Task], prefix: str = "t") -> list[Task]:
@@ -52,9 +50,11 @@ def check_plan(board: Board, members: Sequence[str], tasks: Sequence[Task], pref
     return [named[name] for name in order if name in named]
 
 
-def create(board: Board, task: Task, kind: TaskKind = "task", creator: str | None = None) -> Events:
+def create(
+    board: Board, task: Task, kind: TaskKind = "task", creator: str | None = None, preset: bool = False
+) -> Events:
     """Add a task that `check_plan` has passed."""
-    yield _created(task_id=task.id, task=task, kind=kind, creator=creator)
+    yield ev.TaskCreated(task_id=task.id, task=task, kind=kind, creator=creator, preset=preset)
     if kind == "subagent":
         yield ev.SubagentChanged(type="subagent_spawned", task_id=task.id)
     for other in (board.tasks[name] for name in task.depends_on):
@@ -66,18 +66,22 @@ def create(board: Board, task: Task, kind: TaskKind = "task", creator: str | Non
 def choose_tools(board: Board, task_id: str, fingerprint: str, tools: tuple[ToolDefinition, ...]) -> Events:
     if fingerprint not in board.toolsets:
         yield ev.ToolsDeclared(fingerprint=fingerprint, tools=tools)
-    yield _chosen(task_id=task_id, fingerprint=fingerprint)
+    yield ev.ToolsChosen(task_id=task_id, fingerprint=fingerprint)
 
 
-def complete(board: Board, task: TaskState, output: object) -> Events:
+def complete(board: Board, task: TaskState, output: object, given: object = None) -> Events:
     """Accept an answer, unless mail came while it was being written."""
     if task.inbox:
         return
-    yield _completed(task_id=task.id, output=output)
+    yield ev.TaskCompleted(task_id=task.id, output=output, given=given)
     if task.kind == "subagent":
         yield ev.SubagentChanged(type="subagent_completed", task_id=task.id)
     elif goes_idle(board, task):
         yield ev.TeammateIdle(task_id=task.id)
+
+
+def wait(board: Board, task: TaskState, waits: tuple[Wait, ...]) -> Events:
+    yield ev.TaskWaiting(task_id=task.id, waits=waits)
 
 
 def goes_idle(board: Board, task: TaskState) -> bool:
@@ -111,21 +115,34 @@ def release(
         yield from fail(board, task, "crashed", f"{detail} (after {RESTARTS_A_MINUTE} restarts in a minute)")
 
 
+def hand_back(board: Board, task: TaskState, reason: ev.ReleaseReason, detail: str = "") -> Events:
+    """Release a task of a process that lives on. A thread cannot be killed, so its calls in flight may yet act."""
+    yield from release(board, task, reason, detail, task.has_effect_in_flight)
+
+
 def run_out(board: Board, task: TaskState, exceeded: Exceeded) -> Events:
     """The run's budget leaves the task pending; any other fails it."""
-    if exceeded.meter.owner != board.meter.owner:
+    if exceeded.owner != board.meter.owner:
         yield from fail(board, task, "budget_exceeded", str(exceeded))
         return
     if not board.exhausted:
-        yield ev.BudgetExceeded(message=str(exceeded))
+        yield ev.BudgetExceeded(message=f"{exceeded} {exceeded.way_on}")
     if exceeded.limit == "seconds":
         yield from close_calls(task, "the time budget ran out", started_only=True)
     yield ev.TaskReleased(task_id=task.id, reason="budget", detail=str(exceeded))
 
 
+def check_failures(board: Board, task: TaskState) -> Events:
+    """Fail a task that has used up its failure budget."""
+    limit = budget.conversation_limit("tool_failures", task.meters)
+    if limit is not None and (streak := task.failures.beyond(limit, budget.is_set("tool_failures", task.meters))):
+        exceeded = Exceeded(task.meters[0].owner, "tool_failures", limit)
+        yield from fail(board, task, "budget_exceeded", f"{exceeded} The last: {streak.last_failure}")
+
+
 def close_calls(task: TaskState, why: str, started_only: bool = False) -> Events:
     """Give each open call its one result."""
-    for opened in list(task.calls.values()):
+    for opened in [state for state in task.calls.values() if not state.result]:
         finished = ev.ToolCallFinished(
             task_id=task.id,
             call_id=opened.call.id,
@@ -148,13 +165,13 @@ def _end(board: Board, task: TaskState, ending: ev.TaskFailed | ev.TaskCancelled
     for child in [board.tasks[name] for name in task.unreported]:
         if child.kind == "subagent":
             yield from cancel(board, child, f"Its parent, '{task.id}', ended.")
-    fallen = [task]
-    while fallen:
-        cause = fallen.pop()
+    causes = [task]
+    while causes:
+        cause = causes.pop()
         for dependant in cause.dependants:
             if dependant.status not in ENDED:
                 yield _skip(dependant, cause)
-                fallen.append(dependant)
+                causes.append(dependant)
 
 
 def _skip(task: TaskState, cause: TaskState) -> ev.TaskSkipped:

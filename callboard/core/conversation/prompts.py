@@ -1,16 +1,17 @@
-"""Every word that the runtime itself says to a model, and the builder that puts prompts together."""
+"""What a conversation opens with, and what the runtime says to its model between turns."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from callboard.core.ports.content import content_uri
 from callboard.core.tools.contract import ToolRegistry
-from callboard.core.values import as_text, clip
+from callboard.core.values import as_text
 from callboard.messages.tasks import Assignment
 
 AGENT = "You are {name}."
-WITH_TOOLS = (
-    "You act only through tool calls. Never describe a call or explain your steps: make the call. "
-    "Never make up a value that a tool could tell you. When the work is done, answer, as briefly as the task allows."
-)
+TODAY = "Today is {date:%A, %Y-%m-%d}."
+FOLDER = "You work in the folder {folder}. Relative paths start there."
 LEAD = (
     "You lead a team:\n{roster}\n"
     "Do small jobs yourself. Split large ones with task_create, telling each task all that it needs. "
@@ -29,58 +30,74 @@ SUMMARISE = (
     "done and found (with exact names, paths and figures), and what remains. Reply with the summary only."
 )
 
-EMPTY = "Your reply was empty."
-NO_TOOL = "There is no tool '{tool}', so nothing ran."
-TOOLS = "The only tools are {tools}."
-# Many open models call tools in these tags and forget them in mid-conversation. Vaguer words do not bring them back.
-CALL_AS_TEXT = (
-    "That was only text, so nothing ran. "
-    "Call {tool} now, inside <tool_call></tool_call> tags if that is your format for calls."
-)
-CALLED_ALREADY = "Do not make that call again: its result is above."
-GO_ON = "If you have all that you need, {answer}{task}"
-IN_WORDS, AS_TYPED = "answer in plain words", "call final_answer"
-CUT_OFF = "Your reply hit the output limit. Answer again, more briefly."
-CUT_OFF_CALL = "Not run: your reply hit the output limit. Make the call again with less in it."
-# The journal holds these words, and a held-back call is known by them, so they cannot change.
-TOO_EARLY = "Not done: you made this call before you saw the results of the others. Make it again from those."
-NOT_MADE = (
-    "Nothing came of {calls}, which you called before you had read the files. "
-    "If the task needs that change, call the tool now. Otherwise give your answer again."
-)
-WRONG_TYPE = "Rewrite your answer as JSON of this form, and nothing else: {form}\nWhat was wrong: {problem}"
+EFFECTS = "The latest calls that could change something. They have been made, so do not make them again:"
+TEAM = "Your team and your open tasks:"
+TRANSCRIPT = 'For all that the summary replaces, with every result, call read_resource(uri="{uri}").'
+
+# Providers have no role for the runtime's own words, so these go in the user's and say whose they are.
+NOTE = "[An automatic note, not from the user] {text}"
+EMPTY = "Your reply was empty. Go on with the task, or give your answer."
+TRUNCATED = "Your reply hit the output limit. Answer again, more briefly."
+WRONG_TYPE = "Your answer does not fit the type that is wanted: {problem}\nCall final_answer in this form: {form}"
 REPEATED = "You have made the same call three times or more and got the same result. Do something else, or answer."
 SENT_BACK = "Your answer was sent back: {feedback}"
 OUTPUTS = "The tasks that you started have ended. Write your final answer with their outputs.\n\n{report}"
-REVIEW_PLAN = "I need your approval. Call plan_review with request_id {request}. My plan:\n{plan}"
 
-LONGEST_GUIDE = 16 * 1024
 LONGEST_INPUTS = 256 * 1024
+"""Characters of its dependencies' outputs that a task's first message holds in all."""
 
 
 class PromptBuilder:
     """Decides what a conversation starts with. Override any of the methods, as sync or async.
 
-    The two prompts are built once and journaled. The tools are chosen again whenever the task is taken
-    up, and must come out the same.
+    The two prompts are built once and journaled. What they leave out of the task's instructions, notes, description
+    and inputs is added to them. The tools are chosen again whenever the task is taken up, and must come out the same.
     """
 
     def build_system_prompt(self, task: Assignment, source_root: Path, work_dir: Path) -> str:
-        parts = [task.instructions or AGENT.format(name=task.assignee), *task.notes, *task.briefings]
-        for root in dict.fromkeys([source_root, work_dir]):
-            guide = root / "AGENTS.md"
-            if guide.is_file() and guide.resolve().is_relative_to(root):
-                with guide.open(encoding="utf-8-sig", errors="replace") as file:
-                    parts.append(f"The workspace's AGENTS.md says:\n{file.read(LONGEST_GUIDE)}")
-        return "\n\n".join(parts)
+        return "\n\n".join([task.instructions or AGENT.format(name=task.assignee), *task.notes, *task.briefings])
 
     def build_user_message(self, task: Assignment) -> str:
         repeats_title = task.description.strip().startswith(task.title)
         parts = [task.description] if repeats_title else [task.title, task.description]
-        each = max(200, LONGEST_INPUTS // max(1, len(task.inputs)))
-        parts += [f"Output of task '{name}':\n{clip(as_text(value), each)}" for name, value in task.inputs.items()]
+        parts += [_input(name, text) for name, text in shown_inputs(task.inputs).items()]
         return "\n\n".join(filter(None, parts)) or f"Task {task.id}"
 
     def customize_tools(self, task: Assignment, registry: ToolRegistry) -> ToolRegistry | None:
         """Change the registry, which is this task's own, or return another."""
         return registry
+
+
+def complete_prompts(task: Assignment, system: str, user: str) -> tuple[str, str]:
+    """A builder's two prompts, with whatever the task needs that neither of them holds."""
+
+    def is_missing(text: str) -> bool:
+        return text.strip() not in user and text.strip() not in system
+
+    for_system = filter(is_missing, [task.instructions, *task.notes])
+    description = [task.description] if task.description.strip() != task.title and is_missing(task.description) else []
+    inputs = [_input(name, text) for name, text in shown_inputs(task.inputs).items() if is_missing(text)]
+    return "\n\n".join(filter(None, [system, *for_system])), "\n\n".join(filter(None, [user, *description, *inputs]))
+
+
+def shown_inputs(inputs: Mapping[str, Any]) -> dict[str, str]:
+    """Each output whole if they fit together. Otherwise the longest are cut, and say where the rest is."""
+    texts = {name: as_text(value) for name, value in inputs.items()}
+    for name, length in cut_inputs(texts).items():
+        start, uri = texts[name][:length], content_uri(texts[name].encode())
+        way_on = f'read_resource(uri="{uri}", offset={len(start.encode())})'
+        texts[name] = f"{start}\n[... {len(texts[name]):,} characters in all. To read on, call {way_on} ...]"
+    return texts
+
+
+def cut_inputs(inputs: Mapping[str, Any]) -> dict[str, int]:
+    """The outputs that must be cut, and the length that is left of each."""
+    lengths = sorted(((len(as_text(value)), name) for name, value in inputs.items()), reverse=True)
+    room = LONGEST_INPUTS
+    while lengths and lengths[-1][0] <= room // len(lengths):
+        room -= lengths.pop()[0]
+    return {name: room // len(lengths) for _, name in lengths}
+
+
+def _input(name: str, text: str) -> str:
+    return f"Output of task '{name}':\n{text}"

@@ -1,9 +1,15 @@
-"""Hooks: a program's chance to veto."""
+"""Hooks: a program's chance to veto.
 
+A hook is asked before a thing happens, and the journal's event says afterwards that it did. Where the two have one
+name, the class here matches both, so `case TaskCompleted():` works in a hook and on a stream alike.
+"""
+
+from abc import ABC
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall, ToolResult
 from callboard.messages.tasks import Task
 
@@ -21,31 +27,40 @@ class HookEvent:
     metadata: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
 
-class TaskCreated(HookEvent):
+class TaskCreated(HookEvent, ABC):
     """Before a lead's task joins the board, or before any other task first runs."""
 
 
 @dataclass(frozen=True)
-class TaskCompleted(HookEvent):
+class TaskCompleted(HookEvent, ABC):
     """Before an answer is accepted. A rejection sends it back."""
 
     output: Any
 
 
-class TeammateIdle(HookEvent):
+class TeammateIdle(HookEvent, ABC):
     """An agent is about to finish the last task in sight for it. A rejection keeps it working."""
 
 
 @dataclass(frozen=True)
-class PlanSubmitted(HookEvent):
+class PlanSubmitted(HookEvent, ABC):
     """Before a plan goes to whoever must approve it."""
 
     plan: str
 
 
+TaskCreated.register(ev.TaskCreated)
+TaskCompleted.register(ev.TaskCompleted)
+TeammateIdle.register(ev.TeammateIdle)
+PlanSubmitted.register(ev.PlanSubmitted)
+
+
 @dataclass(frozen=True)
 class BeforeToolCall(HookEvent):
-    """The call is valid and the policy has not denied it. A rejection keeps it from running."""
+    """The call is valid and the policy has not denied it. A rejection keeps it from running.
+
+    Its arguments are those that the tool will get, as JSON: converted, and with the tool's defaults.
+    """
 
     call: ToolCall
 

@@ -1,26 +1,137 @@
-"""The journal port."""
+"""The journal port: what the runtime needs of a store.
 
+An id can be deleted and used again, so a run is known by its id together with a random nonce. A store reads and
+writes for a `RunKey` only while that very run exists. This keeps a worker that has not heard of a deletion from
+writing to, or reading from, whatever took the run's place.
+"""
+
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from callboard.errors import JournalError
-from callboard.messages.events import StoredEvent
+from callboard.core.values import digest
+from callboard.errors import CallboardError, JournalError, RunNotFound, UnreadableRun
+from callboard.messages.records import Record
 from callboard.messages.results import RunSummary, WorkerInfo
+
+UNDER_WAY = ("queued", "running")
+UNENDED = (*UNDER_WAY, "waiting")
+ENDINGS = ("completed", "failed", "cancelled")
+
+
+class RunKey(NamedTuple):
+    id: str
+    nonce: str
+
+
+class Head(NamedTuple):
+    """Where a run ends. `seq` is 0 for one that does not exist."""
+
+    nonce: str = ""
+    seq: int = 0
+    time: float = 0
+    """Of the last commit."""
+    status: str = ""
+
+
+class QueueEntry(NamedTuple):
+    """A submitted run has a task that is ready, a time at which it needs a look, or a worker that holds part of it."""
+
+    kind: Literal["ready", "alarm", "held"]
+    name: str
+    """The agent whose task is ready, or the worker."""
+    due: float
+    priority: int = 0
+    running: int = 0
+    """Of two runs with one priority, the one with fewer tasks in progress goes first."""
+    key: str | None = None
+    """Once a run has been claimed under a key, no other is until that run has ended."""
+
+
+class Wanted(NamedTuple):
+    """What a worker asks of the queue."""
+
+    team: str
+    roles: Collection[str]
+    ready: int
+    alarms: int
+    """The most runs of each kind."""
+    skip: Collection[str] = ()
+    only: str | None = None
+
+
+class Claimed(NamedTuple):
+    ready: list[str]
+    alarms: list[str]
+    next_alarm: float | None
+    """Seconds from now."""
+
+
+CLAIM_HOLDS = 1.0
+"""Seconds for which a claimed entry is kept from other workers, unless its run's entries are replaced sooner."""
 
 
 class Append(NamedTuple):
-    """Events for one run, numbered on from its last."""
+    """Records for one run, numbered on from its last. There may be none if only its queue entries change."""
 
-    run_id: str
-    events: Sequence[StoredEvent]
-    summary: RunSummary | None
-    """The run's line in the index, if it is new or has changed."""
+    team: str
+    nonce: str
+    records: Sequence[Record]
+    summary: RunSummary | None = None
+    """The run's line in the listing, unless the run is under way and has the status that it had."""
+    observed: bool = True
+    """False if the writer has no observers, so that a process that has some should report these events."""
+    queue: Sequence[QueueEntry] | None = None
+    """In place of the run's entries so far. With none left, the run gives up its concurrency key if it has ended."""
+
+    @property
+    def ends_run(self) -> bool:
+        return self.summary is not None and self.summary.status in ENDINGS
 
 
-DecideAppends = Callable[[Mapping[str, Sequence[StoredEvent]], float], Sequence[Append]]
+class Listing(NamedTuple):
+    """Which runs to list. Each field that is set narrows the choice."""
+
+    team: str | None = None
+    statuses: Collection[str] | None = None
+    labels: Collection[str] = ()
+    """Those of the metadata that the runs must have."""
+    changed_before: float | None = None
+    """This one puts the runs in the order of their last change, and does not go with `after`."""
+    after: str | None = None
+    """The id of the last run on the page before."""
+    limit: int | None = None
+
+
+def labels_of(metadata: Mapping[str, Any]) -> list[str]:
+    """A digest of each item, by which a store finds the runs that have it. 1 and 1.0 are the same value."""
+    return [digest(item)[:32] for item in json.loads(json.dumps([*metadata.items()]), parse_float=_number)]
+
+
+def _number(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+class Wakings(NamedTuple):
+    """A run wakes when it gets an event although it is new or has stopped. So no one has to look at stopped runs."""
+
+    mark: int
+    """Asking since this mark gives every later waking, and perhaps some of these again."""
+    runs: dict[str, int]
+    """By run, the first event of its earliest waking."""
+
+
+class Unobserved(NamedTuple):
+    run: RunKey
+    first: int
+    last: int
+
+
+Decide = Callable[[str, Head, Sequence[Record], float], Append | None]
+"""Gets a run's id, its head in the store, the records that the caller has missed, and the journal's time."""
 
 
 class CommitLost(JournalError):
@@ -28,54 +139,65 @@ class CommitLost(JournalError):
 
 
 class JournalConnection(Protocol):
-    """One process's handle on a journal. Its methods may be called concurrently, but only one `append` at a time."""
+    """One process's handle on a journal. Its methods may be called concurrently, but only one `append` at a time.
 
-    async def append(self, heads: Mapping[str, int], decide: DecideAppends, durable: bool) -> None:
-        """In one transaction: lock the runs, call `decide` once and store what it returns.
+    A method that writes raises `JournalError`, and writes nothing, once the journal has a newer format.
+    """
 
-        `decide` gets, for each run that has any, the events after the caller's head, and the journal's
-        time. A `durable` commit is on disk when this returns; any other survives the process at least.
+    async def append(self, known: Mapping[str, Head], decide: Decide, durable: bool) -> dict[str, CallboardError]:
+        """In one transaction: lock these runs, call `decide` once for each, and store what it returns.
+
+        A run that `refusal` objects to is not decided on, and is returned with that error. A `durable` commit is
+        on disk when this returns. Any other survives the process at least.
         """
 
-    async def scan(
-        self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
-    ) -> Iterator[StoredEvent]:
-        """A run's events in order, or one task's, as of this call. An unknown run has none.
+    async def scan(self, run: RunKey, after: int, limit: int, task_id: str | None = None) -> list[Record]:
+        """A run's records in order, or one task's. A run that does not exist has none."""
 
-        Each is decoded when it is reached. A page of them alive at once would set off the garbage collector.
-        """
+    async def heads(self, run_ids: Collection[str]) -> dict[str, Head]:
+        """Those of these runs that exist."""
 
-    async def read(
-        self, run_id: str, after: int = 0, limit: int | None = None, task_id: str | None = None
-    ) -> list[StoredEvent]:
-        return list(await self.scan(run_id, after, limit, task_id))
-
-    async def heads(self, run_ids: Collection[str]) -> dict[str, int]:
-        """The last `seq` of each of these runs that exists."""
-
-    async def runs(
-        self, team: str | None = None, statuses: Collection[str] | None = None, pooled: bool | None = None
-    ) -> list[RunSummary]:
+    async def runs(self, listing: Listing) -> list[RunSummary]:
         """Newest first."""
 
-    async def delete(self, run_id: str, head: int) -> bool:
-        """Remove a run with its content, unless it has events after `head`."""
+    async def wakings(self, team: str | None, since: int | None) -> Wakings:
+        """Without `since`, only the mark."""
 
-    async def put_content(self, run_id: str, uri: str, data: bytes) -> None: ...
+    async def delete(self, heads: Mapping[str, Head]) -> list[str]:
+        """Remove each of these runs that still has this head, with all that belongs to it. Returns their ids."""
 
-    async def get_content(self, run_id: str, uri: str, start: int, size: int | None) -> bytes | None: ...
+    async def claim(self, wanted: Wanted) -> Claimed:
+        """The runs that are first in the queue. An alarm that was set in the future, by a wrong clock, is due."""
+
+    async def abandoned(self, team: str, alive: Collection[str]) -> dict[str, list[str]]:
+        """By run, the workers other than these that hold a part of it."""
+
+    async def take_unobserved(self, team: str, run_ids: Collection[str] | None) -> list[Unobserved]:
+        """The appends that no observer saw, of these runs or of the team's submitted ones. Each is given once."""
+
+    async def put_content(self, run: RunKey, uri: str, data: bytes) -> None: ...
+
+    async def get_content(self, run: RunKey, uri: str, start: int, size: int | None) -> bytes | None: ...
+
+    async def list_content(self, run: RunKey) -> list[str]: ...
 
     async def update_shared(self, key: str, change: Callable[[str | None, float], str]) -> None:
         """Replace a value that all runs share with `change(value, now)`, atomically."""
 
     async def heartbeat(self, worker: WorkerInfo, lease: float) -> None:
-        """Say that this worker is alive for `lease` seconds more. Closing the connection ends that."""
+        """Say that this worker is alive for `lease` seconds more. Closing the connection says that it is dead."""
+
+    def linger(self) -> None:
+        """Have closing leave the worker silent, not dead, because one of its calls may still be running."""
 
     async def workers(self) -> list[WorkerInfo]:
-        """Those that are alive or silent. One that has sent a heartbeat and is not listed is dead."""
+        """Those that are alive or silent. One that has sent a heartbeat and is not listed is proven dead."""
 
     async def changed(self) -> None:
         """Return once another connection may have written since the last return. For one task only."""
+
+    async def check(self) -> list[str]:
+        """What is wrong with the store's own structure."""
 
 
 class AgentPoolStore(ABC):
@@ -84,8 +206,20 @@ class AgentPoolStore(ABC):
     paths: Sequence[Path] = ()
     """The files and folders that tools must be kept from."""
     secrets: Sequence[str] = ()
-    _instant = False
-    """Its connections' `append` never waits, so any task may call it and none is cancelled inside it."""
+    is_shared: bool = True
+    """Whether other processes can reach it."""
 
     @abstractmethod
     def connect(self) -> AbstractAsyncContextManager[JournalConnection]: ...
+
+
+def refusal(run_id: str, known: Head, stored: Head) -> CallboardError | None:
+    """Why someone who has read a run up to `known` cannot go on with it."""
+    if known.seq and (not stored.seq or stored.nonce != known.nonce):
+        return RunNotFound(f"Run '{run_id}' has been deleted.")
+    if stored.seq < known.seq:
+        return UnreadableRun(
+            f"The journal has lost events of run '{run_id}': it was restored from a backup, or taken over by a "
+            "replica that was behind. Check what the run's tools did before you resume it."
+        )
+    return None

@@ -9,9 +9,8 @@ from pydantic import Field
 
 from callboard.core.board import mail, requests, tasks
 from callboard.core.board.state import ENDED, GOAL, Board, Events, TaskState
-from callboard.core.conversation import prompts
-from callboard.core.conversation.output import OutputType
 from callboard.core.tools.context import ToolContext
+from callboard.core.tools.output import Output, OutputType
 from callboard.core.tools.signature import Signature, TypedTool
 from callboard.core.values import as_text, clip, nearest
 from callboard.errors import Refusal, RunConflict
@@ -26,13 +25,15 @@ MOST_TEAMMATES = 100
 LONGEST_VALUE = 16 * 1024
 MOST_KEYS = 1000
 LONGEST_SLEEP = 30 * 24 * 3600
+REVIEW_PLAN = "I need your approval. Call plan_review with request_id {request}. My plan:\n{plan}"
+Offset = Annotated[int, Field(ge=0)]
 
 Outcome = Generator[ev.StoredEvent, None, str | Wait]
 
 
 @dataclass(frozen=True)
-class Desk:
-    """Where a call is made from."""
+class Caller:
+    """A call of a board tool, and the settings that it is made under."""
 
     board: Board
     task: TaskState
@@ -60,12 +61,12 @@ class BoardTool(TypedTool):
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
         raise Refusal(f"'{self.definition.name}' works only inside a run.")
 
-    def decide(self, desk: Desk, arguments: dict[str, Any]) -> Events:
-        ids: dict[str, Any] = {"task_id": desk.task.id, "call_id": desk.call.id}
-        name = desk.call.name
-        review = desk.review and name != "final_answer"  # An answer meets the hooks as `TaskCompleted`.
+    def decide(self, caller: Caller, arguments: dict[str, Any]) -> Events:
+        ids: dict[str, Any] = {"task_id": caller.task.id, "call_id": caller.call.id}
+        name = caller.call.name
+        review = caller.review and name != "final_answer"  # An answer meets the hooks as `TaskCompleted`.
         try:
-            outcome = yield from self.function(desk, **arguments)
+            outcome = yield from self.function(caller, **arguments)
         except (Refusal, RunConflict) as refusal:
             yield ev.ToolCallFinished(**ids, tool=name, status="failed", text=str(refusal), review=review)
             return
@@ -81,7 +82,7 @@ class AnswerTool(BoardTool):
         self.function = _final_answer
         self.definition = ToolDefinition(
             name="final_answer",
-            description=f"Give the result, once you have looked up all that it needs: {output.form}",
+            description="Give the task's result. This ends the task.",
             parameters=output.parameters,
             effects="read",
         )
@@ -90,14 +91,14 @@ class AnswerTool(BoardTool):
         try:
             return {"output": self._output.from_arguments(arguments)}
         except Refusal as problem:
-            raise Refusal(self._output.correction(problem)) from None
+            raise Refusal(f"The answer does not fit: {problem} Call again in the form {self._output.form}") from None
 
 
 def agent_tool(name: str, description: str) -> BoardTool:
     """An agent as a tool of another."""
 
-    def delegate(desk: Desk, task: str, background: bool = False) -> Outcome:
-        return _spawn(desk, name, task, background)
+    def delegate(caller: Caller, task: str, background: bool = False) -> Outcome:
+        return _spawn(caller, name, task, background)
 
     return BoardTool(delegate, name, f"{description} It sees only the task that you give it.".strip())
 
@@ -136,7 +137,7 @@ def proposed_task(arguments: dict[str, Any]) -> Task:
 
 
 def task_create(
-    desk: Desk,
+    caller: Caller,
     title: Annotated[str, Field(min_length=1)],
     description: str = "",
     assignee: str = "",
@@ -147,120 +148,122 @@ def task_create(
     """Give a task to a teammate (any free one, without assignee). It gets the outputs of depends_on."""
     fields = {"title": title, "description": description, "assignee": assignee, "depends_on": depends_on}
     proposed = proposed_task(fields | {"priority": priority, "id": id})
-    [task] = tasks.check_plan(desk.board, desk.board.members, [proposed])
-    yield from tasks.create(desk.board, task, creator=desk.task.id)
+    [task] = tasks.check_plan(caller.board, caller.board.members, [proposed])
+    yield from tasks.create(caller.board, task, creator=caller.task.id)
     return f"Created task '{task.id}'."
 
 
-def task_list(desk: Desk) -> Outcome:
-    """List the tasks and their status."""
+def task_list(caller: Caller, offset: Offset = 0) -> Outcome:
+    """List the tasks and their status. A long list says at which offset it goes on."""
     yield from ()
-    listed = [task for task in desk.board.tasks.values() if task.kind == "task"]
-    lines = (f"{task.id}: {task.status}, {task.agent or 'unassigned'}, {task.task.title[:80]}" for task in listed)
-    return "\n".join(lines) or "There are no tasks."
+    listed = [task for task in caller.board.tasks.values() if task.kind == "task"]
+    lines = [f"{task.id}: {task.status}, {task.agent or 'unassigned'}, {task.task.title[:80]}" for task in listed]
+    return _page(lines, offset) if lines else "There are no tasks."
 
 
-def task_wait(desk: Desk, ids: tuple[str, ...] = ()) -> Outcome:
+def task_wait(caller: Caller, ids: tuple[str, ...] = ()) -> Outcome:
     """Wait for tasks to end (all of yours, without ids) and get their outputs."""
     yield from ()
-    names = tuple(_other_task(desk, name).id for name in dict.fromkeys(ids)) or tuple(desk.task.unreported)
+    names = tuple(_other_task(caller, name).id for name in dict.fromkeys(ids)) or tuple(caller.task.unreported)
     return Wait(tasks=names, mail=True) if names else "You have no tasks to wait for."
 
 
-def task_cancel(desk: Desk, id: str) -> Outcome:
+def task_cancel(caller: Caller, id: str) -> Outcome:
     """Cancel a task."""
-    task = _other_task(desk, id)
-    yield from tasks.cancel(desk.board, task, f"Cancelled by {desk.task.agent}.")
-    yield ev.OutputsDelivered(task_id=desk.task.id, tasks=(id,) if task.status == "cancelled" else ())
+    task = _other_task(caller, id)
+    yield from tasks.cancel(caller.board, task, f"Cancelled by {caller.task.agent}.")
+    yield ev.OutputsDelivered(task_id=caller.task.id, tasks=(id,) if task.status == "cancelled" else ())
     return f"Task '{id}' is {task.status}."
 
 
 def teammate_spawn(
-    desk: Desk, name: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], role: str, instructions: str
+    caller: Caller, name: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")], role: str, instructions: str
 ) -> Outcome:
     """Add a teammate. If role is a teammate's name it gets that one's tools, otherwise yours."""
-    board = desk.board
+    board = caller.board
     if name in (*board.members, *mail.EVERYONE, mail.HOST):
         raise Refusal(f"The name '{name}' is taken. Choose another.")
     if len(board.teammates) >= MOST_TEAMMATES:
         raise Refusal(f"A run can spawn {MOST_TEAMMATES} teammates at most. Give the work to those you have.")
-    like = board.role_of(role if role in board.members else desk.task.agent or "")
+    like = board.role_of(role if role in board.members else caller.task.agent or "")
     yield ev.TeammateSpawned(name=name, role=role, instructions=instructions, like=like)
     return f"{name} has joined. Give it work with task_create."
 
 
 def subagent_run(
-    desk: Desk, task: str, kind: Literal["explore", "plan", "general"] = "general", background: bool = False
+    caller: Caller, task: str, kind: Literal["explore", "plan", "general"] = "general", background: bool = False
 ) -> Outcome:
     """Hand a task to a helper that sees nothing else. explore and plan can only read."""
-    return _spawn(desk, kind, task, background)
+    return _spawn(caller, kind, task, background, preset=True)
 
 
-def mail_send(desk: Desk, to: str, text: str, key: str = "") -> Outcome:
+def mail_send(caller: Caller, to: str, text: str, key: str = "") -> Outcome:
     """Send mail to a teammate, a #topic or "run" (everyone). Mail with a key that you used before is not sent again."""
-    board = desk.board
-    if to == "pool" and not desk.pool_mail:
+    board = caller.board
+    if to == "pool" and not caller.pool_mail:
         raise Refusal("This team may not write to other runs. Use 'run' to reach everyone in this one.")
     before = len(board.mail)
-    yield from mail.send(board, to, text, key or None, desk.task)
+    mail_id = yield from mail.send(board, to, text, key or None, caller.task)
     if len(board.mail) == before:
         return "That key was used before, so nothing was sent."
-    idle = [name for name in board.mail[f"m{before + 1}"].recipients if board.held.get(name)]
+    idle = [name for name in board.mail[mail_id].recipients if board.held.get(name)]
     return f"Sent. {', '.join(idle)} has no task now and will read it with the next." if idle else "Sent."
 
 
-def mail_wait(desk: Desk, seconds: Annotated[float, Field(ge=0, le=LONGEST_SLEEP)] = 0, task: str = "") -> Outcome:
+def mail_wait(caller: Caller, seconds: Annotated[float, Field(ge=0, le=LONGEST_SLEEP)] = 0, task: str = "") -> Outcome:
     """Sleep until mail comes, the seconds pass or the task ends."""
     yield from ()
-    names = (_other_task(desk, task).id,) if task else ()
-    return Wait(mail=True, tasks=names, until=desk.board.now + seconds if seconds else None)
+    names = (_other_task(caller, task).id,) if task else ()
+    return Wait(mail=True, tasks=names, until=caller.board.now + seconds if seconds else None, seconds=seconds or None)
 
 
-def mail_topic(desk: Desk, topic: str, leave: bool = False) -> Outcome:
+def mail_topic(caller: Caller, topic: str, leave: bool = False) -> Outcome:
     """Join a #topic to get its mail, or leave it."""
-    yield from mail.subscribe(desk.board, desk.task.agent or "", topic, not leave)
+    yield from mail.subscribe(caller.board, caller.task.agent or "", topic, not leave)
     return "Left." if leave else "Joined."
 
 
-def team_memory(desk: Desk, key: str = "", value: str | None = None) -> Outcome:
-    """The team's shared notes. Give key and value to store (empty to delete), key to read, nothing to list."""
-    memory = desk.board.memory
+def team_memory(caller: Caller, key: str = "", value: str | None = None, offset: Offset = 0) -> Outcome:
+    """The team's shared notes. Give key and value to store (empty to delete), key to read, and neither to list keys."""
+    memory = caller.board.memory
     if value is not None:
-        yield from remember(desk.board, key, value or None)
+        yield from remember(caller.board, key, value or None)
         return "Stored." if value else "Deleted."
     if key and key not in memory:
         return f"Nothing is stored under '{key}'. The nearest keys: {nearest(key, memory)}."
-    return as_text(memory[key]) if key else ", ".join(memory) or "Nothing is stored."
+    return as_text(memory[key]) if key else _page(list(memory), offset) if memory else "Nothing is stored."
 
 
-def plan_submit(desk: Desk, plan: Annotated[str, Field(min_length=1, max_length=32_000)]) -> Outcome:
+def plan_submit(caller: Caller, plan: Annotated[str, Field(min_length=1, max_length=32_000)]) -> Outcome:
     """Submit your plan and wait for its approval."""
-    board, lead = desk.board, desk.board.tasks.get(GOAL)
-    reachable = lead and lead is not desk.task and lead.status not in ENDED and len(lead.inbox) < mail.MOST_UNREAD
-    for_lead = bool(desk.lead_reviews and reachable)
-    attendant = None if for_lead else desk.attendant
-    opened = requests.ask(board, desk.task, desk.call, "plan", "a plan needs approval", plan, attendant, for_lead)
-    yield ev.PlanChanged(type="plan_submitted", task_id=desk.task.id, text=plan)
+    board, lead = caller.board, caller.board.tasks.get(GOAL)
+    reachable = lead and lead is not caller.task and lead.status not in ENDED and len(lead.inbox) < mail.MOST_UNREAD
+    for_lead = bool(caller.lead_reviews and reachable)
+    attendant = None if for_lead else caller.attendant
+    opened = requests.ask(
+        board, caller.task, caller.call, {"plan": plan}, "plan", "a plan needs approval", plan, attendant, for_lead
+    )
+    yield ev.PlanSubmitted(task_id=caller.task.id, text=plan)
     yield opened
     if for_lead:
-        text = prompts.REVIEW_PLAN.format(request=opened.request.id, plan=plan)
-        yield from mail.send(board, GOAL, text, origin=desk.task)
+        text = REVIEW_PLAN.format(request=opened.request.id, plan=plan)
+        yield from mail.send(board, GOAL, text, origin=caller.task)
     return Wait(request=opened.request.id)
 
 
-def plan_review(desk: Desk, request_id: str, approve: bool, feedback: str = "") -> Outcome:
+def plan_review(caller: Caller, request_id: str, approve: bool, feedback: str = "") -> Outcome:
     """Approve or reject a teammate's plan."""
-    state = desk.board.requests.get(request_id)
+    state = caller.board.requests.get(request_id)
     if state is None or not state.request.for_lead:
-        mine = [name for name, other in desk.board.open_requests.items() if other.request.for_lead]
+        mine = [name for name, other in caller.board.open_requests.items() if other.request.for_lead]
         raise Refusal(f"'{request_id}' is not a plan for you to review. Those that are: {', '.join(mine) or 'none'}.")
-    decision = Decision(verdict="approve" if approve else "deny", text=feedback, by=desk.task.agent)
-    yield from requests.decide(desk.board, request_id, decision)
+    decision = Decision(verdict="approve" if approve else "deny", text=feedback, by=caller.task.agent)
+    yield from requests.decide(caller.board, request_id, decision)
     return "Approved." if approve else "Rejected."
 
 
 def remember(board: Board, key: str, value: Any) -> Events:
-    if not 0 < len(key) <= 200 or len(as_text(value)) > LONGEST_VALUE:
+    if not key or len(key) > 200 or len(as_text(value)) > LONGEST_VALUE:
         raise Refusal(f"A key has 1 to 200 characters, and a value {LONGEST_VALUE:,} at most.")
     if value is not None and key not in board.memory and len(board.memory) >= MOST_KEYS:
         raise Refusal(f"The shared memory holds {MOST_KEYS:,} keys at most. Delete one first.")
@@ -295,14 +298,24 @@ def _terse(schema: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in schema.items() if key != "additionalProperties"} | {"properties": fields}
 
 
-def _final_answer(desk: Desk, output: Any) -> Outcome:
-    yield ev.AnswerGiven(task_id=desk.task.id, output=output)
+def _page(lines: list[str], offset: int) -> str:
+    shown, room = list[str](), LONGEST_VALUE - 100
+    for line in lines[offset:]:
+        if (room := room - len(line) - 1) < 0:
+            shown.append(f"[{len(lines):,} in all. For more, call again with offset={offset + len(shown)}.]")
+            break
+        shown.append(line)
+    return "\n".join(shown) or f"There are only {len(lines):,}."
+
+
+def _final_answer(caller: Caller, output: Output) -> Outcome:
+    yield ev.AnswerGiven(task_id=caller.task.id, output=output.value, given=output.given)
     return "Recorded."
 
 
-def _spawn(desk: Desk, agent: str, text: str, background: bool) -> Outcome:
-    board = desk.board
-    if len(desk.task.meters) - 1 > DEEPEST:
+def _spawn(caller: Caller, agent: str, text: str, background: bool, preset: bool = False) -> Outcome:
+    board = caller.board
+    if len(caller.task.meters) - 1 > DEEPEST:
         raise Refusal(f"Subagents go {DEEPEST} deep at most. Do this yourself.")
     if board.subagents >= MOST_SUBAGENTS:
         raise Refusal(f"A run can have {MOST_SUBAGENTS} subagents at most. Do this yourself.")
@@ -310,13 +323,13 @@ def _spawn(desk: Desk, agent: str, text: str, background: bool) -> Outcome:
         raise Refusal("The task is empty. Say what the helper should do.")
     proposed = Task(title=text.strip().partition("\n")[0][:80], description=text, assignee=agent)
     [task] = tasks.check_plan(board, [agent], [proposed], prefix="s")
-    yield from tasks.create(board, task, "subagent", desk.task.id)
+    yield from tasks.create(board, task, "subagent", caller.task.id, preset)
     return f"Started as task '{task.id}'. Get its output with task_wait." if background else Wait(tasks=(task.id,))
 
 
-def _other_task(desk: Desk, name: str) -> TaskState:
-    task = desk.board.tasks.get(name)
-    if task is None or task is desk.task or task.kind == "goal":
-        others = (other for other in desk.board.tasks if other not in (desk.task.id, GOAL))
+def _other_task(caller: Caller, name: str) -> TaskState:
+    task = caller.board.tasks.get(name)
+    if task is None or task is caller.task or task.kind == "goal":
+        others = (other for other in caller.board.tasks if other not in (caller.task.id, GOAL))
         raise Refusal(f"There is no other task '{name}'. The nearest: {nearest(name, others)}.")
     return task

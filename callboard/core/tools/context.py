@@ -28,8 +28,6 @@ class ToolContext(Generic[Deps]):
     task_id: str = ""
     agent: str = ""
     call_id: str = ""
-    reply_id: str = ""
-    """The same for all calls of one reply. The model made each of them without seeing the others' results."""
     idempotency_key: str = ""
     """The same for every retry of this call, and unique across runs."""
     prepared: Mapping[str, Any] = field(default_factory=dict)
@@ -44,6 +42,8 @@ class ToolContext(Generic[Deps]):
     """JSON that this task's tools keep from call to call. What a call sets is journaled with its result."""
     redactor: Redactor = field(default_factory=Redactor)
     """Knows the team's secrets."""
+    reply_id: str = ""
+    """The same for all calls of one reply. The model made each of them without seeing the others' results."""
 
     @property
     def work_dir(self) -> Path:

@@ -1,10 +1,11 @@
 """The tool contract."""
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +133,7 @@ class ToolRegistry:
         if tool._needs_instance:
             raise ConfigurationError(f"Tool '{tool.definition.name}' is a method. Take it from an object of its class.")
         check_name(tool)
+        _check_methods(type(tool))
         if tool.definition.name in self._tools:
             raise ConfigurationError(f"Two tools are named '{tool.definition.name}'. Rename one of them.")
         self._tools[tool.definition.name] = tool
@@ -156,3 +158,19 @@ class ToolRegistry:
 def check_name(tool: Tool) -> None:
     if tool.definition.name in BUILT_IN_NAMES and not tool.built_in:
         raise ConfigurationError(f"'{tool.definition.name}' is the name of a built-in tool. Rename your tool.")
+
+
+@lru_cache(maxsize=1024)
+def _check_methods(kind: type[Tool]) -> None:
+    """A method of the wrong shape would otherwise fail only when a model calls the tool."""
+    for name in ("validate", "prepare", "execute", "reconcile", "briefing", "advice"):
+        own, model = getattr(kind, name), getattr(Tool, name)
+        wanted, is_async = list(inspect.signature(model).parameters), inspect.iscoroutinefunction(model)
+        try:
+            if inspect.isfunction(inspect.getattr_static(kind, name)):
+                inspect.signature(own).bind(*wanted)
+            if inspect.iscoroutinefunction(inspect.unwrap(own)) != is_async != inspect.iscoroutinefunction(own):
+                raise TypeError
+        except TypeError:
+            form = f"{'async ' * is_async}def {name}({', '.join(wanted)})"
+            raise ConfigurationError(f"{kind.__name__}.{name} has the wrong form. Write it as: {form}") from None

@@ -33,6 +33,7 @@ class Effect:
 class Audit:
     def __init__(self, run_id: str) -> None:
         self.board = Board(run_id)
+        self.board.start = ev.RunStarted(team="", agents=(), nonce="")  # A view draws before the first event comes.
         self.effects: dict[str, Effect] = {}
         self._meters: dict[str, Meter] = defaultdict(lambda: Meter(""))
 

@@ -90,7 +90,7 @@ class Chat:
             finally:
                 runner.run(self._team.__aexit__())
         if self._turns:
-            spec = filter(None, [self._team._launch.get("spec")])
+            spec = filter(None, [self._team.launch.get("spec")])
             say(f"\nTo go on: {journals.command(self._team, 'chat', *spec, '--id', self._id)}", "dim")
 
     def _read(self, runner: asyncio.Runner) -> str | None:
@@ -110,8 +110,7 @@ class Chat:
             lines.append(line[:-1])
 
     async def _greet(self) -> None:
-        async with self._team._session() as runtime:
-            await runtime.equip()  # A missing key is reported before the person has typed anything.
+        await self._team.connect()  # A missing key is reported before the person has typed anything.
         say(f"Chat {self._id} with {self._team.name}. /help lists the commands; Ctrl-C interrupts a turn.", "dim")
         with suppress(RunNotFound):
             async for event in self._team.events(self._id):

@@ -36,11 +36,11 @@ class Check(NamedTuple):
     detail: str
 
 
-async def show(model: str | None, base_url: str | None, journal: str | None, as_json: bool) -> int:
+async def show(model: str | None, base_url: str | None, journal: str | None, verify: bool, as_json: bool) -> int:
     checks = [
         Check("callboard", "ok", f"{metadata.version('callboard')} on Python {platform.python_version()}"),
         _model(model or os.environ.get("CALLBOARD_MODEL"), base_url),
-        await _journal(journal or DEFAULT_JOURNAL),
+        await _journal(journal or DEFAULT_JOURNAL, verify),
         await _sandbox(),
         *_installed(),
     ]
@@ -64,7 +64,7 @@ def _model(model: str | None, base_url: str | None) -> Check:
     return Check("model", "ok", f"{model} at {server.address}, with {key}. It was not called.")
 
 
-async def _journal(journal: str) -> Check:
+async def _journal(journal: str, verify: bool) -> Check:
     try:
         pool = AgentPool(journal)
         if pool.store.paths and not os.path.exists(path := pool.store.paths[0]):
@@ -74,12 +74,13 @@ async def _journal(journal: str) -> Check:
             return Check("journal", "broken", f"{path} cannot be made in {folder}. Give --journal.")
         async with pool:
             runs, workers = await pool.summaries(), await pool.workers()
+            if problems := await pool.verify() if verify else []:
+                return Check("journal", "broken", "\n".join(problems))
     except CallboardError as error:
         return Check("journal", "broken", str(error))
     place, waiting = next(iter(pool.store.paths), "PostgreSQL"), sum(run.status == "waiting" for run in runs)
-    return Check(
-        "journal", "ok", f"{place}: {count(len(runs), 'run')}, {waiting} waiting, {count(len(workers), 'worker')}."
-    )
+    found = f"{place}: {count(len(runs), 'run')}, {waiting} waiting, {count(len(workers), 'worker')}."
+    return Check("journal", "ok", f"{found} {'Nothing is damaged.' if verify else '--verify reads all of it.'}")
 
 
 async def _sandbox() -> Check:

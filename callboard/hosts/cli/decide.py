@@ -69,12 +69,12 @@ def _record(
 ) -> None:
     import asyncio
 
-    from callboard.hosts.cli import journals, progress, terminal
+    from callboard.hosts.cli import journals, progress, showing, terminal
 
     async def record() -> None:
-        async with journals.existing_pool(journal) as pool, pool._open(run_id) as (_, run):
+        async with journals.existing_pool(journal) as pool:
             await decide(pool, by or progress.user_name())
-            result, board = await pool.get(run_id), run.board
+            result, board = await pool.get(run_id), (await showing.audit_of(pool, run_id)).board
             if as_json:
                 terminal.show_json(result)
             waiting = (

@@ -1,6 +1,7 @@
 """Driving a run from a command: its progress, its result and the exit status."""
 
-from contextlib import suppress
+import sys
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from callboard.core.values import as_text
 from callboard.hosts import tui
 from callboard.hosts.cli import logs, terminal
 from callboard.hosts.cli.journals import command
-from callboard.hosts.cli.lines import request_text, usage_text
+from callboard.hosts.cli.lines import count, request_text, usage_text
 from callboard.hosts.cli.progress import Progress
 from callboard.hosts.cli.signals import INTERRUPTED, interruptible
 from callboard.hosts.cli.terminal import say
@@ -34,11 +35,13 @@ class Driver:
             team = team.replace(approver=progress.ask)
         with interruptible():
             try:
-                async with team.start(goal, **options) as run:
-                    progress.begin(run_id := run.id)
-                    with suppress(BrokenPipeError):
-                        await progress.follow(run.events(after=run.resumed_at))
-                    return self.stopped(await run.result())
+                with redirect_stdout(sys.stderr):  # What the team's code prints or logs is not the command's result.
+                    async with team.start(goal, **options) as run:
+                        progress.begin(run_id := run.id)
+                        with suppress(BrokenPipeError):
+                            await progress.follow(run.events(after=run.resumed_at))
+                        result = await run.result()
+                return self.stopped(result)
             except JournalError as error:
                 if not error.misuse:
                     self.suspended(run_id)
@@ -58,11 +61,14 @@ class Driver:
     def stopped(self, result: RunResult) -> int:
         """Print how a run stopped and what to do next."""
         if self.as_json:
-            terminal.show_json(self.team._cast.redactor.value(to_jsonable_python(result)))
+            terminal.show_json(self.team.redact(to_jsonable_python(result)))
         elif result.status == "completed":
             terminal.show(output_text(self.team, result))
         style = {"completed": "green", "waiting": "magenta"}.get(result.status, "red")
         say(f"Run {result.id} {result.status}: {usage_text(result.usage)}", style)
+        if unmet := [task.id for task in result.tasks.values() if task.status == "failed" and not result.error]:
+            say(f"{count(len(unmet), 'task')} failed on the way: {', '.join(unmet[:10])}.", "yellow")
+            say(f"To see why: {command(self.team, 'show', result.id)}")
         if result.error:
             say(f"{result.error.code}: {result.error.message}", style)
             advice = {"budget_exceeded": "--budget NAME=N", "cancelled": '"MESSAGE"', "stalled": '"MESSAGE"'}
@@ -81,4 +87,4 @@ class Driver:
 
 
 def output_text(pool: AgentPool, result: RunResult) -> str:
-    return pool._cast.redactor.text(as_text(to_jsonable_python(result.output)))
+    return pool.redact(as_text(to_jsonable_python(result.output)))

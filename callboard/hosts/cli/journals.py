@@ -2,22 +2,14 @@
 
 import os
 import shlex
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
+from typing import cast
 
-from callboard import AgentPool, AgentPoolStore, ConfigurationError, RunNotFound
+from callboard import AgentEvent, AgentPool, AgentPoolStore, RunNotFound
 from callboard.hosts.cli.options import DEFAULT_JOURNAL
-
-
-def default_journal() -> str:
-    """Its folder keeps itself out of git."""
-    folder = Path(DEFAULT_JOURNAL).parent
-    try:
-        if not folder.exists():
-            folder.mkdir(mode=0o700, exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise ConfigurationError(f"Cannot make {folder.resolve()}: {error.strerror}. Give --journal.") from None
-    return DEFAULT_JOURNAL
+from callboard.messages.events import RunStarted
 
 
 def existing_pool(journal: str | AgentPoolStore | None) -> AgentPool:
@@ -26,6 +18,18 @@ def existing_pool(journal: str | AgentPoolStore | None) -> AgentPool:
     if pool.store.paths and not pool.store.paths[0].exists():
         raise RunNotFound(f"There is no journal at {pool.store.paths[0]}. Start a run here, or give --journal.")
     return pool
+
+
+async def start_of(pool: AgentPool, run_id: str) -> RunStarted:
+    async with closing(pool.events(run_id)) as events:
+        start = await anext(events)
+    assert isinstance(start, RunStarted)
+    return start
+
+
+def closing(events: AsyncIterator[AgentEvent]) -> AbstractAsyncContextManager[AsyncIterator[AgentEvent]]:
+    """A stream that is left early has to let go of its journal before the loop ends."""
+    return aclosing(cast(AsyncGenerator[AgentEvent, None], events))
 
 
 def command(pool: AgentPool, *words: str) -> str:

@@ -43,7 +43,9 @@ def show_table(header: Sequence[str], rows: Sequence[Row]) -> None:
 def show_runs(runs: Sequence[RunResult]) -> None:
     now, rows = time.time(), list[Row]()
     for run in runs:
-        tasks = list(run.tasks.values())
+        if not (tasks := list(run.tasks.values())):
+            rows.append(([run.id, run.team, "damaged", "-", "-", "-", ""], [run.error.message] if run.error else []))
+            continue
         counts = Counter(task.status for task in tasks)
         progress = f"{counts['completed']}/{len(tasks)}" + f", {counts['pending']} queued" * bool(counts["pending"])
         cost = f"${run.usage.usd:.2f}" if run.usage.usd else "-"
@@ -51,6 +53,7 @@ def show_runs(runs: Sequence[RunResult]) -> None:
         held = [task for task in tasks if task.worker and run.status == "running"]
         notes = [f"{task.id} ({task.agent}) held by {task.worker} for {age(now - task.since)}" for task in held]
         notes += [f"{r.id} ({r.kind}) {r.agent}: {call_text(r.tool, r.arguments)}" for r in run.waiting]
+        notes += [f"{task.id} failed: {task.error.message}" for task in tasks if task.status == "failed" and task.error]
         if len(notes) > 20:
             notes[20:] = [f"and {len(notes) - 20} more"]
         rows.append(([run.id, run.team, run.status, changed, progress, cost, one_line(tasks[0].title, 50)], notes))

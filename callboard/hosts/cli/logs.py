@@ -42,7 +42,9 @@ def logged(team: "AgentTeam") -> "AgentTeam":
     """The team with its events logged to stderr, if this process logs."""
     from callboard import EventLogger
 
-    return team.replace(observers=[*team.options["observers"], EventLogger()]) if style else team
+    observers = team.options["observers"]
+    is_logged = any(isinstance(observer, EventLogger) and observer.is_default for observer in observers)
+    return team.replace(observers=[*observers, EventLogger()]) if style and not is_logged else team
 
 
 def note(text: str, error: bool) -> None:

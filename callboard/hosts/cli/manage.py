@@ -51,7 +51,7 @@ def undo(
         listing.show_undo(report, preview=True, diffs=True)
         if not any(file.outcome in ("restored", "removed") for file in report.files):
             return
-        typer.confirm("Undo these?", abort=True, err=True)
+        terminal.confirm("Undo these?")
     report = asyncio.run(pool.undo(run, preview=preview))
     if as_json:
         terminal.show_json(report)

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
 
 from callboard import AgentEvent, Budget, Request, RunResult, WorkerPool
 from callboard.errors import CallboardError, ConfigurationError, RunConflict, RunNotFound
@@ -14,12 +13,6 @@ from callboard.hosts.cli.lines import count
 from callboard.hosts.cli.progress import Progress
 from callboard.hosts.cli.signals import interruptible
 from callboard.hosts.cli.terminal import say
-
-
-def launch_with(pool: WorkerPool, launch: dict[str, Any]) -> WorkerPool:
-    """Have the workers make their team as the command line does."""
-    pool._settings |= {"launch": launch, "default_journal": True}
-    return pool
 
 
 async def serve(pool: WorkerPool, name: str) -> int:
@@ -45,9 +38,9 @@ async def drive(
 ) -> int:
     """Submit a run and serve it until it stops."""
     team, run_id, after = driver.team, None, 0
-    pool = launch_with(WorkerPool("", workers, journal=journal, grace=0), team._launch)
-    # Other queued runs of the team may have been given another model or policy.
-    id = pool._settings["service"]["run"] = id or secrets.token_hex(6)
+    # Other queued runs of the team may have been given another model.
+    id = id or secrets.token_hex(6)
+    pool = WorkerPool("", workers, journal=journal, grace=0, only=id, launch=team.launch)
     with interruptible():
         async with team, pool:
             with suppress(RunNotFound):
@@ -113,4 +106,4 @@ class _Follower:
             decision = await self._progress.ask(request)
         if decision:
             with suppress(RunConflict):  # Someone else was quicker.
-                await self._team._decide(self._id, request.id, self._team._cast.redactor.model(decision))
+                await self._team.decide(self._id, request.id, decision)

@@ -3,6 +3,7 @@
 import asyncio
 import getpass
 import os
+import re
 import sys
 from collections.abc import AsyncIterable
 from contextlib import suppress
@@ -16,7 +17,7 @@ from callboard import threads
 from callboard.hosts.cli import logs
 from callboard.hosts.cli.lines import line_for, request_text
 from callboard.hosts.cli.options import SETTLED
-from callboard.hosts.cli.terminal import one_line, say, stderr
+from callboard.hosts.cli.terminal import one_line, say, stderr, take_typed_ahead
 from callboard.messages.events import AgentEvent
 from callboard.messages.tasks import Decision, Request
 
@@ -25,6 +26,12 @@ CHOICES = {
     "plan": "Approve? [y]es, [n]o and feedback, [l]ater: ",
     "in_doubt": "[r]un it again, it is [d]one and its result, [n]o leave it, [l]ater: ",
 }
+AND_TEXT = r"(?:[\s,:]+(?P<text>.*))?"
+ANSWERS = {
+    "approval": {"approve": "y|yes", "deny": f"(?:n|no){AND_TEXT}"},
+    "in_doubt": {"approve": "r|run", "settle": f"(?:d|done){AND_TEXT}", "deny": f"(?:n|no){AND_TEXT}"},
+}
+"""An answer that lets something run is one word alone: "yes, but keep the logo" is not a yes."""
 
 
 class Progress:
@@ -80,17 +87,15 @@ class Progress:
         self.asking = True
         try:
             stderr.print(Text("\n") + request_text(request))
-            while True:
-                if (typed := await self.read_line(CHOICES[request.kind])) is None:
+            if early := self._drop_typed_ahead():
+                say(f"Typed before the question, so not taken as an answer: {one_line(early, 500)}", "yellow")
+            while (typed := await self.read_line(CHOICES[request.kind])) is not None:
+                if re.fullmatch(r"l|later", typed, re.IGNORECASE):
                     return None
-                word, _, rest = typed.partition(" ")
-                verdicts = {"r": "approve", "d": "settle"} if request.kind == "in_doubt" else {"y": "approve"}
-                words = {"y": "yes", "r": "run", "d": "done", "n": "no", "l": "later"}
-                letter = next((key for key, full in words.items() if word.lower().rstrip(",:") in (key, full)), "")
-                if letter == "l":
-                    return None
-                if verdict := (verdicts | {"n": "deny"}).get(letter):
-                    return decision(verdict, rest.strip())
+                for verdict, answer in ANSWERS["in_doubt" if request.kind == "in_doubt" else "approval"].items():
+                    if found := re.fullmatch(answer, typed, re.IGNORECASE):
+                        return decision(verdict, found.groupdict().get("text") or "")
+            return None
         finally:
             self.asking = False
             self.release()
@@ -115,6 +120,13 @@ class Progress:
         if not os.isatty(0):
             stderr.print()
         return line.decode(errors="replace").strip() if line or end else None
+
+    def _drop_typed_ahead(self) -> str:
+        """A person cannot have answered a question that was not on the screen. A script on a pipe can."""
+        if not os.isatty(0):
+            return ""
+        early, self._unread = self._unread.decode(errors="replace"), b""
+        return (early + take_typed_ahead()).strip()
 
     async def _read(self) -> bytes:
         if sys.platform != "win32" and os.isatty(0):

@@ -69,6 +69,7 @@ def resume(
         raise typer.BadParameter("Put the message in quotes.")
     run_id, message = words[0], words[1] if len(words) == 2 else None
     order = {"budget": options.budget_of(budget), "retry_failed": retry_failed, "accept_changes": accept_changes}
+    order["replace_policy"] = any(name in launch.given() for name in POLICY)
     team = teams.make(*teams.recall(replace(launch, spec=spec), run_id, journal))
     driver = driving.Driver(team, as_json, quiet, spec)
     raise typer.Exit(asyncio.run(driver.drive(None, tui, id=run_id, message=message, **order)))

@@ -2,8 +2,7 @@
 
 import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +12,7 @@ from callboard import AgentEvent, AgentPool, RunNotFound, RunResult, Usage
 from callboard.core.values import as_text
 from callboard.hosts.cli import signals, terminal
 from callboard.hosts.cli.audit import Audit
+from callboard.hosts.cli.journals import closing, start_of
 from callboard.hosts.cli.lines import budget_text, call_text, line_for, request_text, usage_text
 from callboard.hosts.cli.listing import COLOURS, Row, show_table
 from callboard.hosts.cli.terminal import one_line, safe, stdout
@@ -21,19 +21,11 @@ from callboard.messages.events import Event, StoredEvent
 
 async def choose_run(pool: AgentPool, run_id: str | None) -> str:
     """The run named, if it exists. By default the newest that is under way, or else the newest."""
-    async with pool._session() as runtime:
-        if run_id is not None:
-            if not await runtime.journal.heads([run_id]):
-                raise await pool._not_found(run_id)
-            return run_id
-        if not (runs := await pool.summaries()):
-            raise RunNotFound("The journal has no runs yet. Start one with `callboard run` or `callboard demo`.")
-        return next((run for run in runs if run.status in ("queued", "running", "waiting")), runs[0]).id
-
-
-def closing(events: AsyncIterator[AgentEvent]) -> AbstractAsyncContextManager[AsyncIterator[AgentEvent]]:
-    """A stream that is left early has to let go of its journal before the loop ends."""
-    return aclosing(cast(AsyncGenerator[AgentEvent, None], events))
+    if run_id is not None:
+        return (await start_of(pool, run_id)).run_id
+    if not (runs := await pool.summaries()):
+        raise RunNotFound("The journal has no runs yet. Start one with `callboard run` or `callboard demo`.")
+    return next((run for run in runs if run.status in ("queued", "running", "waiting")), runs[0]).id
 
 
 async def audit_of(pool: AgentPool, run_id: str) -> Audit:
@@ -45,7 +37,7 @@ async def audit_of(pool: AgentPool, run_id: str) -> Audit:
 
 async def show_run(pool: AgentPool, run_id: str, as_json: bool) -> None:
     async with pool:
-        result, audit = pool._cast.redactor.model(await pool.get(run_id)), await audit_of(pool, run_id)
+        result, audit = await pool.get(run_id), await audit_of(pool, run_id)
     if as_json:
         more = {"agents": audit.usage_by_agent(), "audit": list(audit.effects.values())}
         return terminal.show_json(to_jsonable_python(result) | more)

@@ -9,17 +9,15 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from callboard import AgentPool, AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
-from callboard.adapters.journals.memory import InMemoryAgentPoolStore
+from callboard import AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
 from callboard.core.tools.contract import ToolSource
 from callboard.errors import ConfigurationError
 from callboard.hosts.cli import ready_made, trust
-from callboard.hosts.cli.journals import default_journal, existing_pool
+from callboard.hosts.cli.journals import existing_pool, start_of
 from callboard.hosts.cli.launch import MODEL, Launch
 from callboard.hosts.cli.loading import SPEC as SPEC
 from callboard.hosts.cli.loading import load as load
 from callboard.hosts.cli.options import DEFAULT_JOURNAL, price_of
-from callboard.messages.events import RunStarted
 
 NO_MODEL = """No model is set. Give --model or set CALLBOARD_MODEL, for example:
   --model anthropic:claude-sonnet-5-5   with ANTHROPIC_API_KEY set
@@ -41,10 +39,10 @@ def make(launch: Launch, journal: str | None, **options: Any) -> AgentTeam:
     if not launch.spec and not launch.model:
         raise ConfigurationError(NO_MODEL)
     options |= {"model": _model(launch, team.options["model"]), "policy": _policy(launch, team.options["policy"])}
-    if journal or not has_journal(team):
-        options["journal"] = journal or default_journal()
-    team = team.replace(**options)
-    team._launch = trust.signed(launch).given()
+    # Not `replace`, whose model would take the place of the agents' own.
+    options["journal"] = journal or (team.store if has_journal(team) else DEFAULT_JOURNAL)
+    team = AgentTeam(**team.options | options)
+    team.launch = trust.signed(launch).given()
     return team
 
 
@@ -52,7 +50,7 @@ def recall(given: Launch, run_id: str, journal: str | None) -> tuple[Launch, str
     """The arguments of `make` for a run that exists: the options that it began with, under those given now."""
     own = load(given.spec) if given.spec and not journal else None
     store = own.store if own and has_journal(own) else None
-    start = asyncio.run(_start_of(existing_pool(journal or store), run_id))
+    start = asyncio.run(start_of(existing_pool(journal or store), run_id))
     try:
         earlier = TypeAdapter(Launch).validate_python(start.launch)
     except ValidationError:
@@ -68,7 +66,7 @@ def recall(given: Launch, run_id: str, journal: str | None) -> tuple[Launch, str
 
 
 def has_journal(team: AgentTeam) -> bool:
-    return not isinstance(team.store, InMemoryAgentPoolStore)
+    return team.options["journal"] is not None and team.store.is_shared
 
 
 def with_servers(team: AgentTeam, servers: Iterable[ToolSource]) -> AgentTeam:
@@ -77,11 +75,6 @@ def with_servers(team: AgentTeam, servers: Iterable[ToolSource]) -> AgentTeam:
     taken = {item.name for item in lead.tools if isinstance(item, ToolSource)}
     lead.tools = [*lead.tools, *(server for server in servers if server.name not in taken)]
     return team.replace(agents=[lead, *team.agents[1:]])
-
-
-async def _start_of(pool: AgentPool, run_id: str) -> RunStarted:
-    async with pool._open(run_id) as (_, run):
-        return run.board.start
 
 
 def _model(launch: Launch, own: Any) -> Any:

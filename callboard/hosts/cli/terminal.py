@@ -1,10 +1,12 @@
 """Writing to a terminal. Text from users, models and tools is never taken for escape sequences or markup."""
 
 import json
+import os
 import re
 import sys
 from typing import Any
 
+import typer
 from rich.console import Console
 from rich.text import Text
 
@@ -67,3 +69,25 @@ def has_screen() -> bool:
 
 def is_interactive() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def take_typed_ahead() -> str:
+    """Empty the terminal's input, so that nothing typed so far can answer a question. Returns its whole lines."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        return "".join(msvcrt.getwch() for _ in iter(msvcrt.kbhit, False))
+    import select
+    import termios
+
+    typed = b""
+    while select.select([0], [], [], 0)[0] and (more := os.read(0, 65536)):
+        typed += more
+    termios.tcflush(0, termios.TCIFLUSH)
+    return typed.decode(errors="replace")
+
+
+def confirm(question: str) -> None:
+    """Ask the person at the terminal, and end the command unless they agree."""
+    take_typed_ahead()
+    typer.confirm(question, abort=True, err=True)

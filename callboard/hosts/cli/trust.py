@@ -15,8 +15,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from callboard.errors import ConfigurationError
 from callboard.hosts.cli import terminal
 from callboard.hosts.cli.launch import Launch
@@ -57,7 +55,7 @@ def confirm(run_id: str, stored: Launch, given: Launch) -> None:
                 f"or set CALLBOARD_TRUST_RUN={shlex.quote(run_id)}."
             )
         terminal.say(problem)
-        typer.confirm("Use these options?", abort=True, err=True)
+        terminal.confirm("Use these options?")
     if acceptance:
         with contextlib.suppress(OSError):
             (_state_folder() / acceptance).touch()

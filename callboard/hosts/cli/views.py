@@ -83,10 +83,15 @@ def replay(
 
 
 @takes("model", "base_url")
-def doctor(launch: Launch, journal: options.Journal = None, as_json: options.AsJson = False) -> None:
+def doctor(
+    launch: Launch,
+    verify: Annotated[bool, typer.Option("--verify", help="Read the whole journal and name what is damaged.")] = False,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
     """Check the model's settings, the sandbox, the extras and the journal. No model is called."""
     import asyncio
 
     from callboard.hosts.cli import checkup
 
-    raise typer.Exit(asyncio.run(checkup.show(launch.model, launch.base_url, journal, as_json)))
+    raise typer.Exit(asyncio.run(checkup.show(launch.model, launch.base_url, journal, verify, as_json)))

@@ -34,9 +34,16 @@ def worker(
 
     roles = [name.strip() for given in role or () for name in given.split(",")]
     pool = WorkerPool(
-        team, processes, journal=journal, roles=roles, slots=slots, lease=lease, grace=grace, restarts=restarts
+        team,
+        processes,
+        journal=journal,
+        roles=roles,
+        slots=slots,
+        lease=lease,
+        grace=grace,
+        restarts=restarts,
+        launch=launch.given() | {"spec": team},
     )
-    pooling.launch_with(pool, launch.given() | {"spec": team})
     raise typer.Exit(asyncio.run(pooling.serve(pool, team)))
 
 

@@ -42,7 +42,7 @@ def main() -> None:
     from callboard.errors import CallboardError, JournalError
 
     try:
-        asyncio.run(_serve(_team(settings), settings["service"], orders, replies))
+        asyncio.run(_serve(_team(settings), settings["serve"], orders, replies))
     except CallboardError as error:
         misuse = not isinstance(error, JournalError) or error.misuse
         print(json.dumps({"error": str(error)[:4000], "misuse": misuse}), file=replies, flush=True)
@@ -55,25 +55,22 @@ def _team(settings: dict[str, Any]) -> "AgentTeam":
     from callboard.hosts.cli.launch import Launch
 
     logs.configure(os.environ.get("CALLBOARD_LOG"))
-    launch, journal = Launch(**settings["launch"]), settings["journal"]
-    if not journal and not settings["default_journal"]:
-        team = teams.load(launch.spec or "").replace(**settings["options"])
+    journal, options = settings["journal"], settings["options"]
+    if settings["launch"] or journal:
+        team = teams.make(Launch(**settings["launch"] or {"spec": settings["team"]}), journal, **options)
     else:
-        team = teams.make(launch, journal, **settings["options"])
-    if not teams.has_journal(team):
+        team = teams.load(settings["team"]).replace(**options)
+    if not team.store.is_shared:
         raise ConfigurationError(
             f"Team '{team.name}' keeps its journal in memory, where no worker can see it. Give it a path or a URL."
         )
     return logs.logged(team)
 
 
-async def _serve(team: "AgentTeam", service: dict[str, Any], orders: TextIO, replies: TextIO) -> None:
+async def _serve(team: "AgentTeam", options: dict[str, Any], orders: TextIO, replies: TextIO) -> None:
     import asyncio
 
     import anyio
-
-    from callboard.actors.service import serve
-    from callboard.actors.shift import Service
 
     loop, go, stop = asyncio.get_running_loop(), anyio.Event(), anyio.Event()
 
@@ -92,9 +89,7 @@ async def _serve(team: "AgentTeam", service: dict[str, Any], orders: TextIO, rep
         print(json.dumps("ready"), file=replies, flush=True)
         await go.wait()
 
-    async with team._session() as runtime:
-        offer = Service(tuple(sorted(set(service["roles"]))), service["slots"], service.get("run"))
-        await serve(runtime, offer, stop, service["grace"], roll_call)
+    await team.serve(**options, stop=stop, on_ready=roll_call)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,10 @@ from callboard import AgentEvent, AgentPool, AgentTeam, CallboardError, Request,
 from callboard.core.board import schedule
 from callboard.core.board.state import ENDED, TaskState
 from callboard.hosts.cli import journals
+from callboard.hosts.cli.journals import closing
 from callboard.hosts.cli.lines import request_text
 from callboard.hosts.cli.options import SETTLED
 from callboard.hosts.cli.progress import user_name
-from callboard.hosts.cli.showing import closing
 from callboard.hosts.cli.terminal import one_line, safe
 from callboard.hosts.tui import drawing
 from callboard.hosts.tui.dialogs import Dialog, RunPicker
@@ -232,7 +232,7 @@ class WatchApp(App[None]):
 
             return self._ask(Dialog("Follow up", Text("The lead goes on from here."), "send", "Message"), follow_up)
         live = task and task.status not in ENDED
-        to = task.id if task and live else task.root.agent if task else node and node.name
+        to = task.id if task and live else task.lineage[0].agent if task else node and node.name
         name = task.label if task and live else to
         dialog = Dialog(f"Message to {name}", Text("It is read before the next model call."), "send", "Message")
 

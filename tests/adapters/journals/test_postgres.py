@@ -8,9 +8,10 @@ import psycopg
 import pytest
 
 from callboard import Agent, AgentPool, AgentTeam, CallboardError, JournalError, PostgresAgentPoolStore, Task
-from callboard.adapters.journals import postgres_link
-from callboard.core.ports.journal import Append, CommitLost
+from callboard.adapters.journals.postgres import link as postgres_link
+from callboard.core.ports.journal import Append, CommitLost, Head
 from callboard.messages.events import RunSuspended
+from callboard.messages.records import encode
 from callboard.messages.results import WorkerInfo
 from tests import postgres
 from tests.postgres import PASSWORD
@@ -95,19 +96,19 @@ async def test_a_writer_frozen_in_a_transaction_holds_its_run_only_for_a_while(u
 
     async def other():
         async with store.connect() as journal:
-            await journal.append({"r": 0}, lambda missed, now: order.append("other") or [], False)
+            await journal.append({"r": Head()}, lambda *_: order.append("other"), False)
 
-    def frozen(missed, now):
+    def frozen(*_):
         with ThreadPoolExecutor() as thread:
             thread.submit(asyncio.run, other()).result()
         order.append("thawed")
-        return [Append("r", [RunSuspended(run_id="r", seq=1)], None)]
+        return Append("a", "n", [encode(RunSuspended(run_id="r", seq=1))])
 
     async with store.connect() as journal:
         with pytest.raises(CommitLost):
-            await journal.append({"r": 0}, frozen, False)
+            await journal.append({"r": Head()}, frozen, False)
         assert order == ["other", "thawed"]
-        assert await journal.read("r") == []
+        assert await journal.heads(["r"]) == {}
 
 
 async def test_a_worker_on_another_machine_goes_silent_but_is_never_taken_for_dead(url, tmp_path, monkeypatch):
@@ -116,14 +117,8 @@ async def test_a_worker_on_another_machine_goes_silent_but_is_never_taken_for_de
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
         async with store.connect() as there:
             await there.heartbeat(WorkerInfo(id="far", team="a", host="there", pid=1), -1)
-            there._neighbours.leave()
+            there._locks.release(linger=False)
             assert [worker.state for worker in await here.workers()] == ["silent"]
-
-
-async def test_a_writer_that_is_ahead_of_a_restored_journal_is_stopped(url):
-    async with PostgresAgentPoolStore(url).connect() as journal:
-        with pytest.raises(JournalError, match="lost events of run 'r'"):
-            await journal.append({"r": 7}, lambda missed, now: [], False)
 
 
 async def test_names_may_hold_any_text(url):

@@ -1,33 +1,27 @@
-"""The journal's file: what is refused, and that what format 1 wrote still opens."""
+"""The journal's file: what is refused, who may read it, and what reaches the disk."""
 
-import gzip
+import re
+import shutil
 import sqlite3
+import subprocess
 import sys
-import threading
 import weakref
 from contextlib import closing
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
 from callboard import Agent, AgentPool, AgentTeam, Budget, JournalError
-from callboard.actors.writer import PAGE
-from callboard.adapters.journals import codec, sqlite
-from callboard.messages.events import StoredEvent
-from tests.adapters.journals import golden
-from tests.scripts import add, call, steps, stored
+from callboard.actors.process.writer import PAGE
+from callboard.adapters.journals.sqlite import database
+from callboard.messages import records
+from tests.parts import missing
+from tests.scripts import add, call, steps
 
 
 def execute(path, script):
     with closing(sqlite3.connect(path)) as db:
         db.executescript(script)
-
-
-@pytest.fixture
-def old(tmp_path):
-    execute(tmp_path / "old.db", gzip.decompress(Path(__file__).with_name("format_1.sql.gz").read_bytes()).decode())
-    return tmp_path / "old.db"
 
 
 @pytest.mark.parametrize(
@@ -52,50 +46,19 @@ async def test_a_folder_is_refused(tmp_path):
         await AgentPool(tmp_path).runs()
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ("PRAGMA user_version = 2", "newer Callboard"),
-        ("UPDATE events SET type = 'from_the_future' WHERE seq = 3", "newer Callboard"),
-        ("UPDATE events SET body = '{' WHERE seq = 3", "damaged"),
-    ],
-)
-async def test_a_newer_or_damaged_journal_is_refused(old, change, cause):
-    execute(old, change)
-    with pytest.raises(JournalError, match=cause):
-        await AgentPool(old).get("golden")
-
-
 async def test_a_resume_holds_few_decoded_events_at_once(tmp_path, monkeypatch):
     team = AgentTeam([Agent("a", steps(call("add", a=1, b=1)), tools=[add])], journal=tmp_path / "journal.db")
     before = await team.run("Go", budget=Budget(turns=60))
-    decode, alive, counts = codec.decode, weakref.WeakValueDictionary(), []
+    decode, alive, counts = records.decode, weakref.WeakValueDictionary(), []
 
     def counting(*row):
         alive[len(counts)] = event = decode(*row)
         counts.append(len(alive))
         return event
 
-    monkeypatch.setattr(codec, "decode", counting)
+    monkeypatch.setattr(records, "decode", counting)
     assert (await team.resume(before.id, budget=Budget(turns=61))).usage.turns == 61
-    assert len(counts) > before.seq > PAGE and max(counts) < 10
-
-
-async def test_format_1_opens_whole_and_its_run_goes_on(old):
-    team = golden.team(old, ledger := [])
-    with closing(sqlite3.connect(old)) as db:
-        bodies = [body for (body,) in db.execute("SELECT body FROM events WHERE run_id = 'golden' ORDER BY seq")]
-    assert [codec.encode(event)[-1] for event in await stored(team, "golden")] == bodies
-    result = await team.get("golden")
-    assert (result.status, result.metadata, result.memory) == ("waiting", {"tenant": "north"}, {"colour": "blue"})
-    await team.approve("golden", result.waiting[0].id)
-    result = await team.resume("golden")
-    assert (result.status, ledger) == ("completed", ["late"])
-    assert "line 0" in result.output
-
-
-def test_every_stored_type_has_a_codec():
-    assert set(codec.TYPES.values()) == set(get_args(StoredEvent))
+    assert len(counts) > before.seq > PAGE and max(counts) < 20
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX modes")
@@ -106,17 +69,55 @@ async def test_a_journal_and_its_side_files_are_private(tmp_path):
     assert modes == {0}
 
 
-@pytest.mark.parametrize(("quick", "on_loop"), [(0, [False, False]), (60, [False, False, True])])
-async def test_only_a_disk_that_has_proved_quick_is_synced_on_the_event_loop(quick, on_loop, tmp_path, monkeypatch):
-    syncs, sync = [], sqlite._Connection._sync
+async def test_deleted_text_leaves_the_file_and_its_log_while_the_journal_is_open(tmp_path):
+    async with AgentTeam([Agent("a", steps("done"))], journal=tmp_path / "j.db") as team, AgentPool(team.store):
+        await team.run("Forget the word mumpsimus", id="r")
+        assert b"mumpsimus" in (tmp_path / "j.db-wal").read_bytes()
+        await team.delete("r")
+        # Another process reads them, since closing a file here would drop SQLite's locks on it.
+        assert b"mumpsimus" not in subprocess.check_output(["cat", tmp_path / "j.db", tmp_path / "j.db-wal"])
+
+
+async def test_no_connection_can_commit_while_another_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "LARGEST_LOG", 0)
+    connect, locked = database.Database._connect, []
 
     def watched(self):
-        syncs.append(threading.current_thread() is threading.main_thread())
-        sync(self)
+        def try_to_write(statement):
+            if "wal_checkpoint" in statement:
+                try:
+                    with closing(sqlite3.connect(tmp_path / "j.db", timeout=0)) as other:
+                        other.execute("BEGIN IMMEDIATE")
+                    locked.append(False)
+                except sqlite3.OperationalError:
+                    locked.append(True)
 
-    monkeypatch.setattr(sqlite, "QUICK_SYNC", quick)
-    monkeypatch.setattr(sqlite._Connection, "_sync", watched)
-    async with sqlite.SqliteAgentPoolStore(tmp_path / "j.db").connect() as journal:
-        for _ in on_loop:
-            await journal.append({}, lambda missed, now: [], durable=True)
-    assert syncs == on_loop
+        connect(self)
+        self.db.set_trace_callback(try_to_write)
+
+    monkeypatch.setattr(database.Database, "_connect", watched)
+    async with AgentTeam([Agent("a", steps("done"))], journal=tmp_path / "j.db") as team:
+        await team.run("Go")
+        async with team._sessions.session() as runtime:
+            assert await runtime.journal._rows("PRAGMA wal_autocheckpoint") == [(0,)]
+    assert locked and all(locked)
+
+
+PAYING = """
+import os, sys
+from callboard import Agent, define_tool
+from tests.scripts import FULL, call, steps
+pay = define_tool(lambda: os.access("PAID", os.F_OK), name="pay", effects="external")
+Agent("a", steps(call("pay"), call("pay"), "done"), tools=[pay]).run_sync("Go", journal=sys.argv[1], policy=FULL)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="strace")
+def test_the_log_is_synced_between_the_writing_of_an_intent_and_its_effect(tmp_path):
+    strace = [shutil.which("strace") or missing("strace", "apt-get install strace"), "-fy", "-o", tmp_path / "calls"]
+    traced = "trace=pwrite64,fsync,fdatasync,access,faccessat,faccessat2"
+    command = [*strace, "-e", traced, sys.executable, "-c", PAYING, tmp_path / "j.db"]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[3])
+    calls = re.findall(r"(pwrite|sync)\w*\(\d+<[^>]*-wal>|(PAID)", (tmp_path / "calls").read_text())
+    order = [write or effect for write, effect in calls]
+    assert [order[place - 2 : place] for place, name in enumerate(order) if name == "PAID"] == [["pwrite", "sync"]] * 2

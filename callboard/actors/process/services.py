@@ -1,0 +1,17 @@
+"""What a process offers to the actors of its runs and tasks."""
+
+from dataclasses import dataclass, field
+
+from callboard.actors.process.open_runs import OpenRuns
+from callboard.actors.team_spec import Sourced, TeamSpec
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Services:
+    team: TeamSpec
+    worker: str
+    """The id under which this process holds tasks."""
+    runs: OpenRuns
+    sourced: Sourced
+    unfinished_effects: set[str] = field(default_factory=set)
+    """The keys of effects that this process started and has not seen end. A thread of theirs may yet act."""

@@ -1,0 +1,217 @@
+"""One turn of an agent's model: compaction, the rate limit, the reservation, the call, and what follows a failure."""
+
+import json
+import random
+import time
+from functools import partial
+from typing import Any, Literal
+
+import anyio
+
+from callboard.actors.isolation import Overdue, run_isolated
+from callboard.actors.task.journal import TaskJournal
+from callboard.actors.task.setup import TaskSetup
+from callboard.core.board import rate, tasks
+from callboard.core.board.budget import Grant
+from callboard.core.conversation import compaction, replies, turns
+from callboard.core.conversation.compaction import Compaction, PromptSize
+from callboard.core.conversation.state import OPENING, Conversation, History, is_droppable, size_of
+from callboard.core.conversation.turns import Turn
+from callboard.core.ports.model import DeclinedReply
+from callboard.core.values import clean_text
+from callboard.errors import ContextOverflow, FailedAssertion, ModelError, describe
+from callboard.log import warn_of
+from callboard.messages import events as ev
+from callboard.messages.chat import ChatMessage, Usage
+
+FRAMING = 400
+"""Tokens that a provider may add to a prompt of its own accord, chiefly to explain tools."""
+
+
+class ModelCaller:
+    """A part of the agent's actor, which shares the agent's conversation."""
+
+    def __init__(self, setup: TaskSetup, journal: TaskJournal, conversation: Conversation) -> None:
+        self._setup = setup
+        self._journal = journal
+        self._conversation = conversation
+        self._task_id = setup.view.id
+        self._tools_size = setup.toolset.size
+        self._models = list(setup.agent.models())
+        """The one in use, and then the fallbacks that are left."""
+        self._tries = 0
+        self._is_summary_wanted = False
+
+    async def take_turn(self) -> None:
+        """Add one thing to the conversation: a reply, a compaction or a failure."""
+        plan = self._compaction()
+        if plan and not plan.request:
+            return await self._drop_output(plan.upto)
+        turn = self._turn(plan)
+        await self._throttle(turn.prompt.likely)
+        if (grant := await self._reserve(turn)) is None:
+            return None
+        try:
+            reply, usage = await self._call(plan, grant)
+        except FailedAssertion:
+            raise
+        except Exception as error:
+            return await self._on_failure(error)
+        self._tries, self._is_summary_wanted = 0, False
+        if plan and plan.request:
+            await self._summarise(plan.upto, reply, usage)
+        else:
+            await self._record(ev.ModelReplied(task_id=self._task_id, message=reply, usage=usage))
+        return await self._count_in_rate(usage.total_tokens - turn.prompt.likely)
+
+    def _compaction(self) -> Compaction | None:
+        conversation, window = self._conversation, self._models[0].client.context_window
+        if self._is_summary_wanted or compaction.is_due(conversation, self._tools_size, window):
+            return compaction.plan(conversation, window, conversation.overflowed, self._is_summary_wanted)
+        return None
+
+    async def _drop_output(self, upto: int) -> None:
+        dropped = filter(is_droppable, self._conversation.messages[:upto])
+        uris = {
+            message.call_id or "": await self._journal.run.content.put(message.text.encode()) for message in dropped
+        }
+        await self._record(ev.Compacted(task_id=self._task_id, upto=upto, uris=uris))
+
+    async def _summarise(self, upto: int, reply: ChatMessage, usage: Usage) -> None:
+        setup, replaced, uri = self._setup, self._conversation.messages[OPENING:upto], None
+        if "read_resource" in setup.offered:
+            uri = await self._journal.run.content.put(compaction.transcript(replaced).encode())
+        changing = {tool.name for tool in setup.toolset.definitions if not tool.effects.read_only}
+        effects = compaction.effects_of(self._conversation, upto, changing)
+        team = await self._journal.read(compaction.team_in_view)
+        summary = compaction.summary_of(reply, replaced) + compaction.reminders(effects, team, uri)
+        await self._record(
+            ev.Compacted(task_id=self._task_id, upto=upto, summary=summary, effects=effects, usage=usage)
+        )
+
+    def _turn(self, plan: Compaction | None) -> Turn:
+        model, size = self._models[0], compaction.prompt_size(self._conversation, self._tools_size)
+        if plan and plan.request:
+            size = PromptSize(0, sum(map(size_of, plan.request)))
+        elif model.client.max_tokens and self._tools_size and not size.counted:
+            size = PromptSize(0, size.added + FRAMING)
+        return Turn(model.name, model.client.max_tokens, size, *model.rates(size.counted + size.added), bool(plan))
+
+    async def _reserve(self, turn: Turn) -> Grant | None:
+        """None if the conversation must be summarised first."""
+        may_compact = not (self._is_summary_wanted or turn.summarises or self._conversation.compactions)
+        while True:
+            grant, events, _ = await self._journal.commit(partial(turns.reserve, turn=turn, may_compact=may_compact))
+            for event in events:
+                self._conversation.fold(event)
+            if isinstance(grant, Grant):
+                return grant
+            if grant.compaction_due:
+                self._is_summary_wanted = True
+                return None
+            seq: int | None = grant.seq
+            while seq is not None:
+                await self._journal.run.feed.beyond(seq)
+                seq = await self._journal.read(
+                    lambda board, task: board.seq if turns.is_held_up(board, task, turn) else None
+                )
+
+    async def _call(self, plan: Compaction | None, grant: Grant) -> tuple[ChatMessage, Usage]:
+        setup, conversation, model = self._setup, self._conversation, self._models[0]
+        if plan and plan.request:
+            call = partial(model.client.stream, plan.request, (), lambda *_: None, grant.max_tokens)
+        else:
+            history = History(conversation.messages)
+            call = partial(model.client.stream, history, setup.toolset.definitions, self._on_delta, grant.max_tokens)
+        returned = await run_isolated(call, setup.team.retry.timeout)
+        prefix, first = f"call_{setup.view.number}_", conversation.calls_made + 1
+        reply, usage = replies.take_reply(returned, prefix, first, setup.team.redactor, setup.view.nonce)
+        if usage.usd is None and (usd := model.cost(usage)) is not None:
+            usage = Usage.model_validate(dict(usage) | {"usd": usd})
+        return reply, usage
+
+    async def _on_failure(self, raised: Exception) -> None:
+        """Mend the history, wait and try again, turn to the fallback, or give up this attempt at the task."""
+        team, conversation, error = self._setup.team, self._conversation, self._as_model_error(raised)
+        self._publish(ev.DeltaReset)
+        self._tries += 1
+        failed = ev.ModelCallFailed(
+            task_id=self._task_id,
+            error=team.redactor.text(str(error))[:2000],
+            billed=error.billed,
+            usage=error.usage if isinstance(error, DeclinedReply) else None,
+            overflow=isinstance(error, ContextOverflow),
+            busy=error.reason in ("overload", "rate_limit"),
+        )
+        if error.reason in ("reasoning", "picture") and conversation.holds(error.reason):
+            return await self._record(failed.model_copy(update={"removes": error.reason, "retry_in": 0}))
+        if failed.busy and self._setup.view.is_pooled and len(self._models) == 1:
+            asked, jitter = error.retry_after or 0, random.random()
+            await self._journal.let_go(
+                lambda board, task: turns.ride_out(board, task, failed, team.retry, asked, jitter)
+            )
+
+        wait = turns.retry_wait(error, conversation.model_failures + 1, team.retry, random.random())
+        is_used_up = wait is None or self._tries >= team.retry.tries or not isinstance(raised, ModelError | Overdue)
+        if failed.overflow:
+            is_hopeless = conversation.overflowed or conversation.compactions > 1
+            window = self._models[0].client.context_window
+            is_used_up, wait = is_hopeless or compaction.plan(conversation, window, overflowed=True) is None, None
+        if is_used_up and len(self._models) > 1:
+            del self._models[0]
+            self._tries, is_used_up, wait = 0, False, 0
+        is_final = is_used_up and (wait is None or self._setup.view.errors + 1 >= tasks.ATTEMPTS)
+        await self._record(failed.model_copy(update={"retry_in": None if is_final else wait}))
+        if is_used_up and wait is None:
+            await self._journal.fail("context_overflow" if failed.overflow else "model_error", failed.error)
+        await anyio.sleep(0 if is_final else wait or 0)
+        if is_used_up:
+            await self._journal.let_go(partial(tasks.release, reason="error", detail=failed.error))
+        return None
+
+    def _as_model_error(self, raised: Exception) -> ModelError:
+        if isinstance(raised, ModelError):
+            return raised
+        if isinstance(raised, Overdue):
+            return ModelError(f"The model gave {raised}.", retryable=True, billed=True)
+        view = self._setup.view
+        warn_of("model client raised", raised, self._setup.team.redactor.text, run=view.run_id, task=view.id)
+        return ModelError(describe(raised), retryable=True, billed=True)
+
+    async def _throttle(self, tokens: int) -> None:
+        """Wait for room in the team's window, counting an estimate of the prompt."""
+        team, wait = self._setup.team, 0.0
+
+        def admit(stored: str | None, now: float) -> str:
+            nonlocal wait
+            assert team.rate_limit is not None
+            window, wait = rate.admit(json.loads(stored or "[]"), now, team.rate_limit, tokens)
+            return json.dumps(window)
+
+        while team.rate_limit:
+            await self._journal.run.store.update_shared(f"rate:{team.name}", admit)
+            if not wait:
+                return
+            await self._journal.note(ev.RateLimited(task_id=self._task_id, seconds=wait))
+            await anyio.sleep(wait)
+
+    async def _count_in_rate(self, tokens: int) -> None:
+        """Add to the window what a call took beyond its estimate."""
+        if self._setup.team.rate_limit and tokens > 0:
+            await self._journal.run.store.update_shared(
+                f"rate:{self._setup.team.name}",
+                lambda stored, now: json.dumps(rate.count(json.loads(stored or "[]"), now, 0, tokens)),
+            )
+
+    async def _record(self, event: ev.StoredEvent) -> None:
+        await self._journal.note(event)
+        self._conversation.fold(event)
+
+    def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
+        self._publish(ev.Delta, type=f"{kind}_delta", text=clean_text(text))
+
+    def _publish(self, kind: type[ev.Delta | ev.DeltaReset], **fields: Any) -> None:
+        feed, view = self._journal.run.feed, self._setup.view
+        if feed.is_streamed:
+            fields |= {"run_id": view.run_id, "task_id": view.id, "agent": view.agent, "parent": view.parent}
+            feed.publish_live(kind(seq=feed.seq, time=time.time(), **fields))

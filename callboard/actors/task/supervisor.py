@@ -1,0 +1,157 @@
+"""The supervisor of one task. All that the task's runner wants of the world passes through here.
+
+It has two children, the runner and the tool executor. None of the three defends itself: if one crashes, all end, and
+the coordinator starts them anew from the journal.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from callboard.actors.isolation import run_isolated
+from callboard.actors.mailbox import Mailbox
+from callboard.actors.process.run_journal import RunJournal
+from callboard.actors.process.services import Services
+from callboard.actors.process.transaction import Lease, LeaseEnded
+from callboard.actors.task import hooks
+from callboard.actors.task.agent import AgentRunner
+from callboard.actors.task.batch import run_batch
+from callboard.actors.task.executor import ToolExecutor
+from callboard.actors.task.journal import TaskJournal
+from callboard.actors.task.messages import (
+    CallsEnded,
+    CallTools,
+    Drain,
+    ProposeAnswer,
+    RunnerMessage,
+    SentBack,
+    SupervisorMessage,
+    WaitFor,
+)
+from callboard.actors.task.opening import LONGEST_OPENING
+from callboard.actors.task.setup import TaskSetup, set_up
+from callboard.actors.task.tool_call import CallPath
+from callboard.core.board import schedule, tasks
+from callboard.core.board.budget import Exceeded
+from callboard.core.board.state import Board, Events, TaskState
+from callboard.core.board.views import view_of
+from callboard.core.ports.hooks import REJECTIONS, TaskCompleted, TaskCreated, TeammateIdle
+from callboard.core.tools import changes
+from callboard.errors import ConfigurationError, RunConflict
+from callboard.messages import events as ev
+from callboard.messages.tasks import TaskKind, Wait
+
+
+class Runner(Protocol):
+    async def run(self) -> None:
+        """Drive the task until its lease ends."""
+
+
+MakeRunner = Callable[[TaskSetup, TaskJournal, Mailbox[SupervisorMessage], Mailbox[RunnerMessage]], Runner]
+RUNNERS: dict[TaskKind, MakeRunner] = {"goal": AgentRunner, "task": AgentRunner, "subagent": AgentRunner}
+
+
+class Supervisor:
+    """Owns the task's lease and its calls, and applies the policy, the hooks and the failure budget to them."""
+
+    _setup: TaskSetup
+
+    def __init__(self, services: Services, run: RunJournal, lease: Lease) -> None:
+        self.mailbox: Mailbox[SupervisorMessage] = Mailbox(2)  # One from the runner, and `Drain`.
+        self._services = services
+        self._journal = TaskJournal(run, lease)
+        self._runner: Mailbox[RunnerMessage] = Mailbox(1)
+        self._executor = ToolExecutor(services, self._journal)
+        self._path: CallPath | None = None
+
+    async def run(self) -> None:
+        """Always ends with an exception, which is `LeaseEnded` unless something has crashed."""
+        try:
+            async with asyncio.TaskGroup() as children:
+                children.create_task(self._open_and_run())
+                children.create_task(self._executor.run())
+                while True:
+                    match message := await self.mailbox.receive():
+                        case CallTools():
+                            children.create_task(self._call_tools(message))
+                        case ProposeAnswer():
+                            children.create_task(self._judge_answer(message))
+                        case WaitFor():
+                            await self._journal.let_go(partial(tasks.wait, waits=message.waits), message.memo)
+                        case Drain():
+                            if self._path:
+                                await self._path.drain()
+                            raise LeaseEnded
+        finally:
+            self._executor.close()
+            self._runner.close(LeaseEnded())
+            self.mailbox.close(LeaseEnded())
+
+    async def _open_and_run(self) -> None:
+        services, journal = self._services, self._journal
+        view = await journal.read(view_of)
+        try:
+            setup = self._setup = await run_isolated(
+                partial(set_up, services.team, view, services.sourced), LONGEST_OPENING
+            )
+            if differences := changes.changes(view.tools or (), setup.definitions):
+                raise RunConflict("; ".join(differences))
+        except RunConflict as difference:
+            await journal.fail("code_changed", f"This worker's code differs: {difference}. {changes.WAY_ON}")
+        try:
+            if view.limits_money:
+                setup.agent.require_price()
+        except ConfigurationError as error:
+            await journal.fail("no_price", str(error))
+
+        if view.tools is None:
+            # A lead's tasks met the hooks when it asked for them.
+            if services.team.hooks and not view.from_lead:
+                await journal.note(verdict := await hooks.consult(setup, TaskCreated))
+                if verdict.type == "hook_rejected":
+                    await journal.fail("hook_rejected", verdict.feedback)
+            fingerprint, definitions = setup.toolset.fingerprint, setup.toolset.definitions
+            await journal.note_decision(
+                lambda board, task: tasks.choose_tools(board, task.id, fingerprint, definitions)
+            )
+        elif not view.calls:
+            await journal.note_decision(tasks.check_failures)
+        attendant = services.worker if services.team.attends(view.restrictions) else None
+        self._path = CallPath(setup, journal, self._executor, attendant)
+        await RUNNERS[view.kind](setup, journal, self.mailbox, self._runner).run()
+
+    async def _call_tools(self, order: CallTools) -> None:
+        assert self._path is not None
+        events, blockers = await run_batch(self._setup, self._path, order)
+        if exceeded := next((each for each in blockers if isinstance(each, Exceeded)), None):
+            await self._journal.let_go(partial(tasks.run_out, exceeded=exceeded))
+        if not blockers and any(map(_is_setback, events)):
+            await self._journal.note_decision(tasks.check_failures)
+        self._runner.post(CallsEnded(events, tuple(each for each in blockers if isinstance(each, Wait))))
+
+    async def _judge_answer(self, proposal: ProposeAnswer) -> None:
+        def complete(board: Board, task: TaskState) -> Events:
+            yield from tasks.complete(board, task, *proposal.output)
+            yield from schedule.stop_if_done(board)
+
+        feedback = await self._ask_hooks(proposal) if self._setup.team.hooks else None
+        if feedback is None:
+            await self._journal.commit(complete, memo=proposal.memo)
+        self._runner.post(SentBack(feedback))
+
+    async def _ask_hooks(self, proposal: ProposeAnswer) -> str | None:
+        setup, journal, kind = self._setup, self._journal, self._setup.agent.output
+        rejections, goes_idle = await journal.read(lambda board, task: (task.rejections, tasks.goes_idle(board, task)))
+        output = kind.load(proposal.output) if kind else proposal.output.value
+        await journal.note(verdict := await hooks.consult(setup, TaskCompleted, output=output))
+        if verdict.type == "hook_rejected" and rejections >= REJECTIONS:
+            message = f"A hook rejected the answer {rejections + 1} times. The last: {verdict.feedback}"
+            await journal.fail("hook_rejected", message)
+        if verdict.type == "hook_passed" and goes_idle and rejections < REJECTIONS:
+            await journal.note(verdict := await hooks.consult(setup, TeammateIdle))
+        return verdict.feedback if verdict.type == "hook_rejected" else None
+
+
+def _is_setback(event: ev.StoredEvent) -> bool:
+    return event.type == "hook_rejected" or (event.type == "tool_call_finished" and event.status != "completed")

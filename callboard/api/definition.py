@@ -1,0 +1,114 @@
+"""What a user says of an agent, checked when it is said."""
+
+import copy
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from callboard.core.board.mail import EVERYONE
+from callboard.core.conversation.prompts import PromptBuilder
+from callboard.core.ports.model import LlmClient
+from callboard.core.tools.contract import BUILT_IN_NAMES, Tool, ToolRegistry, ToolSource
+from callboard.core.tools.output import OutputType
+from callboard.errors import ConfigurationError
+from callboard.messages.tasks import Budget
+
+if TYPE_CHECKING:
+    from callboard.adapters.providers import LlmConfig
+
+TEAMWORK = ("tasks", "spawn", "mail", "memory")
+
+
+class AgentDefinition:
+    """Args:
+    model: `"provider:name"`, an `LlmConfig` or any `LlmClient`. By default, the team's.
+    description: what the lead, or an agent that has this one as a tool, is told about it.
+    tools: tools, packs, MCP servers and other agents.
+    output: a type that every answer is validated against.
+    budget: limits for each of its conversations.
+    plan_approval: who must approve its plan before it may do more than read. True means "lead".
+    subagents: whether it may hand work to the presets `explore`, `plan` and `general`.
+    teamwork: the board tools that it gets, out of "tasks" and "spawn" (which only a lead uses),
+        "mail" and "memory". By default all in a team, and none alone.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: "str | LlmConfig | LlmClient | None" = None,
+        *,
+        instructions: str = "",
+        description: str = "",
+        tools: Iterable[Any] = (),
+        output: Any = None,
+        budget: Budget | None = None,
+        plan_approval: Literal["lead", "person"] | bool = False,
+        subagents: bool = False,
+        teamwork: Collection[Literal["tasks", "spawn", "mail", "memory"]] | None = None,
+        prompt_builder: PromptBuilder | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not _is_name(name) or name in EVERYONE:
+            raise ConfigurationError(
+                f"Agent name {name!r} must be 1 to 64 letters, digits, spaces, '_', '.' or '-', "
+                "and neither 'run' nor 'pool', which are mail addresses."
+            )
+        if plan_approval not in ("lead", "person", True, False):
+            raise ConfigurationError(f"plan_approval is 'lead', 'person' or False; got {plan_approval!r}.")
+        if teamwork is not None and not set(teamwork) <= set(TEAMWORK):
+            raise ConfigurationError(f"teamwork is a list out of {', '.join(TEAMWORK)}; got {teamwork!r}.")
+        self.name = name
+        self.model = model
+        self.instructions = instructions
+        self.description = description or instructions.strip().partition("\n")[0][:200]
+        self.tools: list[Tool | ToolSource | AgentDefinition] = list(_flatten(tools))
+        self.output = output
+        self.budget = budget
+        self.plan_approval = "lead" if plan_approval is True else plan_approval or None
+        self.subagents = subagents
+        self.teamwork = teamwork
+        self.prompt_builder = prompt_builder
+        self.output_type = None if output in (None, str) else OutputType(output)
+        self.packs = dict(_packs(tools))
+
+        registry = ToolRegistry(item for item in self.tools if not isinstance(item, ToolSource | AgentDefinition))
+        taken = set(BUILT_IN_NAMES)
+        for other in (item for item in self.tools if isinstance(item, AgentDefinition)):
+            if other.name in taken or other.name in registry or not re.fullmatch(r"[\w-]+", other.name, re.ASCII):
+                raise ConfigurationError(
+                    f"The agent '{other.name}' cannot be a tool of '{name}' under that name. "
+                    "Give it one of ASCII letters, digits, '_' and '-' that no other tool has."
+                )
+            taken.add(other.name)
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r})"
+
+    def without_model(self) -> Self:
+        """A copy that uses its team's model, as do its subagents."""
+        agent = copy.copy(self)
+        agent.model = None
+        agent.tools = [item.without_model() if isinstance(item, AgentDefinition) else item for item in self.tools]
+        return agent
+
+
+def _is_name(name: str) -> bool:
+    """Many scripts write vowels as combining marks, which a pattern does not count as letters."""
+    letters = "".join("a" if unicodedata.category(each).startswith("M") else each for each in name)
+    return bool(re.fullmatch(r"\w[\w .-]{0,63}", letters))
+
+
+def _flatten(tools: Any) -> Iterator[Any]:
+    if isinstance(tools, Iterable) and not isinstance(tools, str | Tool | ToolSource):
+        for item in tools:
+            yield from _flatten(item)
+    else:
+        yield tools
+
+
+def _packs(tools: Any) -> Iterator[tuple[str, str]]:
+    if hasattr(tools, "fingerprint"):
+        yield tools.name, tools.fingerprint
+    elif isinstance(tools, list | tuple):
+        for item in tools:
+            yield from _packs(item)

@@ -1,0 +1,86 @@
+"""Copies of parts of the board, for actors that do not own it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from callboard.core.board.state import AgentPath, Board, CallState, TaskState
+from callboard.core.values import duplicate
+from callboard.messages import events as ev
+from callboard.messages.effects import ToolDefinition
+from callboard.messages.tasks import Restrictions, Task, TaskKind
+
+
+class Ancestor(NamedTuple):
+    """A task's agent, or that of a task above it."""
+
+    name: str
+    path: AgentPath
+    preset: bool
+
+
+class TaskView(NamedTuple):
+    """A task as its supervisor finds it."""
+
+    run_id: str
+    nonce: str
+    task: Task
+    """With its agent as the assignee, and its metadata laid over the run's."""
+    kind: TaskKind
+    number: int
+    parent: str
+    from_lead: bool
+    """The lead made it with `task_create`."""
+    lineage: tuple[Ancestor, ...]
+    """From the member of the team down to this task's agent."""
+    spawned: ev.TeammateSpawned | None
+    members: tuple[str, ...]
+    inputs: dict[str, Any]
+    restrictions: Restrictions
+    is_pooled: bool
+    limits_money: bool
+    tools: tuple[ToolDefinition, ...] | None
+    """Those that it was given, unless it is only starting."""
+    calls: Mapping[str, CallState]
+    notes: Mapping[str, Any]
+    errors: int
+    first_seq: int
+    """The event at which it was first started."""
+    seq: int
+    """The last event that this view takes in."""
+
+    @property
+    def id(self) -> str:
+        return self.task.id
+
+    @property
+    def agent(self) -> str:
+        return self.lineage[-1].name
+
+    def idempotency_key(self, call_id: str) -> str:
+        return f"{self.nonce}-{call_id}"
+
+
+def view_of(board: Board, task: TaskState) -> TaskView:
+    metadata = duplicate(board.start.metadata | task.task.metadata)
+    return TaskView(
+        run_id=board.run_id,
+        nonce=board.start.nonce,
+        task=task.task.model_copy(update={"assignee": task.agent, "metadata": metadata}),
+        kind=task.kind,
+        number=task.number,
+        parent=task.parent.id if task.parent else "",
+        from_lead=task.creator is not None and task.parent is None,
+        lineage=tuple(Ancestor(t.agent or "", board.path_of(t, t.agent or ""), t.preset) for t in task.lineage),
+        spawned=board.teammates.get(task.lineage[0].agent or ""),
+        members=tuple(board.members),
+        inputs={name: duplicate(board.tasks[name].output) for name in task.task.depends_on},
+        restrictions=board.restrictions,
+        is_pooled=board.pooled,
+        limits_money=any(meter.limits.get("usd") is not None for meter in task.meters),
+        tools=board.toolsets[task.tools] if task.tools else None,
+        calls=dict(task.calls),
+        notes=duplicate(task.notes),
+        errors=task.errors,
+        first_seq=task.first_seq,
+        seq=board.seq,
+    )

@@ -1,0 +1,175 @@
+"""What becomes of a tool call. This is the rule behind the promise that no effect runs twice.
+
+A call's *intent* is committed before its tool starts, and its *result* when the tool has ended. So a call with an
+intent and no result was interrupted: its effect may have happened, in whole or in part, or not at all.
+
+`next_step` takes what the journal says of a call and what today's checks found, and names the one thing to do next.
+It does nothing itself. The supervisor carries the step out (`actors/task/tool_call.py`), and a replay compares it
+with the record.
+"""
+
+from collections.abc import Set
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from callboard.core.board import budget, requests
+from callboard.core.board.budget import Exceeded
+from callboard.core.board.state import Board, CallState, Deciding, TaskState
+from callboard.core.tools.policy import Verdict
+from callboard.core.values import call_digest
+from callboard.messages import events as ev
+from callboard.messages.chat import ToolResult
+from callboard.messages.effects import Preparation, ToolDefinition
+from callboard.messages.tasks import Decision, Wait
+
+
+class Passed(NamedTuple):
+    """The call is valid, the policy does not deny it, and no hook rejected it."""
+
+    definition: ToolDefinition
+    verdict: Verdict
+    arguments: dict[str, Any]
+    """As the tool will get them, in JSON and without secrets."""
+    digest: str
+    """Of an unsafe call, by its validated arguments, so that 5 and "5" are one call. Empty for any other."""
+
+
+Checked = Passed | ToolResult
+"""A call that did not pass has the result that says why."""
+
+
+class Recovery(NamedTuple):
+    """What was learned about an interrupted execution. With no field set, its tool found that it has not happened."""
+
+    result: ToolResult | None = None
+    unclear: str = ""
+    """Why the tool could not tell."""
+    has_ended: bool = False
+    """We saw it end without having done anything, so no earlier execution is still running."""
+
+
+class Run(NamedTuple):
+    allowed_by: str
+
+
+class Ask(NamedTuple):
+    kind: Literal["approval", "in_doubt"]
+    reason: str
+
+
+class Reconcile(NamedTuple):
+    """Have the tool look at the world, to see whether its interrupted execution took effect."""
+
+
+Step = Run | Ask | Reconcile | Wait | ToolResult
+"""A `ToolResult` ends the call without running it."""
+
+
+def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unknown: Set[str] = frozenset()) -> Step:
+    """`unknown` has the digests of the run's unsafe calls that ended without anyone learning their outcome."""
+    refuse = partial(not_run, state, None)
+
+    # A person's word on a call in doubt comes first, since the effect may have happened whatever today's code says.
+    ruling = state.doubt.decision if state.doubt else None
+    if state.doubt and ruling is None:
+        return Wait(request=state.doubt.request.id)
+    if ruling and ruling.verdict == "settle":
+        return ToolResult(text=ruling.text)
+    if ruling and ruling.verdict == "deny":
+        return refuse(denied(f"It was decided not to run it again: {ruling.text or 'no reason given'}"))
+
+    # Validation, policy and hooks. No approval overrides them.
+    if isinstance(checked, ToolResult):
+        return refuse(checked)
+    if ruling:
+        return Run(_approved_by(ruling))
+
+    # An interrupted call runs again unasked only if that is harmless, or if it is certain not to have happened.
+    if state.intent and not _is_harmless_to_repeat(state, checked.definition):
+        if recovery is None:
+            return Reconcile()
+        if recovery.result:
+            return recovery.result
+        if recovery.unclear or (state.maybe_running and not recovery.has_ended):
+            why = recovery.unclear or "it has not happened yet, but its earlier execution may still be running"
+            return Ask("in_doubt", f"it was interrupted and may have taken effect ({why})")
+    if unknown and not state.intent and unknown & {call_digest(state.call), checked.digest} - {""}:
+        return Ask("in_doubt", "an identical call ended with an unknown outcome")
+
+    # Approval. A decision holds for the call that it was asked about, and for no other.
+    if state.approval:
+        request, _, decision = state.approval
+        if decision is None:
+            return Wait(request=request.id)
+        if request.digest != call_digest(state.call):
+            return refuse(denied("The decision that was recorded is about another call."))
+        if decision.verdict != "approve":
+            return refuse(denied(f"Denied by {decision.by or 'a person'}: {decision.text or 'no reason given'}"))
+        return Run(_approved_by(decision))
+    if checked.verdict.answer == "ask" and not state.intent:
+        return Ask("approval", checked.verdict.reason)
+    return Run(checked.verdict.reason)
+
+
+def begin(
+    board: Board,
+    task: TaskState,
+    call_id: str,
+    passed: Passed,
+    recovery: Recovery | None,
+    prepared: Preparation | None,
+    attendant: str | None,
+) -> Deciding[Run | Wait | Exceeded | ToolResult]:
+    """Take the call's step inside the transaction: open its request, or check the budget and record its intent."""
+    state, definition = task.calls[call_id], passed.definition
+    step = next_step(state, passed, recovery, board.unknown)
+    assert not isinstance(step, Reconcile)
+    if isinstance(step, Ask):
+        preview = prepared.preview if prepared else ""
+        opened = requests.ask(board, task, state.call, passed.arguments, step.kind, step.reason, preview, attendant)
+        yield opened
+        return Wait(request=opened.request.id)
+    if not isinstance(step, Run):
+        return step
+    is_free = state.intent is not None or definition.name == "final_answer"
+    if not is_free and (exceeded := budget.check_count("tool_calls", task.meters)):
+        return exceeded
+    yield ev.ToolCallStarted(
+        task_id=task.id,
+        call_id=call_id,
+        tool=definition.name,
+        arguments=state.call.arguments,
+        operations=definition.effects.operations,
+        idempotent=definition.idempotent,
+        digest=passed.digest,
+        allowed_by=step.allowed_by,
+        prepared=prepared,
+    )
+    return step
+
+
+def not_run(state: CallState, recovery: Recovery | None, result: ToolResult) -> ToolResult:
+    """Whatever stops a call that was interrupted, the model must not hear that it never ran."""
+    is_known_not_to_have_run = recovery is not None and not (recovery.unclear or state.maybe_running)
+    if state.intent is None or state.intent.operations == ("read",) or is_known_not_to_have_run:
+        return result
+    return ToolResult(status="unknown", text=f"Interrupted; it may or may not have taken effect. {result.text}")
+
+
+def failed(text: str) -> ToolResult:
+    return ToolResult(status="failed", text=text)
+
+
+def denied(text: str) -> ToolResult:
+    return ToolResult(status="denied", text=text)
+
+
+def _is_harmless_to_repeat(state: CallState, today: ToolDefinition) -> bool:
+    """It must have been so when the call started, and be so by today's code."""
+    assert state.intent is not None
+    was_harmless = state.intent.operations == ("read",) or state.intent.idempotent
+    return was_harmless and (today.effects.read_only or today.idempotent)
+
+
+def _approved_by(decision: Decision) -> str:
+    return f"approved by {decision.by or 'a person'}"
