@@ -7,12 +7,10 @@ says which call to make next, or None to answer.
 
 import asyncio
 from contextlib import asynccontextmanager
-from contextvars import Context
 from functools import partial
 
-from callboard.actors.actor import Actor, Crew
-
 from callboard import Agent, AgentTeam, Budget, ChatMessage, LlmClient, Policy, Price, ToolCall, Usage, define_tool
+from callboard.actors.mailbox import Mailbox
 
 ROOMY = Budget(turns=10**6, tool_calls=10**6, tokens=10**12, usd=10**9, seconds=3600)
 
@@ -34,7 +32,7 @@ class Fake(LlmClient):
 
 
 @asynccontextmanager
-async def agent(script, journal=None, effects="read"):
+async def agent(script, journal=":memory:", effects="read"):
     counter = Agent("counter", Fake(script), tools=[define_tool(script.tool(), effects=effects)])
     async with AgentTeam([counter], journal=journal, budget=ROOMY, policy=Policy(mode="full")) as team:
 
@@ -46,24 +44,23 @@ async def agent(script, journal=None, effects="read"):
 
 @asynccontextmanager
 async def messages(counter, reply):
-    """Actors are internal. This one answers on the sender's stack, so a round trip never enters the event loop."""
+    """Two tasks, each with a mailbox of its own, as the runtime's actors have."""
+    theirs, ours = Mailbox(64), Mailbox(1)
 
-    class Counting(Actor):
-        def receive(self, message):
+    async def count():
+        for _ in range(counter.expected):
+            number = await theirs.receive()
             counter.hit()
             if reply:
-                message[1].set_result(message[0] + 1)
+                await ours.send(number + 1)
 
     async def drive():
-        loop = asyncio.get_running_loop()
+        counting = asyncio.create_task(count())
         for n in range(counter.expected):
-            if reply:
-                actor.tell((n, answer := loop.create_future()))
-                assert await answer == n + 1
-            else:
-                actor.tell(n)
+            await theirs.send(n)
+            assert not reply or await ours.receive() == n + 1
+        await counting
 
-    actor = Counting(Crew(print, Context(), {}))
     yield drive
 
 

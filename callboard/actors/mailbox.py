@@ -39,6 +39,7 @@ class Mailbox(Generic[M]):
 
     def __init__(self, size: int) -> None:
         self._sending, self._receiving = anyio.create_memory_object_stream[M](size)
+        self._arrival: asyncio.Future[None] | None = None
         self._nudges: list[M] = []
         self._closed: BaseException | None = None
 
@@ -52,6 +53,7 @@ class Mailbox(Generic[M]):
             self._drop(message)
         else:
             self._sending.send_nowait(message)
+            self._announce()
 
     def nudge(self, message: M) -> None:
         """Post a message that says "look again", unless the same one is still unread."""
@@ -69,6 +71,7 @@ class Mailbox(Generic[M]):
         except anyio.WouldBlock:
             try:
                 await self._sending.send(message)
+                self._announce()
             except (anyio.BrokenResourceError, anyio.ClosedResourceError):
                 self._drop(message)
 
@@ -77,8 +80,15 @@ class Mailbox(Generic[M]):
         return await question.reply
 
     async def receive(self) -> M:
-        message = await self._receiving.receive()
-        if message in self._nudges:
+        """The stream's own `receive` would go round the event loop even for a message that is there."""
+        while True:
+            try:
+                message = self._receiving.receive_nowait()
+                break
+            except anyio.WouldBlock:
+                self._arrival = asyncio.get_running_loop().create_future()
+            await self._arrival
+        if self._nudges and message in self._nudges:
             self._nudges.remove(message)
         return message
 
@@ -90,11 +100,15 @@ class Mailbox(Generic[M]):
     def close(self, reason: BaseException) -> None:
         if not self._closed:
             self._closed = reason
-            while unread := self.receive_waiting():
-                for message in unread:
-                    self._drop(message)
+            with suppress(anyio.WouldBlock):
+                while True:
+                    self._drop(self._receiving.receive_nowait())
             self._receiving.close()
             self._sending.close()
+
+    def _announce(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
     def _drop(self, message: M) -> None:
         if isinstance(message, Question) and self._closed:

@@ -1,7 +1,10 @@
 """Events as the rows that a journal stores: versioned JSON text with a checksum."""
 
 import zlib
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
+
+from pydantic import ValidationError
+from pydantic_core import to_json
 
 from callboard.errors import JournalError, UnreadableRun
 from callboard.messages.events import StoredEvent
@@ -24,8 +27,15 @@ class Record(NamedTuple):
     body: str
 
 
-def encode(event: StoredEvent) -> Record:
-    return seal(event.seq, event.task_id, event.type, event.model_dump_json(exclude_defaults=True))
+def place(event: StoredEvent, where: dict[str, Any]) -> tuple[Record, StoredEvent]:
+    """The record of an event with the fields that say where it stands, and the event as it will be read from that."""
+    own = event.model_dump_json(exclude_defaults=True)
+    json = to_json(where).decode()[:-1] + ("}" if own == "{}" else f",{own[1:]}")
+    try:
+        stored = TYPES[event.type].model_validate_json(json)
+    except ValidationError:
+        raise ValueError(f"A {event.type} event holds a value of the wrong type.") from None
+    return seal(stored.seq, stored.task_id, stored.type, json), stored
 
 
 def seal(seq: int, task_id: str, kind: str, json: str) -> Record:

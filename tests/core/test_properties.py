@@ -35,7 +35,7 @@ def test_what_enters_comes_back_from_the_journal_unchanged(text, arguments, valu
     )
     finished = ev.ToolCallFinished(call_id="c1", tool="t", text=take_result(value).text)
     for event in (ev.ModelReplied(message=reply, usage=usage), finished):
-        assert records.decode("", records.encode(event)) == event
+        assert records.decode("", records.place(event, {"seq": 0})[0]) == event
 
 
 def test_arguments_nested_past_the_limit_are_refused_not_stored():

@@ -10,7 +10,6 @@ from callboard.core.board import queue, reports, schedule
 from callboard.core.board.fold import fold
 from callboard.core.board.state import Board, Decide, Events
 from callboard.core.ports.journal import Append, Head, RunKey
-from callboard.errors import CallboardError
 from callboard.messages import events as ev
 from callboard.messages import records
 from callboard.messages.records import Record
@@ -130,23 +129,22 @@ class Transaction:
                 event = next(deciding)
             except StopIteration as end:
                 return end.value, events
-            record = records.encode(self._placed(event))
             # The board gets what a later reader will get, so nothing is stored that could not be read back.
-            try:
-                events.append(records.decode(self._board.run_id, record))
-            except CallboardError:
-                raise ValueError(f"A {event.type} event holds a value of the wrong type.") from None
+            record, stored = records.place(event, self._place_of(event))
+            events.append(stored)
             fold(self._board, events[-1])
             self.records.append(record)
 
-    def _placed(self, event: ev.StoredEvent) -> ev.StoredEvent:
+    def _place_of(self, event: ev.StoredEvent) -> dict[str, Any]:
         board = self._board
-        place = {"run_id": board.run_id, "seq": board.seq + 1, "time": board.now}
+        agent = parent = ""
         if task := board.tasks.get(event.task_id):
-            place |= {"agent": event.agent or task.agent or "", "parent": task.parent.id if task.parent else ""}
+            agent, parent = task.agent or "", task.parent.id if task.parent else ""
         elif event.type == "task_created":
-            place |= {"agent": event.task.assignee or "", "parent": event.creator if event.kind == "subagent" else ""}
-        return event.model_copy(update=place)
+            agent, parent = event.task.assignee or "", (event.creator or "") if event.kind == "subagent" else ""
+        place = {"run_id": board.run_id, "seq": board.seq + 1, "time": board.now, "parent": parent}
+        place["agent"] = "" if event.agent else agent
+        return {name: value for name, value in place.items() if value}
 
 
 def holds(board: Board, lease: Lease) -> bool:

@@ -9,7 +9,7 @@ from callboard import Agent, AgentPool, AgentTeam, RunNotFound, Task
 from callboard.core.ports.journal import Append, Head, Listing, QueueEntry, RunKey, Wanted, labels_of
 from callboard.errors import UnreadableRun
 from callboard.messages import events as ev
-from callboard.messages.records import decode, encode
+from callboard.messages.records import decode, place
 from callboard.messages.results import RunSummary, WorkerInfo
 from callboard.testing import FunctionClient
 from tests.scripts import FULL, Gate, call, ledger_tool, steps, stored
@@ -22,12 +22,12 @@ async def add(journal, run_id, *texts, task_id="", status="queued", nonce="n", m
 
     def decide(name, head, missed, now):
         events = [
-            ev.MessageAdded(run_id=name, seq=seq, time=now, task_id=task_id, source="note", text=text)
+            place(ev.MessageAdded(task_id=task_id, source="note", text=text), {"run_id": name, "seq": seq})[0]
             for seq, text in enumerate(texts, head.seq + 1)
         ]
         about = {"title": AWKWARD, "pooled": True, "metadata": metadata or {}, "created": now, "changed": now}
         summary = RunSummary(id=name, team=name[0], status=status, **about)
-        return Append(name[0], nonce, list(map(encode, events)), summary, **more)
+        return Append(name[0], nonce, events, summary, **more)
 
     return await journal.append({run_id: known or Head()}, decide, durable=len(texts) > 1)
 

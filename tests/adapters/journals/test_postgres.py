@@ -11,7 +11,7 @@ from callboard import Agent, AgentPool, AgentTeam, CallboardError, JournalError,
 from callboard.adapters.journals.postgres import link as postgres_link
 from callboard.core.ports.journal import Append, CommitLost, Head
 from callboard.messages.events import RunSuspended
-from callboard.messages.records import encode
+from callboard.messages.records import place
 from callboard.messages.results import WorkerInfo
 from tests import postgres
 from tests.postgres import PASSWORD
@@ -102,7 +102,7 @@ async def test_a_writer_frozen_in_a_transaction_holds_its_run_only_for_a_while(u
         with ThreadPoolExecutor() as thread:
             thread.submit(asyncio.run, other()).result()
         order.append("thawed")
-        return Append("a", "n", [encode(RunSuspended(run_id="r", seq=1))])
+        return Append("a", "n", [place(RunSuspended(), {"run_id": "r", "seq": 1})[0]])
 
     async with store.connect() as journal:
         with pytest.raises(CommitLost):
