@@ -17,6 +17,8 @@ from callboard.messages.tasks import Budget
 if TYPE_CHECKING:
     from callboard.adapters.providers import LlmConfig
 
+__all__ = ["TEAMWORK", "AgentDefinition", "ToolSource"]
+
 TEAMWORK = ("tasks", "spawn", "mail", "memory")
 
 

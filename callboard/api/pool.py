@@ -21,12 +21,12 @@ from callboard.core.ports.journal import UNDER_WAY, Listing, labels_of
 from callboard.core.redaction import Redactor
 from callboard.core.tools import board_tools
 from callboard.core.tools.output import Output
-from callboard.core.values import as_text, clip, nearest
 from callboard.errors import ConfigurationError, Refusal, RunBusy, RunNotFound, UnreadableRun, WaitTimeout
 from callboard.messages import events as ev
 from callboard.messages.events import AgentEvent
 from callboard.messages.results import PoolSnapshot, Receipt, RunResult, RunSummary, WorkerInfo
 from callboard.messages.tasks import Decision, RunStatus, Task
+from callboard.text import as_text, clip, nearest
 
 if TYPE_CHECKING:
     from callboard.api.undo import UndoReport

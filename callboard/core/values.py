@@ -3,8 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -41,11 +40,6 @@ def duplicate(value: Any) -> Any:
     return [duplicate(item) for item in value] if isinstance(value, list) else value
 
 
-def as_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def digest(value: Any) -> str:
     """SHA-256 of canonical JSON."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
@@ -53,13 +47,6 @@ def digest(value: Any) -> str:
 
 def call_digest(call: ToolCall) -> str:
     return digest([call.name, call.arguments])
-
-
-def clip(text: str, most: int) -> str:
-    """The head and the tail of a long text."""
-    if len(text) <= most:
-        return text
-    return f"{text[: most * 3 // 4]}\n[... {len(text) - most:,} characters left out ...]\n{text[-(most // 4) :]}"
 
 
 def json_objects(text: str, most: int = 20) -> Iterator[tuple[bool, dict[str, Any]]]:
@@ -74,9 +61,3 @@ def json_objects(text: str, most: int = 20) -> Iterator[tuple[bool, dict[str, An
         except (ValueError, RecursionError):
             return
         yield text[: opened.start()].rstrip(" ").endswith("\n") or not text[at:].strip("`.\n "), found
-
-
-def nearest(name: str, known: Iterable[str], most: int = 5) -> str:
-    """The known names that are closest to `name`, as text for an error."""
-    names = list(known)
-    return ", ".join(get_close_matches(name[:200], names, n=most, cutoff=0)) or "none"

@@ -25,12 +25,12 @@ from callboard.core.ports.hooks import AfterToolCall, TaskCompleted, TaskCreated
 from callboard.core.tools import calls
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool, ToolSource
-from callboard.core.values import as_text
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import Restrictions
 from callboard.testing.stores import InMemoryToolkitContentStore
+from callboard.text import as_text
 
 
 class Point(NamedTuple):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 
 from callboard.core.tools.contract import Tool, ToolRegistry
-from callboard.core.values import nearest
 from callboard.errors import ConfigurationError
+from callboard.text import nearest
 from callboard.toolkit import git, read_tools, write_tools
 from callboard.toolkit.scripts import load_script_tools
 from callboard.toolkit.shell import ShellExecutor

@@ -10,8 +10,8 @@ from typing import Any
 import anyio.lowlevel
 
 from callboard import threads
-from callboard.core.values import clip
 from callboard.errors import CallboardError, describe
+from callboard.text import clip
 
 MOST_ITEMS = 1_000_000
 MOST_BYTES = 256 * 1024 * 1024

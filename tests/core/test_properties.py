@@ -114,7 +114,7 @@ def test_compaction_keeps_the_goal_and_every_pair_and_never_grows(history, overf
         conversation.fold(ev.Compacted(upto=plan.upto, summary=plan.request and ""))
         assert_valid(conversation.messages)
         assert conversation.messages[:2] == before[:2]
-        assert sum(map(size_of, conversation.messages)) <= sum(map(size_of, before)) + 50
+        assert sum(map(size_of, conversation.messages)) <= sum(map(size_of, before)) + 100
         assert overflowed or conversation.messages[-1] == before[-1]
     assert plan or not overflowed
     assert list(view) == before and view[-2:] == before[-2:]

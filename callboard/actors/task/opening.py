@@ -8,8 +8,8 @@ from callboard.core.conversation import prompts, small_models
 from callboard.core.ports.content import ContentStore
 from callboard.core.tools.board_tools import BoardTool
 from callboard.core.tools.contract import Tool
-from callboard.core.values import as_text
 from callboard.messages import events as ev
+from callboard.text import as_text
 from callboard.toolkit.guides import read_guides
 
 LONGEST_OPENING = 600

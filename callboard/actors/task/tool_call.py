@@ -36,12 +36,13 @@ from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.core.tools.policy import Verdict, strictest
 from callboard.core.tools.results import fit, take_result
-from callboard.core.values import clip, digest, nearest, plain
+from callboard.core.values import digest, plain
 from callboard.errors import describe
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall, ToolResult
 from callboard.messages.effects import Preparation
 from callboard.messages.tasks import Wait
+from callboard.text import clip, nearest
 
 TRUNCATED = "Your reply hit the output limit, so this call did not run. Make smaller calls."
 MOST_STALE = 100

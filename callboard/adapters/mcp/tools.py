@@ -17,10 +17,11 @@ from callboard.adapters.mcp.server import McpServer
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.core.tools.globs import name_matches
-from callboard.core.values import clip, digest
+from callboard.core.values import digest
 from callboard.errors import CallboardError, ConfigurationError, OutcomeUnknown, Refusal
 from callboard.messages.chat import Image, ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
+from callboard.text import clip
 
 MAX_PAGES = 1000
 LONGEST_INSTRUCTIONS = 16_000

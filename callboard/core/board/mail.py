@@ -1,10 +1,10 @@
 """Who gets a piece of mail."""
 
 from callboard.core.board.state import ENDED, GOAL, Board, Deciding, Events, TaskState
-from callboard.core.values import nearest
 from callboard.errors import Refusal, RunConflict
 from callboard.messages import events as ev
 from callboard.messages.results import Receipt
+from callboard.text import nearest
 
 HOST = "user"
 """The sender of mail from the host program."""

@@ -7,11 +7,11 @@ from itertools import count
 from callboard.core.board import budget
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import ENDED, GOAL, Board, Events, TaskState
-from callboard.core.values import nearest
 from callboard.errors import Refusal
 from callboard.messages import events as ev
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import Failure, Task, TaskKind, Wait
+from callboard.text import nearest
 
 ATTEMPTS = 3
 RESTARTS_A_MINUTE = 3

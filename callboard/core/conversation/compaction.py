@@ -7,8 +7,8 @@ from typing import NamedTuple
 from callboard.core.board.state import Board, TaskState
 from callboard.core.conversation import prompts
 from callboard.core.conversation.state import DROPPED_SIZE, OPENING, Conversation, is_droppable, size_of
-from callboard.core.values import as_text, clip
 from callboard.messages.chat import ChatMessage
+from callboard.text import as_text, clip
 
 BYTES_A_TOKEN = 3
 FOR_TRANSCRIPT = 0.7

@@ -6,8 +6,8 @@ from typing import Any
 
 from callboard.core.ports.content import content_uri
 from callboard.core.tools.contract import ToolRegistry
-from callboard.core.values import as_text
 from callboard.messages.tasks import Assignment
+from callboard.text import as_text
 
 AGENT = "You are {name}."
 TODAY = "Today is {date:%A, %Y-%m-%d}."

@@ -12,12 +12,12 @@ from callboard.core.board.state import ENDED, GOAL, Board, Events, TaskState
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.output import Output, OutputType
 from callboard.core.tools.signature import Signature, TypedTool
-from callboard.core.values import as_text, clip, nearest
 from callboard.errors import Refusal, RunConflict
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall, ToolResult
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import Decision, Task, Wait
+from callboard.text import as_text, clip, nearest
 
 DEEPEST = 3
 MOST_SUBAGENTS = 100

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from callboard.core.tools.contract import BUILT_IN_NAMES
 from callboard.core.tools.globs import name_matches
-from callboard.core.values import nearest
 from callboard.errors import ConfigurationError
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.policy import Policy, Rule
+from callboard.text import nearest
 
 
 def check_rules(policy: Policy, definitions: Iterable[ToolDefinition]) -> None:

@@ -19,9 +19,10 @@ from callboard import (
     Policy,
     Request,
     RunResult,
+    Tool,
     threads,
 )
-from callboard.core.tools.contract import Tool, ToolSource
+from callboard.api.definition import ToolSource
 from callboard.hosts.acp.updates import OPTIONS, Updates
 from callboard.hosts.cli.launch import Mode
 from callboard.hosts.cli.progress import decision

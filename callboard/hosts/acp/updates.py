@@ -8,9 +8,9 @@ from typing import Any
 from acp import schema
 
 from callboard import AgentEvent, Request
-from callboard.core.board.state import GOAL
-from callboard.core.values import as_text
+from callboard.api.audit import GOAL
 from callboard.hosts.cli.lines import call_text, request_text
+from callboard.text import as_text
 
 KINDS = {
     **dict.fromkeys(("read", "read_resource", "git_status", "git_diff", "git_log"), "read"),

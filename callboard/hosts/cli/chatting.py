@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from callboard import AgentEvent, AgentTeam, Budget, CallboardError, RunNotFound, RunResult
-from callboard.core.board.state import GOAL
-from callboard.core.values import as_text, nearest
+from callboard.api.audit import GOAL
 from callboard.hosts.cli import driving, journals, listing, showing, signals, terminal
 from callboard.hosts.cli.lines import usage_text
 from callboard.hosts.cli.progress import Progress
 from callboard.hosts.cli.terminal import one_line, safe, say, stderr
+from callboard.text import as_text, nearest
 
 COMMANDS = {
     "/tasks": "the task board",

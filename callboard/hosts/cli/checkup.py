@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 from rich.text import Text
 
-from callboard import AgentPool, CallboardError, ConfigurationError, LlmConfig
-from callboard.adapters.providers.config import PROVIDERS, locate
+from callboard import AgentPool, CallboardError, ConfigurationError
+from callboard.api import models
 from callboard.errors import MissingExtra
 from callboard.hosts.cli import terminal
 from callboard.hosts.cli.lines import count
@@ -54,14 +54,12 @@ async def show(model: str | None, base_url: str | None, journal: str | None, ver
 
 def _model(model: str | None, base_url: str | None) -> Check:
     if not model:
-        keys = ", ".join(sorted({key for *_, key in PROVIDERS.values() if os.environ.get(key)})) or "none"
+        keys = ", ".join(models.keys_that_are_set()) or "none"
         return Check("model", "missing", f"Give --model provider:name or set CALLBOARD_MODEL. Keys set: {keys}.")
     try:
-        server = locate(LlmConfig(model, base_url=base_url))
+        return Check("model", "ok", f"{model} at {models.destination(model, base_url)}. It was not called.")
     except ConfigurationError as error:
         return Check("model", "broken", str(error))
-    key = f"the key from {server.key_variable}" if server.key else "no key"
-    return Check("model", "ok", f"{model} at {server.address}, with {key}. It was not called.")
 
 
 async def _journal(journal: str, verify: bool) -> Check:

@@ -8,7 +8,6 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from callboard import AgentPool, AgentTeam, JournalError, RunResult
-from callboard.core.values import as_text
 from callboard.hosts import tui
 from callboard.hosts.cli import logs, terminal
 from callboard.hosts.cli.journals import command
@@ -16,6 +15,7 @@ from callboard.hosts.cli.lines import count, request_text, usage_text
 from callboard.hosts.cli.progress import Progress
 from callboard.hosts.cli.signals import INTERRUPTED, interruptible
 from callboard.hosts.cli.terminal import say
+from callboard.text import as_text
 
 
 @dataclass(frozen=True)

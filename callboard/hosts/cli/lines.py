@@ -5,12 +5,12 @@ from typing import Any
 
 from rich.text import Text
 
-from callboard.core.board.budget import Meter
-from callboard.core.values import as_text
+from callboard.api.audit import Meter
 from callboard.hosts.cli.terminal import diff_text, one_line, safe
 from callboard.messages.chat import Usage
 from callboard.messages.events import AgentEvent
 from callboard.messages.tasks import Request
+from callboard.text import as_text
 
 
 def line_for(event: AgentEvent) -> Text | None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 
 from callboard import Agent, AgentTeam
-from callboard.core.values import nearest
 from callboard.errors import ConfigurationError, describe
+from callboard.text import nearest
 
 SPEC = re.compile(r"([\w./\\-]+):(\w+)")
 

@@ -9,14 +9,14 @@ from pydantic_core import to_jsonable_python
 from rich.text import Text
 
 from callboard import AgentEvent, AgentPool, RunNotFound, RunResult, Usage
-from callboard.core.values import as_text
+from callboard.api.audit import Audit
 from callboard.hosts.cli import signals, terminal
-from callboard.hosts.cli.audit import Audit
 from callboard.hosts.cli.journals import closing, start_of
 from callboard.hosts.cli.lines import budget_text, call_text, line_for, request_text, usage_text
 from callboard.hosts.cli.listing import COLOURS, Row, show_table
 from callboard.hosts.cli.terminal import one_line, safe, stdout
 from callboard.messages.events import Event, StoredEvent
+from callboard.text import as_text
 
 
 async def choose_run(pool: AgentPool, run_id: str | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from callboard import AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
-from callboard.core.tools.contract import ToolSource
+from callboard.api.definition import ToolSource
 from callboard.errors import ConfigurationError
 from callboard.hosts.cli import ready_made, trust
 from callboard.hosts.cli.journals import existing_pool, start_of

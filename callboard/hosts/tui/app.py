@@ -13,8 +13,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Footer, Static
 
 from callboard import AgentEvent, AgentPool, AgentTeam, CallboardError, Request, Run
-from callboard.core.board import schedule
-from callboard.core.board.state import ENDED, TaskState
+from callboard.api.audit import ENDED, TaskState
 from callboard.hosts.cli import journals
 from callboard.hosts.cli.journals import closing
 from callboard.hosts.cli.lines import request_text
@@ -110,7 +109,7 @@ class WatchApp(App[None]):
 
     async def _roll_call(self) -> None:
         scene = self.scene
-        holders = schedule.holders(scene.board)
+        holders = scene.audit.holders
         alive = [worker for worker in await self._pool.workers() if worker.state == "alive"]
         self._live_workers = sum(worker.serving and worker.team == scene.board.start.team for worker in alive)
         scene.abandoned = bool(holders) and holders.isdisjoint(worker.id for worker in alive)

@@ -7,14 +7,14 @@ from itertools import groupby
 
 from rich.text import Text
 
-from callboard.core.board.state import ENDED, TaskState
-from callboard.core.values import as_text, clip
+from callboard.api.audit import ENDED, TaskState
 from callboard.hosts.cli.lines import call_text, count, spending, words_for
 from callboard.hosts.cli.terminal import one_line, safe
 from callboard.hosts.tui.scene import Node, Scene
 from callboard.messages import events as ev
 from callboard.messages.chat import Usage
 from callboard.messages.tasks import Request
+from callboard.text import as_text, clip
 
 GREEN, RED, AMBER, BLUE, PINK, GREY, FAINT = "#9ece6a", "#f7768e", "#e0af68", "#7dcfff", "#ff9ed8", "#8b93b8", "#3b4261"
 AGENT_COLOURS = ("#7aa2f7", "#bb9af7", "#73daca", "#ff9e64", "#2ac3de", "#d7c787", "#c0a0c8")

@@ -4,8 +4,7 @@ import time
 from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
-from callboard.core.board.state import TaskState
-from callboard.hosts.cli.audit import Audit
+from callboard.api.audit import Audit, TaskState
 from callboard.messages import events as ev
 
 TOLD = frozenset(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from openpyxl.utils import get_column_letter
 
-from callboard.core.values import nearest
 from callboard.errors import Refusal, describe
+from callboard.text import nearest
 from callboard.toolkit.lookalikes import folded
 from callboard.toolkit.reading import notation
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata

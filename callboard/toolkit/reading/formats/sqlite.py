@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from callboard.core.values import nearest
 from callboard.errors import Refusal
+from callboard.text import nearest
 from callboard.toolkit import system
 from callboard.toolkit.reading.notation import table_row
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata

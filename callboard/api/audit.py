@@ -1,14 +1,17 @@
-"""What a run cost and what it did to the world, folded from its events."""
+"""A run as views need it, folded from its events: its board, what it cost, and what it did to the world."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from callboard.core.board import schedule
 from callboard.core.board.budget import Meter
 from callboard.core.board.fold import fold
-from callboard.core.board.state import Board
+from callboard.core.board.state import ENDED, GOAL, Board, TaskState
 from callboard.messages import events as ev
 from callboard.messages.chat import Usage
+
+__all__ = ["ENDED", "GOAL", "Audit", "Meter", "TaskState"]
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Effect:
 
 
 class Audit:
+    """A view's own copy of a run. Give `fold` each stored event in order."""
+
     def __init__(self, run_id: str) -> None:
         self.board = Board(run_id)
         self.board.start = ev.RunStarted(team="", agents=(), nonce="")  # A view draws before the first event comes.
@@ -47,6 +52,11 @@ class Audit:
             task.meters = own
         else:
             fold(self.board, event)
+
+    @property
+    def holders(self) -> set[str]:
+        """The workers that hold a part of the run."""
+        return schedule.holders(self.board)
 
     def usage_of(self, agent: str) -> Usage:
         """Without that of its subagents."""

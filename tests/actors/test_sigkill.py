@@ -11,7 +11,7 @@ from tests.commands import callboard, finish, start
 from tests.scripts import stored
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals and limits")
-RUN = ("run", "tests.crashes.shop:team", "Go", "--id", "r", "--json")
+RUN = ("run", "tests.actors.shop:team", "Go", "--id", "r", "--json")
 ALL = "charged a | charged b | charged c"
 
 
@@ -71,7 +71,7 @@ def test_claiming_idempotence_after_the_crash_does_not_rerun_the_call(shop, tmp_
     shop("after b")
     changed = shop("", "idempotent")
     assert changed.returncode == 2 and "from [external] to [external, idempotent]" in changed.stderr
-    resume = ("resume", "tests.crashes.shop:team", "r", "--accept-changes")
+    resume = ("resume", "tests.actors.shop:team", "r", "--accept-changes")
     assert callboard(tmp_path, *resume, env={"RECOVERY": "idempotent"}).returncode == 3
 
 

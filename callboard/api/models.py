@@ -1,0 +1,17 @@
+"""Where a model's calls would go, found out without making one."""
+
+import os
+
+from callboard.adapters.providers import LlmConfig
+from callboard.adapters.providers.config import PROVIDERS, locate
+
+
+def keys_that_are_set() -> list[str]:
+    """The names of the providers' variables that hold a key."""
+    return sorted({key for *_, key in PROVIDERS.values() if os.environ.get(key)})
+
+
+def destination(model: str, base_url: str | None) -> str:
+    """Raises `ConfigurationError` if the settings cannot work."""
+    server = locate(LlmConfig(model, base_url=base_url))
+    return f"{server.address}, with {f'the key from {server.key_variable}' if server.key else 'no key'}"
