@@ -1,11 +1,13 @@
 """Kills a team at random moments, then checks its journal against a ledger that its tools wrote.
 
     python -m benchmarks.chaos driver [--kills 1000]     one process drives the runs, and is killed again and again
-    python -m benchmarks.chaos pool [--seconds 60]       four workers are killed and frozen, on each store
+    python -m benchmarks.chaos pool [--seconds 60]       four workers are killed and frozen, on each store, while runs
+                                                         are cancelled and deleted and the disk fills
 
 The seed fixes the choices and the delays; what they interrupt is up to the machine. It prints JSON, and exits with 1
-if an effect was repeated or lost, a history is invalid, a run's events have a gap or a run did not complete.
-A task that fails with `worker_lost` is counted, and resumed with `retry_failed`. Needs a POSIX system.
+if an effect was repeated or lost, a history is invalid, a run's events have a gap or a run did not complete; or if a
+cancelled run began another call, a deleted one came back or the journal does not verify.
+A task that fails with `worker_lost` is counted, and resumed with `retry_failed`. Needs Linux.
 """
 
 import argparse
@@ -15,6 +17,7 @@ import logging
 import mmap
 import os
 import random
+import resource
 import signal
 import sys
 import tempfile
@@ -25,12 +28,20 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from benchmarks import chaos_team
-from callboard import WorkerPool
+from callboard import CallboardError, JournalError, RunNotFound, WorkerPool
+from tests.disks import execute
 from tests.postgres import Server
 
 LEASE = 1.0
 QUIET = 2.0
 """Seconds after its thaw by which a worker has done, or dropped, what it had in flight."""
+FULL_DISK = """CREATE TABLE full_disk (); CREATE FUNCTION need_space() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    IF EXISTS (SELECT FROM full_disk) THEN RAISE disk_full USING MESSAGE = 'No space left on device'; END IF;
+    RETURN NEW; END $$;""" + "".join(
+    f"CREATE TRIGGER space BEFORE INSERT ON callboard_{table} FOR EACH ROW EXECUTE FUNCTION need_space();"
+    for table in ("runs", "events", "contents", "queue", "leases")
+)
+"""While `full_disk` has a row, PostgreSQL refuses each new row with the error that a full disk gives."""
 
 
 def kill_a_driver(folder, kills, chance):
@@ -83,22 +94,69 @@ def kill_a_driver(folder, kills, chance):
     return {"kills": kills, **seen, "wrong": wrong}
 
 
+def set_disk(journal, pids, is_full):
+    """On SQLite the kernel refuses every write past a file's first page, which leaves room for a run's ledger."""
+    if "://" in journal:
+        execute(journal, "INSERT INTO full_disk DEFAULT VALUES" if is_full else "DELETE FROM full_disk")
+        return
+    for pid in (os.getpid(), *pids):
+        with suppress(ProcessLookupError):
+            most = resource.prlimit(pid, resource.RLIMIT_FSIZE)[1]
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (4096 if is_full else most, most))
+
+
+async def patiently(action, *arguments, **options):
+    """As a caller would who is told that the disk is full."""
+    for _ in range(300):
+        with suppress(JournalError):
+            return await action(*arguments, **options)
+        await asyncio.sleep(0.1)
+    return await action(*arguments, **options)
+
+
 async def shake_a_pool(journal, server, seconds, chance):
     os.environ["CHAOS_PACE"] = "0.05"
-    done, run_ids, thaws = Counter(), [], {}
+    done, run_ids, thaws, cancelled, deleted = Counter(), [], {}, {}, set()
+
+    async def see_through(team, run_id):
+        while (result := await team.wait(run_id, timeout=90)).waiting or chaos_team.lost_its_workers(result):
+            if not result.waiting:
+                await team.submit(id=run_id, retry_failed=True)
+            elif not all(chaos_team.happened(run_id, each.arguments["item"]) for each in result.waiting):
+                # An empty ledger proves nothing while a frozen worker may yet act.
+                await asyncio.sleep(max([time.monotonic(), *thaws.values()]) + QUIET - time.monotonic())
+            for request in result.waiting:
+                await chaos_team.decide(team, request)
 
     async def customer(team):
         while not troubling.done():
             run_ids.append(run_id := f"run{len(run_ids)}")
-            await team.submit("Close the books", id=run_id)
-            while (result := await team.wait(run_id, timeout=90)).waiting or chaos_team.lost_its_workers(result):
-                if not result.waiting:
-                    await team.submit(id=run_id, retry_failed=True)
-                elif not all(chaos_team.happened(run_id, each.arguments["item"]) for each in result.waiting):
-                    # An empty ledger proves nothing while a frozen worker may yet act.
-                    await asyncio.sleep(max([time.monotonic(), *thaws.values()]) + QUIET - time.monotonic())
-                for request in result.waiting:
-                    await chaos_team.decide(team, request)
+            await patiently(team.submit, "Close the books", id=run_id)
+            await patiently(see_through, team, run_id)
+
+    async def fickle_customer(team):
+        """Cancels each run at some point of its work, and deletes every other one at once."""
+        while not troubling.done():
+            await patiently(team.submit, "Close the books", id=(run_id := f"fickle{len(cancelled)}"))
+            effects, deadline = chance.randrange(6), time.monotonic() + 2
+            while len(chaos_team.entries(run_id)) < effects and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+            await patiently(team.cancel, run_id)
+            cancelled[run_id] = await patiently(chaos_team.intents, team, run_id)
+            if len(cancelled) % 2:
+                with suppress(RunNotFound):  # The disk filled after the first try had committed.
+                    await patiently(team.delete, run_id)
+                deleted.add(run_id)
+
+    async def keep(pool):
+        """As a service manager would: a pool gives up once its workers have failed too often in a row."""
+        while not finished.is_set():
+            try:
+                async with pool:
+                    await pool.wait()
+            except CallboardError:
+                done["pools started again"] += 1
+                await asyncio.sleep(0.5)
 
     async def freeze(pid, pause):
         thaws[pid] = time.monotonic() + pause
@@ -113,13 +171,17 @@ async def shake_a_pool(journal, server, seconds, chance):
         while kinds or time.monotonic() < end:
             await asyncio.sleep(chance.uniform(0.2, 1.2))
             if not kinds:
-                kinds = ["kills"] * 3 + ["freezes"] * 2 + ["server restarts"] * bool(server)
+                kinds = ["kills"] * 3 + ["freezes"] * 2 + ["full disks"] + ["server restarts"] * bool(server)
                 chance.shuffle(kinds)
-            serving = {worker.pid for worker in await team.workers()}
+            serving = {worker.pid for worker in await patiently(team.workers)}
             awake = [pid for pid in pool.pids if pid in serving and thaws.get(pid, 0) + QUIET < time.monotonic()]
             if kinds[-1] == "server restarts":
                 await asyncio.to_thread(server.stop, chance.choice(["immediate", "fast"]))
                 await asyncio.to_thread(server.start)
+            elif kinds[-1] == "full disks":
+                set_disk(journal, pool.pids, True)
+                await asyncio.sleep(chance.uniform(0.2, 1.5))
+                set_disk(journal, pool.pids, False)
             elif not awake:
                 continue
             elif kinds[-1] == "kills":
@@ -128,14 +190,26 @@ async def shake_a_pool(journal, server, seconds, chance):
                 group.create_task(freeze(chance.choice(awake), chance.uniform(0.5, 3.5) * LEASE))
             done[kinds.pop()] += 1
 
-    pool = WorkerPool("benchmarks.chaos_team:team", 4, journal=journal, lease=LEASE)
+    pool, finished = WorkerPool("benchmarks.chaos_team:team", 4, journal=journal, lease=LEASE), asyncio.Event()
     async with chaos_team.team(journal) as team:
-        async with pool, asyncio.TaskGroup() as group:
-            troubling = group.create_task(trouble(team, pool, group))
-            for _ in range(12):
-                group.create_task(customer(team))
+        await team.workers()  # This makes the tables.
+        if server:
+            execute(journal, FULL_DISK)
+        async with asyncio.TaskGroup() as service:
+            service.create_task(keep(pool))
+            async with asyncio.timeout(60):
+                while len(await team.workers()) < 4:
+                    await asyncio.sleep(0.1)
+            async with asyncio.TaskGroup() as group:
+                troubling = group.create_task(trouble(team, pool, group))
+                for visit in [*[customer] * 12, fickle_customer]:
+                    group.create_task(visit(team))
+            finished.set()
+            pool.stop()
         seen, wrong = await chaos_team.audit(team, run_ids)
-    return {**done, **seen, "wrong": wrong}
+        wrong.update(await chaos_team.audit_cancelled(team, cancelled, deleted))
+        wrong["damage"] = len(await team.verify())
+    return {**done, "cancels": len(cancelled), "deletes": len(deleted), **seen, "wrong": wrong}
 
 
 def main():

@@ -128,6 +128,26 @@ def lost_its_workers(result):
     return any(task.error and task.error.code == "worker_lost" for task in assigned(result))
 
 
+async def intents(team, run_id):
+    """The item of each call that the run has begun. A call without one has None."""
+    return [event.arguments.get("item") async for event in team.events(run_id) if event.type == "tool_call_started"]
+
+
+async def audit_cancelled(team, cancelled, deleted):
+    """`cancelled` has each run's intents as they were when `cancel` returned. Only those may have taken effect."""
+    wrong = Counter(dict.fromkeys(["begun after a cancel", "back after a delete"], 0))
+    listed = {summary.id for summary in await team.summaries()}
+    for run_id, begun in cancelled.items():
+        effects = Counter(item for item, _ in entries(run_id))
+        wrong["begun after a cancel"] += (effects - Counter(begun)).total()
+        wrong["repeated"] += sum(times > 1 for item, times in effects.items() if not item.startswith("u"))
+        if run_id in deleted:
+            wrong["back after a delete"] += run_id in listed
+        else:
+            wrong["begun after a cancel"] += await intents(team, run_id) != begun
+    return wrong
+
+
 async def audit(team, run_ids):
     """What happened, and what went wrong."""
     seen = Counter(runs=len(run_ids))

@@ -24,11 +24,11 @@ def test_a_driver_that_is_killed_again_and_again_repeats_and_loses_nothing():
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
-def test_a_pool_that_is_killed_and_frozen_repeats_and_loses_nothing(store):
+def test_a_pool_that_is_killed_frozen_and_out_of_space_repeats_and_loses_nothing(store):
     if store == "postgres" and not programs():
         missing("PostgreSQL", "apt-get install postgresql")
     report = chaos("pool", "--seconds", "6", "--store", store)
-    assert report["kills"] and report["freezes"]
+    assert all(report[trouble] for trouble in ("kills", "freezes", "full disks", "cancels", "deletes"))
     assert store == "sqlite" or report["server restarts"]
 
 
@@ -40,3 +40,10 @@ async def test_the_audit_sees_an_effect_that_was_repeated_and_one_that_was_lost(
     assert not +(await chaos_team.audit(team, ["r"]))[1]
     (tmp_path / "r").write_text((tmp_path / "r").read_text().replace("c1 ", "c2 "))
     assert +(await chaos_team.audit(team, ["r"]))[1] == {"repeated": 1, "lost": 1}
+    begun = await chaos_team.intents(team, "r")
+    begun.remove("p1")
+    assert +await chaos_team.audit_cancelled(team, {"r": begun}, {"r"}) == {
+        "begun after a cancel": 2,
+        "repeated": 1,
+        "back after a delete": 1,
+    }
