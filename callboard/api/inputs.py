@@ -27,7 +27,7 @@ class RunOptions(TypedDict, total=False):
     """A follow-up whose key was used before gives the first one's result."""
     retry_failed: bool
     accept_changes: bool
-    """Go on with today's tools, policy and hooks although they differ from those that the run began with."""
+    """Go on with today's tools and hooks although they differ from those that the run began with."""
     replace_policy: bool
     """Go on under this team's policy alone. Otherwise a call must also pass each policy that the run had before."""
     patience: float

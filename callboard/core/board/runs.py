@@ -161,9 +161,10 @@ def carry_on(board: Board, request: RunRequest, driver: str | None, gone: Mappin
 
 def restrictions_after(board: Board, request: RunRequest) -> Restrictions:
     """A request adds its team's to the run's. Only one that says so takes any away."""
-    if request.accept_changes:
-        return request.restrictions
-    kept = Restrictions(guards=board.restrictions.guards) if request.replace_policy else board.restrictions
+    kept = Restrictions(
+        policies=() if request.replace_policy else board.restrictions.policies,
+        guards=() if request.accept_changes else board.restrictions.guards,
+    )
     return restrictions.combine(kept, request.restrictions)
 
 

@@ -99,7 +99,8 @@ class Session:
     async def _drive(self, text: str) -> RunResult:
         first = {"goal": text, "metadata": {"cwd": str(self._folder)}}
         # An editor may bring other MCP servers to each session that it loads, and sets the mode for each prompt.
-        order: dict[str, Any] = {"message": text, "accept_changes": True} if self._begun else first
+        later = {"message": text, "accept_changes": True, "replace_policy": True}
+        order: dict[str, Any] = later if self._begun else first
         for request in (await self.team.get(self.id)).waiting if self._begun else ():
             self._announced[request.id].set()
         async with self.team.start(id=self.id, budget=self._budget, **order) as run:

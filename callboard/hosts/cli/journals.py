@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, aclosing
 from pathlib import Path
 from typing import cast
 
-from callboard import AgentEvent, AgentPool, AgentPoolStore, RunNotFound
+from callboard import AgentEvent, AgentPool, AgentPoolStore, Policy, RunNotFound
 from callboard.hosts.cli.options import DEFAULT_JOURNAL
 from callboard.messages.events import RunStarted
 
@@ -25,6 +25,14 @@ async def start_of(pool: AgentPool, run_id: str) -> RunStarted:
         start = await anext(events)
     assert isinstance(start, RunStarted)
     return start
+
+
+async def policies_of(pool: AgentPool, run_id: str) -> tuple[Policy, ...]:
+    policies: tuple[Policy, ...] = ()
+    async for event in pool.events(run_id):
+        if event.type == "run_started" or event.type == "restrictions_changed":
+            policies = event.restrictions.policies
+    return policies
 
 
 def closing(events: AsyncIterator[AgentEvent]) -> AbstractAsyncContextManager[AsyncIterator[AgentEvent]]:

@@ -51,7 +51,10 @@ def resume(
     budget: options.Limits = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Give failed tasks another go.")] = False,
     accept_changes: Annotated[
-        bool, typer.Option("--accept-changes", help="Go on although the team's tools have changed.")
+        bool, typer.Option("--accept-changes", help="Go on although the team's tools or hooks have changed.")
+    ] = False,
+    replace_policy: Annotated[
+        bool, typer.Option("--replace-policy", help="Drop the run's earlier policies and deny rules for the team's.")
     ] = False,
     journal: options.Journal = None,
     tui: options.Tui = False,
@@ -69,8 +72,10 @@ def resume(
         raise typer.BadParameter("Put the message in quotes.")
     run_id, message = words[0], words[1] if len(words) == 2 else None
     order = {"budget": options.budget_of(budget), "retry_failed": retry_failed, "accept_changes": accept_changes}
-    order["replace_policy"] = any(name in launch.given() for name in POLICY)
     team = teams.make(*teams.recall(replace(launch, spec=spec), run_id, journal))
+    if not replace_policy and any(name in launch.given() for name in POLICY):
+        team, replace_policy = teams.under_amended_policy(team, run_id, launch), True
+    order["replace_policy"] = replace_policy
     driver = driving.Driver(team, as_json, quiet, spec)
     raise typer.Exit(asyncio.run(driver.drive(None, tui, id=run_id, message=message, **order)))
 

@@ -13,7 +13,7 @@ from callboard import AgentTeam, LlmConfig, Policy, Rule, create_client, load_mc
 from callboard.api.definition import ToolSource
 from callboard.errors import ConfigurationError
 from callboard.hosts.cli import ready_made, trust
-from callboard.hosts.cli.journals import existing_pool, start_of
+from callboard.hosts.cli.journals import existing_pool, policies_of, start_of
 from callboard.hosts.cli.launch import MODEL, Launch
 from callboard.hosts.cli.loading import SPEC as SPEC
 from callboard.hosts.cli.loading import load as load
@@ -63,6 +63,23 @@ def recall(given: Launch, run_id: str, journal: str | None) -> tuple[Launch, str
         raise ConfigurationError(f"Run '{run_id}' works in {earlier.folder}. Run this command there.")
     trust.confirm(run_id, earlier, given)
     return given.over(earlier), None if store else journal or DEFAULT_JOURNAL
+
+
+def under_amended_policy(team: AgentTeam, run_id: str, given: Launch) -> AgentTeam:
+    """The team with one policy to take the place of all the run's. It is looser only in what the options name."""
+    own = team.options["policy"]
+    every = [own, *asyncio.run(policies_of(team, run_id))]
+    network = min((each.network for each in every), key=lambda each: ("deny", "ask", "allow").index(each))
+    named = _policy(given, None).allow
+    policy = Policy(
+        mode=given.mode or min((each.mode for each in every), key=["ask", "assisted", "full"].index),
+        network=own.network if given.network or (given.mode and network != "deny") else network,
+        workspace_only=any(each.workspace_only for each in every),
+        allow=[rule for rule in own.allow if rule in named or all(rule in each.allow for each in every)],
+        deny=list(dict.fromkeys(rule for each in every for rule in each.deny)),
+        unattended="deny" if any(each.unattended == "deny" for each in every) else "wait",
+    )
+    return team.replace(policy=policy)
 
 
 def has_journal(team: AgentTeam) -> bool:
