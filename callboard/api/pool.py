@@ -191,8 +191,9 @@ class AgentPool:
     async def cancel(self, run_id: str, agent: str | None = None, *, by: str | None = None) -> None:
         """Cancel a run, or the unfinished tasks of one agent, or one task by its id."""
         inputs.check_texts(agent=agent, by=by)
-        reason = self.redact(f"Cancelled by {by or 'the user'}.")
-        await self._write(run_id, lambda board: runs.cancel(board, agent, reason))
+        async with self._open(run_id) as (_, run):
+            reason = await run.without_secrets(f"Cancelled by {by or 'the user'}.")
+            await run.commit_from_outside(lambda board: runs.cancel(board, agent, reason))
 
     async def send(self, run_id: str, text: str, to: str | None = None, *, key: str | None = None) -> Receipt:
         """Mail to an agent, a task, a `#topic` or "run". By default to the lead, or to all if there is no goal.

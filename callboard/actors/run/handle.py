@@ -36,6 +36,7 @@ class RunHandle:
         while True:
             self.resumed_at, self.live_from = run.feed.seq, run.feed.live_count
             if run.feed.seq and (answered := await run.read(lambda board: _answered(board, request))):
+                await runtime.observers.collect([run.id])
                 self.first_seq = answered.first
                 self._source = answered.report or reports.report(await run.board_at(answered.last))
                 return
