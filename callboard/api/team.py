@@ -1,6 +1,7 @@
 """A team: agents, the rules that they work under, and the journal that they share."""
 
 import asyncio
+import inspect
 import math
 import os
 import secrets as random
@@ -97,6 +98,9 @@ class AgentTeam(AgentPool):
             "policy is a Policy": isinstance(policy, Policy | None),
             "budget is a Budget": isinstance(budget, Budget | None),
             "each hook has an on_event method": all(hasattr(hook, "on_event") for hook in hooks),
+            "each hook is an object, not a class": not any(isinstance(hook, type) for hook in hooks),
+            "each observer is a function of one event": all(map(_takes_one_argument, observers)),
+            "the approver is a function of one request": approver is None or _takes_one_argument(approver),
             "concurrency is a whole number above zero": isinstance(concurrency, int) and concurrency > 0,
             "lease is above zero": lease > 0,
         }
@@ -275,6 +279,16 @@ def refuse_inside_loop() -> None:
     except RuntimeError:
         return
     raise ConfigurationError("run_sync cannot be used where an event loop is running. Use `await ....run(...)`.")
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # Some built-in functions do not say what they take.
+    return True
 
 
 def _new_id() -> str:

@@ -55,6 +55,8 @@ def members_of(agents: Sequence[AgentDefinition], model: Any, builder: PromptBui
     models: dict[object, Callable[[], list[Model]]] = {}
 
     def spec_of(agent: AgentDefinition, inherited: Any) -> AgentSpec:
+        if isinstance(kind := agent.prompt_builder or builder, type):
+            raise ConfigurationError(f"prompt_builder is an object, not a class. Write {kind.__name__}().")
         chosen = inherited if agent.model is None else agent.model
         key = chosen if isinstance(chosen, str) else id(chosen)
         return AgentSpec(
