@@ -13,8 +13,10 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 MODULE_FILE = re.compile(r"(\w+)(?:\.py[cw]?|(?:\.[\w-]+)?\.(?:so|pyd))", re.I)
+TRY_STATEMENT = re.compile(rb"try:[^\n]*+(?=((?:\n[^\n]*+){1,12}))")
+"""With the lines after it, which hold its alternatives: an `else` for an older Python, or a fallback in `except`."""
+NESTED_IMPORT = re.compile(rb"\n[ \t]++(?:import|from(?= [\w.]+ import)) ([A-Za-z_][\w.]*)")
 OPTIONAL_IMPORTS = (
-    re.compile(rb"try:[^\n]*+\n(?:[^\n]*+\n){0,3}?[ \t]++(?:import|from) ([A-Za-z_][\w.]*)"),
     re.compile(rb"find_spec\(['\"]([A-Za-z_][\w.]*)['\"]"),
     re.compile(rb"import_module\(['\"]([A-Za-z_][\w.]*)['\"]"),
 )
@@ -85,6 +87,7 @@ def _optional_modules() -> frozenset[str]:
                 with contextlib.suppress(OSError), open(os.path.join(folder, file), "rb", 0) as source:
                     data = source.read()
                     names.update(name for pattern in OPTIONAL_IMPORTS for name in pattern.findall(data))
+                    names.update(NESTED_IMPORT.findall(b"".join(TRY_STATEMENT.findall(data))))
     return frozenset(each for name in names for each in _with_parents(name.decode()))
 
 

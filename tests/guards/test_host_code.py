@@ -43,6 +43,7 @@ def test_a_program_asks_before_a_write_to_what_it_would_import_and_before_no_oth
         *("app.py", "settings.py", "settings/__init__.py", "shop/prices.py", "shop/taxes.py", "shop/__init__.py"),
         *("chardet.py", "chardet/__init__.py", "chardet.pyc", "chardet.abi3.so", "colorsys.py", "brotlicffi.py"),
         *("sitecustomize.py", "__pycache__/settings.cpython-311.pyc", "x-1.dist-info/entry_points.txt"),
+        *("backports/zstd.py", "backports/zstd/__init__.py"),
     ]
     ordinary = [
         *("utils.py", "main.py", "test_shop.py", "tests/__init__.py", "tests/test_json.py", "shop/json.py"),
