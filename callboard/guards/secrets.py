@@ -20,6 +20,8 @@ SECRETS = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", "kubeconfig", ".password-store", ".config/{gh,gcloud,hub,rclone}"),
     *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".htpasswd", ".s3cfg", ".boto", ".databrickscfg"),
     *(".git-credentials", ".git/config*", ".git/modules/**/config", ".git/lfs", ".dockercfg", ".docker/config.json"),
+    *("*.git/config", "application_default_credentials.json", "{rootkey,*_accessKeys,*_credentials}.csv"),
+    *("secrets.{local,dev,development,staging,prod,production}.{json,toml,yaml,yml}", "credentials.csv"),
     *("{,.}{credentials,secrets}.{json,toml,yaml,yml,ini}", "client_secret*.json", "{.gem,.cargo}/credentials"),
     *(
         ".vault-token",
@@ -37,7 +39,12 @@ SECRETS = (
 JOURNAL_FOLDER = ".callboard"
 HEAD_BYTES = 64 * 1024
 """How much of a file is searched for a key."""
-COPY_ENDING = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save|sw[op]|gz|bz2|xz))+$", re.I)
+COPY_MARKS = re.compile(
+    r"(?:[~#]|\.(?:bak|backup|old|orig|save|sw[op]|gz|bz2|xz))+$|^#(?=.*#$)"
+    r"|(?: \(\d+\)|(?: -)? copy(?: \d+)?| \(copy\))(?=\.|$)",
+    re.I,
+)
+"""What editors, packers, browsers and file managers add to the name of a copy."""
 
 # The line breaks in a key may be real, or escaped as in JSON, or quoted as in source code, or part of a diff.
 _BREAK = r"""(?:\s|\\[rn]|["',>]|(?<=\n)-(?!-))"""
@@ -119,7 +126,7 @@ DEFAULT_SECRETS = Secrets()
 
 def original_name(path: str) -> str:
     """The name of the file that a backup or a packed file was made from."""
-    return COPY_ENDING.sub("", path)
+    return COPY_MARKS.sub("", path)
 
 
 def secret_in(head: bytes, *, keys: bool = True) -> str:

@@ -13,9 +13,12 @@ from callboard.toolkit.encoding import Encoding, encoding_of
 
 NEVER_TEXT = re.compile(
     r"\.(?:pdf|do[ct][xm]?|xl[st][xmb]?|p(?:pt|ps|ot[xm])[xm]?|od[tspg]|pages|numbers|epub|png|jpe?g|gif|webp|bmp|ico"
-    r"|tiff?|hei[cf]|avif|psd|zip|tar|t?gz|bz2|xz|7z|rar|jar|whl|sqlite3?|parquet|mp[34]|wav|mov|ttf|woff2?|exe)",
+    r"|tiff?|hei[cf]|avif|psd|zip|tar|t?gz|bz2|xz|7z|rar|jar|whl|sqlite3?|parquet|mp[34]|wav|mov|ttf|woff2?|exe"
+    r"|np[yz]|pkl|pickle|h5|hdf5|feather|duckdb|accdb|vsdx|zst|m4a|ogg|flac|webm|mkv|avi|otf|wasm|dll)",
     re.I,
 )
+OPENINGS = {".ipynb": "{", ".rtf": "{\\rtf"}
+"""Documents that are stored as text, and how that text must start."""
 DECLARATION = re.compile(
     rb"""\A<\?xml[^>]*?encoding=["']([\w.-]+)|<meta\b[^>]*?charset=["']?([\w.-]+)"""
     rb"""|\A(?:[^\n]*\n)?[ \t]*#[^\n]*?coding[:=][ \t]*([\w.-]+)|\A@charset "([\w.-]+)""",
@@ -80,6 +83,11 @@ class TextFile:
 def saved(name: str, before: bytes | None, text: str, encoding: str | None) -> bytes:
     """What `write` saves. `encoding` is the one to save in; without it, a new file is UTF-8 unless it names another."""
     text = printable(text)
+    if not text.lstrip("\ufeff \t\r\n").startswith(opening := OPENINGS.get(PurePath(name).suffix.lower(), "")):
+        raise Refusal(
+            f"No program could open '{name}' with this text, since such a file starts with {opening}. "
+            "Write it in its own format, or write a .md or .txt file."
+        )
     if not before:
         if NEVER_TEXT.fullmatch(suffix := PurePath(name).suffix):
             raise Refusal(

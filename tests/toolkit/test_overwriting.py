@@ -225,3 +225,11 @@ async def test_a_write_shows_nothing_of_a_file_to_a_team_that_may_not_read(call,
     context = ToolContext(access=Access((Policy(deny=[Rule(tool="read")]),), "write", path.parent))
     with pytest.raises(Refusal, match="may not be read"):
         await call("write", context, path="f", content="mine\n", overwrite=True)
+
+
+@pytest.mark.parametrize(("name", "own_format"), [("a.ipynb", '{"cells": []}'), ("a.RTF", r"{\rtf1 Hello}")])
+async def test_a_document_that_is_stored_as_text_takes_only_text_in_its_format(name, own_format, agent, root):
+    await agent("write", name, content=own_format)
+    with pytest.raises(Refusal, match="No program could open"):
+        await agent("write", name, content="Hello", overwrite=True)
+    assert (root / name).read_text() == own_format

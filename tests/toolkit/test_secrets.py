@@ -22,6 +22,8 @@ KEY = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{BODY}\n-----END OPENSSH PRIVATE KE
     [
         *(".env~", ".env-staging", "api/.dev.vars", "k8s/Secrets.yml", "infra/prod.tfstate.backup", "server.key.bak"),
         *(".docker/config.json", "home/.config/gh/hosts.yml", ".vault-token", ".git/config", ".git/modules/a/config"),
+        *(".env copy", ".env (1)", "#.env#", "credentials (1).json", "secrets - Copy.yaml", "secrets.prod.yaml"),
+        *("mirror.git/config", "gcp/application_default_credentials.json", "ci_accessKeys.csv"),
     ],
 )
 async def test_a_credential_file_is_known_by_its_name(name, workspace, put):
