@@ -111,20 +111,22 @@ async def agno(provider, url):
 
 
 async def measure(subject, provider, url, agents):
-    """Microseconds of CPU for a chunk, the wall time as a multiple of the server's, and the part of a core."""
+    """Microseconds of CPU for a chunk, and the slowest agent's time as a multiple of what the server needs."""
 
     async def one(delay):
         await asyncio.sleep(delay)
-        heard = []
+        heard, began = [], time.perf_counter()
         await run(heard.append)
         assert "".join(heard) == PIECE * CHUNKS * TURNS
+        return time.perf_counter() - began
 
     async with subject(provider, url) as run:
         await one(0)
-        cpu, wall = time.process_time(), time.perf_counter()
-        await asyncio.gather(*(one(PAUSE * number / agents) for number in range(agents)))
-        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-    return cpu * 1e6 / (agents * CHUNKS * TURNS), wall / (CHUNKS * TURNS * PAUSE), cpu / wall
+        cpu = time.process_time()
+        # The agents start over the length of one reply, since real ones do not take their turns in step.
+        times = await asyncio.gather(*(one(CHUNKS * PAUSE * number / agents) for number in range(agents)))
+        cpu = time.process_time() - cpu
+    return cpu * 1e6 / (agents * CHUNKS * TURNS), max(times) / (CHUNKS * TURNS * PAUSE)
 
 
 def sample(subject, provider, agents):
@@ -149,13 +151,13 @@ def table(rounds):
     taken = [{case: sample(*case) for case in cases} for _ in range(rounds)]
     figures = {case: [*map(statistics.median, zip(*(each[case] for each in taken), strict=True))] for case in cases}
     theirs = figures[cases[0]][0]
-    print("| | A chunk, 40 agents | Of Agno's | The client alone | 200 agents: wall time | 200 agents: of a core |")
+    print("| | A chunk, 40 agents | Of Agno's | The client alone | A chunk, 200 agents | Their pace |")
     print("|---|---|---|---|---|---|")
     print(f"| Agno, Chat Completions | {theirs:.0f} µs | | | | |")
     for name in WIRES:
         ours, alone = figures["whole_team", name, 40][0], figures["client_alone", name, 40][0]
-        _, pace, busy = figures["whole_team", name, 200]
-        print(f"| `{name}:` | {ours:.0f} µs | {ours / theirs:.2f} | {alone:.0f} µs | {pace:.2f} | {busy:.0%} |")
+        many, pace = figures["whole_team", name, 200]
+        print(f"| `{name}:` | {ours:.0f} µs | {ours / theirs:.2f} | {alone:.0f} µs | {many:.0f} µs | {pace:.2f} |")
 
 
 if __name__ == "__main__":
