@@ -63,16 +63,20 @@ def test_an_argument_that_could_mean_several_things_is_refused(made, sent):
         made.validate(sent)
 
 
-async def test_a_path_cannot_pass_the_policy_as_json_text(tmp_path):
+@pytest.mark.parametrize("is_typed", [True, False])
+async def test_the_policy_judges_paths_that_were_sent_as_json_text(is_typed, tmp_path):
     def show(files: list[Path]):
-        return [file.read_text() for file in files]
+        return [Path(tmp_path, file).read_text() for file in files]
 
+    made = define_tool(show, effects="read")
+    made = made if is_typed else adapt_tool(show, name="show", parameters=made.definition.parameters, effects="read")
     for name in ("open.txt", "closed.txt"):
         (tmp_path / name).write_text(f"Inside {name}")
-    calls = [call("show", files=["open.txt"]), call("show", files=json.dumps(["closed.txt"]))]
-    agent = Agent("a", steps(calls, echo_results), tools=[define_tool(show, effects="read")])
+    calls = [call("show", files=json.dumps([name])) for name in ("open.txt", "closed.txt")]
+    agent = Agent("a", steps(calls, echo_results), tools=[made])
     result = await agent.run("Go", work_dir=tmp_path, policy=Policy(deny=[Rule(path="closed.txt")]))
     assert "Inside open.txt" in result.output and "Inside closed.txt" not in result.output
+    assert "Denied by the policy" in result.output
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.sampled_from(["1", "[1]", "{}", "null", "x", '"1"'])

@@ -89,7 +89,7 @@ async def connected(server: McpServer) -> AsyncIterator[list[Tool]]:
             name = tool_name(server.name, listed.name)
             name = tool_name(server.name, f"{listed.name} ") if name in tools else name
             if _matches(listed.name, server.include) and not _matches(listed.name, server.exclude):
-                tools[name] = McpTool(connection, name, listed, action, "" if tools else briefing)
+                tools[name] = McpTool(connection, name, listed, action, briefing)
         yield list(tools.values())
     finally:
         await connection.close()

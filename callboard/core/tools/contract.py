@@ -48,7 +48,7 @@ class Tool(ABC):
         """The arguments as the other methods take them, or a `Refusal` that says how to fix them."""
         if self._schema.is_valid(arguments):
             return copy.deepcopy(arguments)
-        arguments = self._clarified(arguments)
+        arguments = dict(clarified(arguments, self._accepted))
         problems = [(error.absolute_path, error.message) for error in self._schema.iter_errors(arguments)]
         if problems:
             raise self.invalid(problems)
@@ -82,12 +82,6 @@ class Tool(ABC):
             f"Invalid arguments for '{self.definition.name}'. {'; '.join(found)}. "
             f"It takes: {takes}. Fix the call and try again."
         )
-
-    def _clarified(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """What the policy reads stays as it was sent, so that the tool acts on the very text that was judged."""
-        effects = self.definition.effects
-        judged = {name: arguments[name] for name in arguments.keys() & {*effects.paths, *effects.urls, effects.command}}
-        return dict(clarified(arguments, self._accepted)) | judged
 
     @property
     def _accepted(self) -> dict[str, Any]:

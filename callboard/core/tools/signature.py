@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import to_json
 
+from callboard.core.tools.arguments import clarified
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.core.tools.docstrings import Note, split_docstring
@@ -83,7 +84,7 @@ class TypedTool(Tool):
         with suppress(ValidationError):
             return self.signature.validate(arguments)
         try:
-            return self.signature.validate(self._clarified(arguments))
+            return self.signature.validate(clarified(arguments, self._accepted))
         except ValidationError as error:
             raise self.invalid([(item["loc"], item["msg"]) for item in error.errors()]) from None
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from callboard import Agent
+from callboard import Agent, Policy, Rule
 from callboard.adapters.mcp import McpServer
 from callboard.adapters.mcp.tools import tool_name
 from callboard.core.tools.context import ToolContext
@@ -95,9 +95,11 @@ async def test_structured_content_is_shown_unless_the_text_holds_it_already():
             assert (await tools.call("both", texts=texts, data=data)).text.splitlines() == texts + added
 
 
-async def test_the_servers_instructions_reach_the_model_once():
+async def test_the_servers_instructions_reach_the_model_once_whichever_of_its_tools_are_offered():
     model = ScriptedClient(["Done."])
-    await Agent("clerk", model, tools=[McpServer("a", command=COMMAND)]).run("Go")
+    await Agent("clerk", model, tools=[McpServer("a", command=COMMAND)]).run(
+        "Go", policy=Policy(deny=[Rule(tool="a__both")])
+    )
     assert "".join(message.text for message in model.requests[0]).count("Amounts are in cents.") == 1
 
 

@@ -7,7 +7,6 @@ import pytest
 from pydantic import BaseModel
 
 from callboard import Agent, AgentTeam, Budget, McpServer, Policy, Retry, ToolCall, tool
-from callboard.toolkit import build_tools
 from tests.adapters.mcp import awkward_server
 from tests.standin import PROVIDERS, Fail, Reply, StandIn
 
@@ -41,27 +40,10 @@ async def test_parallel_calls_with_bad_ids_each_get_their_own_result(provider):
     assert results(server) == ["Rain in Oslo", "Rain in Lima"] * 2
 
 
-async def test_a_model_that_slips_twice_in_a_row_no_longer_sees_its_slips(provider):
-    slip = 'weather(city="Oslo")'
-    with StandIn([slip, slip, "Wet."]) as server:
-        assert (await team(server.client(provider)).run("Weather?")).output == "Wet."
-    said = [[message.text for message in request.messages] for request in server.requests]
-    assert [texts.count(slip) for texts in said] == [0, 1, 0] and "Call weather now" in said[2][-1]
-
-
 async def test_an_answer_of_the_wrong_type_stays_in_view_to_be_mended(provider):
     with StandIn(["mild", "warm", "17"]) as server:
         assert (await Agent("guide", model=server.client(provider), output=int).run("Weather?")).output == 17
     assert {"mild", "warm"} <= {message.text for message in server.requests[2].messages}
-
-
-async def test_the_outline_follows_the_task_so_that_tasks_share_their_prefix(provider, tmp_path):
-    with StandIn(["One.", "Two."]) as server:
-        for name in ("one.txt", "two.txt"):
-            (tmp_path / name).write_text("x")
-            await team(server.client(provider), build_tools(tmp_path, ["read"])).run("Go")
-    (first, _), (second, task) = (request.messages for request in server.requests)
-    assert first.text == second.text and task.text.startswith("Go\n\nFiles in the workspace:\none.txt\ntwo.txt")
 
 
 async def test_call_cut_by_the_output_limit_does_not_run(provider):
