@@ -1,4 +1,4 @@
-"""Which files hold secrets. Most are known by their names; private keys and journals also by what is in them."""
+"""Which files hold secrets. Most are known by their names; keys, tokens and journals also by what is in them."""
 
 import contextlib
 import os
@@ -40,7 +40,7 @@ JOURNAL_FOLDER = ".callboard"
 HEAD_BYTES = 64 * 1024
 """How much of a file is searched for a key."""
 COPY_MARKS = re.compile(
-    r"(?:[~#]|\.(?:bak|backup|old|orig|save|sw[op]|gz|bz2|xz))+$|^#(?=.*#$)"
+    r"(?:[~#]|\.(?:bak|backup|old|orig|save|sw[op]|gz|bz2|xz|held-[0-9a-f]{4}))+$|^#(?=.*#$)"
     r"|(?: \(\d+\)|(?: -)? copy(?: \d+)?| \(copy\))(?=\.|$)",
     re.I,
 )
@@ -53,6 +53,21 @@ PRIVATE_KEY = re.compile(
     rf"{_KEY_START}(?P<key>[A-Za-z0-9+/][\w+/=-]{{19}}(?:[\w+/=]|-(?!----)|{_BREAK})*+)"
     r"|AGE-SECRET-KEY-1(?P<age>[0-9A-Z]{58})"
 )
+SETTINGS = re.compile(
+    r"(?:^|/)\.?[^./]*$|\.(?:json[c5]?|ya?ml|toml|ini|cfg|conf|config|properties|tfvars|plist|xml)$|token[^/]*\.txt$",
+    re.I,
+)
+"""The names of files that programs keep their settings in. Source code, prose and data are not among them."""
+CREDENTIAL = re.compile(
+    r"""(?:(?:(?P<cursor>page|next|continuation|change|request)?[_-]?token|secret|passw(?:or)?d|auth(?:ident)?"""
+    r"""|(?:api|access|secret|account|private)[_-]?key)["']?(?:[ \t]*[:=][ \t]*|>|[ \t]+(?="))["']?"""
+    r"""|://[^\s:/@]{0,99}:(?=[^\s/@]{1,999}@))(?P<value>\w[\w.~+/=!#%*^-]{15,}+)(?![(\[{$])""",
+    re.I | re.A,
+)
+"""A setting that is named for a credential, or the password in a URL, with a long value."""
+PLACEHOLDER = re.compile(r"example|sample|dummy|fake|change.?me|your|xxxx|0000|123456", re.I)
+GENERATED = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{12}", re.I)
+"""A stretch of letters and digits such as a name, a version or a number does not have."""
 JOURNAL_HEADER = re.compile(rb"SQLite format 3\0.{52}CLBD", re.S)
 """SQLite keeps the `application_id` at byte 68."""
 
@@ -91,7 +106,11 @@ class Secrets:
         if head.startswith(b"SQLite format 3"):
             # The header of a new database may still be in its log.
             head += _head(path.with_name(f"{path.name}-wal"))
-        return secret_in(head, keys=bool(self.globs) and not self._spares(path.name))
+        return self.held_by(path.name, head)
+
+    def held_by(self, name: str, head: bytes) -> str:
+        """The same for a file that is not on the disk."""
+        return secret_in(head, name, keys=bool(self.globs) and not self._spares(name))
 
     def _spares(self, path: str) -> bool:
         return bool(self._spared.match(path.rpartition("/")[2]))
@@ -129,13 +148,26 @@ def original_name(path: str) -> str:
     return COPY_MARKS.sub("", path)
 
 
-def secret_in(head: bytes, *, keys: bool = True) -> str:
+def secret_in(head: bytes, name: str, *, keys: bool = True) -> str:
     """Why the file that starts with `head` is a secret, or "" if it is not."""
     if JOURNAL_HEADER.search(head):
         return "is a journal"
     # Without its zero bytes, a key in UTF-16 reads like any other.
     text = head.replace(b"\0", b"").decode("latin-1")
-    return "holds a private key" if keys and "KEY" in text and PRIVATE_KEY.search(text) else ""
+    if keys and "KEY" in text and PRIVATE_KEY.search(text):
+        return "holds a private key"
+    is_settings = len(head) < HEAD_BYTES and SETTINGS.search(original_name(name))
+    return "holds a token or password" if keys and is_settings and _credentials(text) else ""
+
+
+def credentials_in(path: Path) -> list[str]:
+    """The tokens and passwords at the start of a file."""
+    return _credentials(_head(path).replace(b"\0", b"").decode("latin-1"))
+
+
+def _credentials(text: str) -> list[str]:
+    values = (found["value"] for found in CREDENTIAL.finditer(text) if not found["cursor"])
+    return [value for value in values if GENERATED.search(value[:200]) and not PLACEHOLDER.search(value)]
 
 
 def without_keys(text: str) -> str:

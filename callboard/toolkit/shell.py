@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,10 +14,11 @@ import anyio
 from pydantic import Field
 
 from callboard import threads
+from callboard.core.redaction import Redactor
 from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.guards.access import Access
-from callboard.guards.secrets import without_keys
+from callboard.guards.secrets import credentials_in, without_keys
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import Preparation, ToolDefinition, ToolEffectDeclaration
 from callboard.messages.policy import Policy
@@ -118,25 +119,33 @@ class ShellExecutor(WorkspaceTool):
         launch = ["/bin/sh", "-c", f'echo {STARTED.strip()} >&2; exec /bin/bash -c "$0"', command]
         bounds = workspace.bounds
         fds: list[int] = []
+        credentials: list[str] = []
 
-        def set_up() -> tuple[set[Path], list[str], dict[str, str]]:
+        def set_up() -> tuple[Callable[[], list[str]], list[str], dict[str, str]]:
             with bounds.explained("."):
                 code, writable = survey.host_code(root, access), _writable(root, access)
-                found = survey.survey(bounds, code)
+                found, denied = survey.survey(bounds, code), survey.unwritable(bounds, writable)
+                # A hidden file may have a copy in a form that no survey knows.
+                credentials.extend(value for path in found.hidden for value in credentials_in(path))
                 by_fd = _mounts_descriptors(program)
                 options = sandbox.arguments(bounds, found, writable, self._readable, network, fds, by_fd)
-            return code, [program, *options, "--", *launch], sandbox.environment(root) | self._env
 
-        began, code, held = time.time(), None, []
+            def hold_back() -> list[str]:
+                notices = survey.hold_back_new_code(root, access, code, began)
+                return notices + survey.hold_back_denied(bounds, writable, denied)
+
+            return hold_back, [program, *options, "--", *launch], sandbox.environment(root) | self._env
+
+        began, hold_back, held = time.time(), None, []
         try:
-            code, argv, env = await threads.call(set_up)
+            hold_back, argv, env = await threads.call(set_up)
             child = await capture(argv, env=env, cwd="/", timeout=timeout, pass_fds=fds)
         finally:
             for fd in fds:
                 os.close(fd)
-            if code is not None:
+            if hold_back is not None:
                 with anyio.CancelScope(shield=True):
-                    held = await threads.call(survey.hold_back_new_code, root, access, code, began)
+                    held = await threads.call(hold_back)
         done = child.result()
         if STARTED not in done.stderr and not done.timed_out:
             raise Refusal(
@@ -145,7 +154,9 @@ class ShellExecutor(WorkspaceTool):
                 "container's seccomp profile, or with sysctl kernel.unprivileged_userns_clone=1."
             )
         stderr = "\n".join(filter(None, [done.stderr.replace(STARTED, "", 1), *held]))
-        return replace(done, stdout=without_keys(done.stdout), stderr=without_keys(stderr))
+        redactor = Redactor(credentials)
+        stdout, stderr = (redactor.value(without_keys(text)) for text in (done.stdout, stderr))
+        return replace(done, stdout=stdout, stderr=stderr)
 
     def _has_network(self, access: Access) -> bool:
         """A command can fetch from any host, so by default a deny rule for `web_fetch` or for one host means no."""

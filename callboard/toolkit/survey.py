@@ -1,6 +1,7 @@
 """Looking through a workspace for what a shell command must not see, or must not change."""
 
 import contextlib
+import io
 import os
 import re
 import shutil
@@ -8,20 +9,24 @@ import subprocess
 import tarfile
 import time
 import zipfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import IO, Any
 
 from callboard.guards.access import Access
 from callboard.guards.host_code import HostCode
-from callboard.guards.secrets import HEAD_BYTES, JOURNAL_FOLDER, Secrets
+from callboard.guards.secrets import HEAD_BYTES, JOURNAL_FOLDER, SETTINGS, Secrets, original_name
 from callboard.toolkit import system
 from callboard.toolkit.bounds import BULKY, Bounds
 
 SOURCE = re.compile(r"\.(?:pyi?|[cm]?[jt]sx?|go|rs|java|kt|cs|rb|php|swift|[ch](?:pp)?|md|rst|html|css)$")
 """Builds and tests need these files, so a key in one is blanked out of a command's output instead."""
-ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|tar\.(?:gz|bz2|xz))$", re.I)
+ARCHIVE = re.compile(
+    r"\.(?:zip|[jwea]ar|whl|egg|pyz|pex|apk|aab|ipa|nupkg|vsix|xpi|crate|gem|tar|t[gbx]z2?|tar\.(?:gz|bz2|xz))$", re.I
+)
+NESTED_BYTES, NESTED_DEPTH = 256 * 1024 * 1024, 4
 DATABASE = re.compile(r"(?:^[^.]*|\.(?:db|sqlite3?|journal)|-wal)$", re.I)
 GIT_CREDENTIAL = re.compile(
     rb"(?im)(?:(?<=http://)|(?<=https://))[^/\s]*@"
@@ -43,8 +48,9 @@ class Survey:
 def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = True) -> Survey:
     found, root = Survey(), bounds.root
     writer = bounds.for_tool("write")
-    ruled = bool(bounds.access and any(rule.path for policy in bounds.access.policies for rule in policy.deny))
+    ruled = _has_path_rules(bounds)
     repositories: list[Path] = []
+    bare: list[Path] = []
     waiting = [(str(root), "", by_content)]
     while waiting:
         folder, prefix, look_inside = waiting.pop()
@@ -56,6 +62,8 @@ def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = Tr
         except OSError:
             found.hidden.append(Path(folder))  # What cannot be looked through may hold anything.
             continue
+        if {"HEAD", "objects", "refs"} <= {entry.name for entry in entries}:
+            bare.append(Path(folder))
         for entry in entries:
             name = entry.name.lower()
             secret = bounds.secrets.named(prefix + entry.name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
@@ -72,7 +80,7 @@ def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = Tr
                     below = "" if bounds.secrets.is_name(name) else f"{prefix}{entry.name}/"
                     waiting.append((entry.path, below, look_inside and bool(below) and name not in BULKY))
     found.read_only.update(repositories, *(_real(root, path) for path in code))
-    for git in repositories:
+    for git in (*repositories, *bare):
         if _remembers_a_secret(git, bounds, found.hidden):
             # `git show` would read it from there.
             found.hidden += [
@@ -102,13 +110,46 @@ def hold_back_new_code(root: Path, access: Access, known: set[Path], since: floa
             if path.name == "__pycache__" and not path.is_symlink():
                 shutil.rmtree(folder.name(path.name), dir_fd=folder.fd)
                 continue
-            held = f"{path.name}.held-{os.urandom(2).hex()}"
-            os.rename(folder.name(path.name), folder.name(held), src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+            held = _hold(root, path)
             notices.append(
                 f"[{path.relative_to(root)} would be run outside the sandbox, so it was renamed to {held}. "
                 "Choose another name, or create it with write, which asks for approval.]"
             )
     return notices
+
+
+def unwritable(bounds: Bounds, top: Path | None) -> set[Path]:
+    """The outermost paths under `top` that a deny rule keeps from being written."""
+    found: set[Path] = set()
+    writer = bounds.for_tool("write")
+    for folder, folders, files in os.walk(top) if top and _has_path_rules(bounds) else ():
+        denied = {name for name in (*folders, *files) if writer.denies(os.path.join(folder, name))}
+        found.update(Path(folder, name) for name in denied)
+        folders[:] = set(folders) - denied - {".git", JOURNAL_FOLDER}
+    return found
+
+
+def hold_back_denied(bounds: Bounds, top: Path | None, known: set[Path]) -> list[str]:
+    """Rename what has appeared against a deny rule. It counts as a copy, so the rule still covers it."""
+    notices = []
+    for path in sorted(unwritable(bounds, top) - known):
+        # The journal makes files of its own meanwhile, and another command may have held this one back.
+        if not re.search(r"\.held-[0-9a-f]{4}$", path.name) and not any(map(path.is_relative_to, bounds.off_limits)):
+            with contextlib.suppress(OSError):
+                held = _hold(bounds.root, path)
+                notices.append(f"[The policy denies writing {bounds.relative(path)}, so it was renamed to {held}.]")
+    return notices
+
+
+def _hold(root: Path, path: Path) -> str:
+    held = f"{path.name}.held-{os.urandom(2).hex()}"
+    with system.open_folder(root, path.parent) as folder:
+        os.rename(folder.name(path.name), folder.name(held), src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+    return held
+
+
+def _has_path_rules(bounds: Bounds) -> bool:
+    return bool(bounds.access and any(rule.path for policy in bounds.access.policies for rule in policy.deny))
 
 
 def _real(root: Path, path: str | Path) -> list[Path]:
@@ -123,8 +164,8 @@ def _holds_a_secret(bounds: Bounds, entry: os.DirEntry[str]) -> bool:
         status = entry.stat(follow_symlinks=False)
     except OSError:
         return False
-    if ARCHIVE.search(entry.name):
-        members = _members(entry.path, status.st_ctime_ns)
+    if ARCHIVE.search(original_name(entry.name)) or ARCHIVE.search(entry.name):
+        members = _members(bounds.secrets, entry.path, status.st_ctime_ns)
         return members is None or any(bounds.hides_member(Path(entry.path), member) for member in members)
     if status.st_size > HEAD_BYTES and not DATABASE.search(entry.name):
         return False
@@ -136,20 +177,37 @@ def _held_in(secrets: Secrets, path: str, changed: int) -> bool:
     return bool(secrets.held_in(Path(path)))
 
 
-@lru_cache(maxsize=256)
-def _members(path: str, changed: int) -> list[str] | None:
-    """The names in an archive, or None if listing them takes too long."""
+@lru_cache(maxsize=4096)
+def _members(secrets: Secrets, path: str, changed: int) -> list[str] | None:
+    """The names in an archive and in those within it. None if one holds a secret, or not all can be looked at."""
     names, deadline = [], time.monotonic() + SECONDS
-    with contextlib.suppress(Exception):  # A damaged archive gives the names that come before the damage.
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as zipped:
-                return zipped.namelist()
-        with tarfile.open(path) as tarred:
-            for member in tarred:
-                names.append(member.name)
-                if time.monotonic() > deadline:
-                    return None
-    return names
+
+    def is_clean(archive: IO[bytes], depth: int) -> bool:
+        with contextlib.suppress(Exception):  # A damaged archive gives the names that come before the damage.
+            for name, size, open_member in _entries(archive):
+                names.append(name)
+                nested = ARCHIVE.search(name)
+                if time.monotonic() > deadline or (nested and (size > NESTED_BYTES or depth == NESTED_DEPTH)):
+                    return False
+                if nested or (size < HEAD_BYTES and SETTINGS.search(name)):
+                    with contextlib.suppress(Exception), open_member() as member:
+                        data = member.read(size)
+                        if not is_clean(io.BytesIO(data), depth + 1) if nested else secrets.held_by(name, data):
+                            return False
+        return True
+
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return names if is_clean(file, 1) else None
+    return None
+
+
+def _entries(archive: IO[bytes]) -> Iterator[tuple[str, int, Callable[[], Any]]]:
+    """The name and size of each member, and how to open it."""
+    with contextlib.suppress(tarfile.ReadError), tarfile.open(fileobj=archive) as tarred:
+        yield from ((info.name, info.size, partial(tarred.extractfile, info)) for info in tarred)
+        return
+    with zipfile.ZipFile(archive) as zipped:
+        yield from ((info.filename, info.file_size, partial(zipped.open, info)) for info in zipped.infolist())
 
 
 def _remembers_a_secret(git: Path, bounds: Bounds, hidden: Collection[Path]) -> bool:

@@ -105,3 +105,37 @@ async def test_packing_a_file_does_not_open_it(name, text, call, put, root):
     put(name, gzip.compress(text.encode()))
     with pytest.raises(Refusal, match="no tool may read"):
         await call("read", ToolContext(access=Access((Policy(deny=[Rule(path="*.sql")]),), "read", root)), path=name)
+
+
+TOKEN = "q7Zr2Lw9Xk4Tb8Nv3Hs6"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("token.json", '{"token": "%s"}'),
+        (".yarnrc.yml", "npmAuthToken: %s"),
+        (".yarnrc", '"//host/:_authToken" "%s"'),
+        ("credentials", "aws_secret_access_key = %s"),
+        ("pip.conf", "index-url = https://ci:%s@packages.test/simple"),
+        ("settings.xml", "<password>%s</password>"),
+    ],
+)
+async def test_a_settings_file_is_known_by_the_credential_in_it(name, text, workspace, put):
+    put(name, text % TOKEN)
+    with pytest.raises(Refusal, match="token or password"):
+        await workspace.read(name)
+    assert not (await workspace.search(TOKEN[:6])).matches
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("password: postgres", "token: ${{ secrets.DEPLOY_TOKEN_2024 }}", "api_key: your-api-key-goes-here-1"),
+        *(f"nextPageToken: {TOKEN}", f"integrity: {TOKEN}", "secret: database-credentials"),
+        *("secret: prod-db-credentials-v2", "token: process.env.S3_UPLOAD_TOKEN", "auth: 2.10.3-beta.20240101"),
+    ],
+)
+async def test_a_name_or_placeholder_is_no_credential(text, workspace, put):
+    put("config.yml", text)
+    assert (await workspace.read("config.yml")).text == text

@@ -273,3 +273,42 @@ async def test_long_output_keeps_its_start_and_its_real_end(stream, size):
     text = getattr(done, stream)
     assert done.truncated and len(text.encode()) <= 2000
     assert re.fullmatch(r"STARTé+\n\[.*left out.*\]\né+FAILED\n", text)
+
+
+@pytest.mark.parametrize("rule", [Rule(tool="write", path="*.lock"), Rule(path="*.lock")])
+async def test_a_command_cannot_leave_a_file_that_a_rule_denies(rule, shell, call, root, put):
+    put("old.lock", "kept")
+    context = ToolContext(access=Access((Policy(deny=[rule]),), "bash", root))
+    text = await call("bash", context, command="mkdir a; echo y > a/new.lock; echo y > a/free")
+    assert "denies writing a/new.lock" in text and (root / "a/free").exists()
+    assert list(root.rglob("*.lock")) == [root / "old.lock"]
+    assert "renamed" not in await call("bash", context, command="true")
+    (held,) = root.glob("a/new.lock.held-*")
+    assert held.read_text() == "y\n"
+    assert (await call("bash", context, command="cat a/new*")).startswith("y") == bool(rule.tool)
+
+
+async def test_a_secret_is_hidden_in_any_archive_at_any_depth(shell, root):
+    files = {".env": "hunter2", "app.yml": "token: hunter2Zr2Lw9Xk4Tb8Nv", "Main.class": "open code"}
+    for number, (member, text) in enumerate(files.items()):
+        with zipfile.ZipFile(root / f"{number}.jar", "w") as archive:
+            archive.writestr(member, text)
+        subprocess.run(["tar", "cf", f"{number}.tar", f"{number}.jar"], cwd=root, check=True)
+    shown = (await shell.run("cat *.jar *.tar")).stdout
+    assert "hunter2" not in shown and shown.count("open code") == 2
+
+
+async def test_a_hidden_files_credential_is_redacted_wherever_a_command_finds_it(shell, put):
+    put(".env", "STAGE=production\nAPI_KEY=q7Zr2Lw9Xk4Tb8Nv3Hs6\n")
+    put("dump.bin", "production q7Zr2Lw9Xk4Tb8Nv3Hs6")
+    assert (await shell.run("cat dump.bin")).stdout == "production [REDACTED]"
+
+
+@pytest.mark.parametrize("name", [".env", "notes"])
+async def test_a_bare_repositorys_objects_are_hidden_if_a_secret_is_among_them(name, shell, root, put):
+    put(f"../source/{name}", "hunter2")
+    need("git", "apt-get install git")
+    script = "git init -q; git add -f .; git -c user.name=a -c user.email=a@b commit -qm a; "
+    script += "git clone -q --bare . ../project/m"
+    subprocess.run(["sh", "-ec", script], cwd=root.parent / "source", check=True)
+    assert (await shell.run(f"git --git-dir=m show HEAD:{name}")).stdout == "hunter2" * (name == "notes")

@@ -66,7 +66,7 @@ def read_inside(
     if swollen and reader != "text":
         raise Unreadable("too_large", f"{name} unpacks to hundreds of times its size, like a bomb.")
     # An archive in the archive is only listed. Each of its files comes through here when it is read.
-    if reader not in ("zip", "tar") and (reason := secret_in(source.head(HEAD_BYTES))):
+    if reader not in ("zip", "tar") and (reason := secret_in(source.head(HEAD_BYTES), source.name)):
         raise Refusal(f"'{name}' {reason}, so no tool may read it. Go on without it.")
     if reader not in ("text", "binary", "tar"):
         data = stream.read(MEMBER_BYTES + 1) if (size or 0) <= MEMBER_BYTES else None
