@@ -7,21 +7,15 @@ from typing import NamedTuple
 
 SAMPLE_BYTES = 4 * 1024 * 1024
 """How much of a file's start to hand over where the file is streamed."""
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-# These codecs would write a byte order mark of their own before every piece of text.
-UNMARKED = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+# These codecs would write a byte order mark of their own before every piece of text. Each has forms that write none.
+UNMARKED = {"utf-8-sig": ["utf-8"], "utf-16": ["utf-16-le", "utf-16-be"], "utf-32": ["utf-32-le", "utf-32-be"]}
 # What is labelled with the one is mostly written in the other, which only adds characters. Browsers read it so too.
 SUPERSETS = {
     "iso8859-1": "cp1252",
     "iso8859-9": "cp1254",
     "tis-620": "cp874",
     "shift_jis": "cp932",
+    "shift_jis_2004": "cp932",
     "euc_kr": "cp949",
     "gb2312": "gb18030",
 }
@@ -49,35 +43,51 @@ def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | No
 
     `among` has the only encodings that the bytes can be in if they are not UTF-8.
     """
-    for mark, name in MARKS.items():
-        if data.startswith(mark):
-            return Encoding(name, mark)
-    if given:
-        name = codecs.lookup(given).name
-        return Encoding(UNMARKED.get(name, name))
-    valid = _is_utf8(data)
-    if data.count(0) == 1:
-        data = data.replace(b"\0", b"")  # chardet takes a short text with one NUL for UTF-16, or for no text.
-    if valid and b"\0" not in data:
-        return Encoding("utf-8")
+    # UTF-8 is the default. chardet goes by signatures first, and takes "BMW,2024" for a picture and a coloured log
+    # for no text. It gets valid UTF-8 only with more than a stray NUL, since UTF-16 can be valid UTF-8 too.
+    if not given and is_utf8(data) and data.count(0) <= 1:
+        return _in_form("utf-8", data)
+    name, kind = _detect(data[:4] if given else data, among)  # Only a mark outweighs an encoding that is given.
+    if name in UNMARKED or given:
+        return _in_form(name if name in UNMARKED else codecs.lookup(given or "").name, data)
+    if name in ("ascii", "utf-8"):
+        return _in_form("utf-8", data)
+    return Encoding(SUPERSETS.get(name, name), guessed=kind == "text/plain") if name else None
+
+
+def declared_in(name: str, start: bytes) -> str | None:
+    """The encoding that an XML, HTML or source file with this start names for itself."""
+    start = start[:2048].decode("ascii", "ignore").encode()
+    if not re.search(rb"(?i)charset|coding", start):
+        return None
+    found, kind = _detect(start, None, any_era=True)
+    # A program or a manual may quote the declaration of another file.
+    own = {"text/xml": start.startswith(b"<?xml"), "text/html": re.search(r"(?i)\.x?html?$", name)}
+    if not own.get(kind, kind == "text/x-python"):
+        return None
+    return "cp932" if found == "shift_jis_2004" else found  # That one would write a backslash as another sign.
+
+
+def _detect(data: bytes, among: Sequence[str] | None, any_era: bool = False) -> tuple[str, str]:
+    """The codec, or "" for no text, and the media type. That is text/plain unless chardet went by a declaration."""
     import chardet
 
     era = chardet.EncodingEra
     found = chardet.detect(
         data,
-        encoding_era=era.ALL if among else era.MODERN_WEB | era.LEGACY_ISO,
+        encoding_era=era.ALL if among or any_era else era.MODERN_WEB | era.LEGACY_ISO,
         include_encodings=among,
-        exclude_encodings=["shift_jis_2004"],  # It would win over Windows's cp932, and read a backslash as a yen sign.
         max_bytes=SAMPLE_BYTES,
         compat_names=False,
     )
-    guess = labelled(found["encoding"])
-    # NUL is valid UTF-8. Stray ones leave a file text; in UTF-16 and in binary files they are a large share.
-    wide = (guess or "").startswith(("utf-16", "utf-32")) and data.isascii()
-    if valid and not wide and 3 * data.count(0) < len(data):
-        return Encoding("utf-8")
-    # chardet names a type other than plain text only if it went by a declaration, in XML, HTML or Python.
-    return Encoding(guess, guessed=found["mime_type"] == "text/plain") if guess else None
+    return codecs.lookup(found["encoding"]).name if found["encoding"] else "", found["mime_type"] or ""
+
+
+def _in_form(name: str, data: bytes) -> Encoding:
+    """The form of a known encoding that gives the file back with its own mark and byte order."""
+    forms = UNMARKED.get(name, [name])
+    marked = (Encoding(form, "\ufeff".encode(form)) for form in forms if form.startswith("utf"))
+    return next((each for each in marked if data.startswith(each.mark)), Encoding(forms[0]))
 
 
 def labelled(charset: str | None) -> str | None:
@@ -107,7 +117,7 @@ def guess_notice(data: bytes, guess: Encoding) -> str:
     return notice
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
     try:
         codecs.utf_8_decode(data, "strict", len(data) != SAMPLE_BYTES)  # A sample may end within a character.
     except UnicodeDecodeError:

@@ -1,7 +1,6 @@
 """From a model's text to a file's bytes, in the form that the file already has."""
 
 import codecs
-import contextlib
 import re
 from collections import defaultdict, deque
 from functools import cached_property
@@ -9,7 +8,7 @@ from pathlib import PurePath
 
 from callboard.errors import Refusal
 from callboard.toolkit.anchors import line_end, printable, split_lines
-from callboard.toolkit.encoding import Encoding, encoding_of
+from callboard.toolkit.encoding import Encoding, declared_in, encoding_of
 
 NEVER_TEXT = re.compile(
     r"\.(?:pdf|do[ct][xm]?|xl[st][xmb]?|p(?:pt|ps|ot[xm])[xm]?|od[tspg]|pages|numbers|epub|png|jpe?g|gif|webp|bmp|ico"
@@ -19,11 +18,6 @@ NEVER_TEXT = re.compile(
 )
 OPENINGS = {".ipynb": "{", ".rtf": "{\\rtf"}
 """Documents that are stored as text, and how that text must start."""
-DECLARATION = re.compile(
-    rb"""\A<\?xml[^>]*?encoding=["']([\w.-]+)|<meta\b[^>]*?charset=["']?([\w.-]+)"""
-    rb"""|\A(?:[^\n]*\n)?[ \t]*#[^\n]*?coding[:=][ \t]*([\w.-]+)|\A@charset "([\w.-]+)""",
-    re.I,
-)
 
 
 class TextFile:
@@ -36,9 +30,11 @@ class TextFile:
             raise Refusal(
                 f"'{name}' is not a text file, and text in its place would destroy it. "
                 "Change it with a program, or write to a new file such as a .md or .csv."
+                + " If it is text with NUL or control characters, give `encoding`."
+                * (found is None)
             )
-        undecided = found.guessed or (data.isascii() and not given)
-        self.encoding = (_declared(name, data) if undecided else None) or found
+        declared = declared_in(name, data) if data.isascii() and not given else None
+        self.encoding = Encoding(declared) if declared else found
         try:
             self.raw = data[len(found.mark) :].decode(self.encoding.name, self.encoding.errors)
             if len(found.mark) + len(self.old_bytes(self.raw)) != len(data):
@@ -88,34 +84,21 @@ def saved(name: str, before: bytes | None, text: str, encoding: str | None) -> b
             f"No program could open '{name}' with this text, since such a file starts with {opening}. "
             "Write it in its own format, or write a .md or .txt file."
         )
+    declared = declared_in(name, text[:2048].encode())
     if not before:
         if NEVER_TEXT.fullmatch(suffix := PurePath(name).suffix):
             raise Refusal(
                 f"A {suffix} file is not text, so no program could open '{name}'. "
                 "Make it with a program, or write a .md, .csv, .html or .svg file."
             )
-        declared = _declared(name, text[:2048].encode("ascii", "ignore"))
-        return _encoded(name, text, _checked(encoding) or (declared.name if declared else "utf-8"))
+        return _encoded(name, text, _checked(encoding) or declared or "utf-8")
     old = TextFile(name, before)
     wanted = _checked(encoding)
-    if not wanted and (declared := _declared(name, text[:2048].encode("ascii", "ignore"))):
-        # New text that names another encoding than the old text did is meant to be saved in it.
-        wanted = declared.name if declared != _declared(name, before) and not old.encoding.mark else None
+    if not wanted and declared and declared != declared_in(name, before) and not old.encoding.mark:
+        wanted = declared  # New text that names another encoding than the old text did is meant to be saved in it.
     if wanted and (wanted != old.encoding.name or old.encoding.guessed):
         return _encoded(name, re.sub(r"(?<!\r)\n", old.usual_ending, text), wanted)
     return old.replaced(text)
-
-
-def _declared(name: str, data: bytes) -> Encoding | None:
-    """The encoding that an XML, HTML, CSS or source file names for itself, if its bytes can be read in it."""
-    found = DECLARATION.search(data[:2048])
-    # Only in a page does a `meta` element speak of the file that it stands in.
-    if found and (not found[2] or re.search(r"\.x?html?$", name, re.I)):
-        with contextlib.suppress(LookupError, UnicodeError):
-            codec = codecs.lookup(found[found.lastindex or 0].decode()).name
-            if found[0].decode("latin-1") in data.decode(codec):
-                return Encoding(codec)
-    return None
 
 
 def _checked(encoding: str | None) -> str | None:

@@ -1,6 +1,6 @@
 import pytest
 
-from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, encoding_of, text_of
+from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, declared_in, encoding_of, text_of
 
 
 @pytest.mark.parametrize(
@@ -10,8 +10,8 @@ from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, encoding_of, text
         (b"BM is no picture, and \x1b[31mcolour\x1b[0m is text", None, Encoding("utf-8")),
         (b"one\0two\n", None, Encoding("utf-8")),
         ("id,name\n1,Müller\0\n".encode(), None, Encoding("utf-8")),
-        ("1,Müller\0\n2,Peña\0\n".encode(), None, Encoding("utf-8")),
-        (b"Caf\xe9\0", None, Encoding("cp1252", guessed=True)),
+        ("1,Müller\0\n2,Peña\0\n".encode() + b"3,Smith\n" * 20, None, Encoding("utf-8")),
+        (b"Caf\xe9 au lait, cr\xe8me br\xfbl\xe9e\n" * 9 + b"\0", None, Encoding("cp1252", guessed=True)),
         (("a" + "é" * SAMPLE_BYTES).encode()[:SAMPLE_BYTES], None, Encoding("utf-8")),
         (b"\xfe\xff\0a", "cp850", Encoding("utf-16-be", b"\xfe\xff")),
         (b"Caf\x82", "IBM850", Encoding("cp850")),
@@ -38,3 +38,35 @@ def test_declared_encoding_is_no_guess(label, text):
 
 def test_declaration_that_the_bytes_contradict_leaves_a_guess():
     assert encoding_of(b'<html><meta charset="utf-8"><p>Caf\xe9 au lait</p></html>').guessed
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "found"),
+    [
+        ("a.xml", '<?xml version="1.0" encoding="Shift_JIS"?>', "cp932"),
+        ("a.py", "# coding: cp850\n", "cp850"),
+        ("a.py", """TOP = '<?xml version="1.0" encoding="ISO-8859-1"?>'""", None),
+        ("a.md", 'Write <meta charset="iso-8859-1">.', None),
+    ],
+)
+def test_only_a_files_own_declaration_counts(name, start, found):
+    assert declared_in(name, start.encode()) == found
+
+
+async def test_text_that_passes_for_binary_is_read_when_its_encoding_is_given(workspace, put):
+    put("cars", "BMW;Köln\n".encode("cp1252"))
+    assert "give `encoding`" in (await workspace.read("cars")).text
+    assert (await workspace.read("cars", encoding="cp1252")).text == "BMW;Köln\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [(b"up\n" + bytes(900) + b"again\n", "NUL"), ("up 日本語".encode("iso2022_jp"), "ISO-2022-JP")]
+)
+async def test_text_that_the_decoder_cannot_settle_is_shown_with_the_cause(data, cause, workspace, put):
+    put("a.log", data)
+    page = await workspace.read("a.log")
+    assert page.text.startswith("up") and cause in page.warnings[0].message
+
+
+def test_a_damaged_file_keeps_its_mark():
+    assert encoding_of("\ufeffMüller\nPeña\n".encode() + b"\0\0" + b"Smith\n" * 50).mark == b"\xef\xbb\xbf"

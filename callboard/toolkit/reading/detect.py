@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from callboard.errors import Refusal
-from callboard.toolkit.encoding import encoding_of
+from callboard.toolkit.encoding import encoding_of, is_utf8
 from callboard.toolkit.reading.page import WorkspaceFileKind as Kind
 from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, Piece, Read, ReadSource, Unreadable
 
@@ -55,7 +55,7 @@ NAMES: dict[Kind, tuple[str, str]] = {
     Kind.LEGACY_OFFICE: (".doc .xls .ppt .pps", "legacy_office"),
     Kind.ARCHIVE: (".zip .tar .tgz .gz", "zip"),
     Kind.SQLITE: (".sqlite .sqlite3", "sqlite"),
-    Kind.TEXT: (".txt .csv .tsv .md .json", "binary"),
+    Kind.TEXT: (".txt .csv .tsv .md .json .log", "binary"),
 }
 STREAMED = ("text", "binary", "tar", "compressed", "zip", "sqlite")
 
@@ -74,7 +74,7 @@ def detect(source: ReadSource) -> str:
             return reader
     promised = named not in (None, Kind.TEXT)
     late_header = named is Kind.PDF and b"%PDF-" in head
-    if encoding_of(head) and (head or not promised) and not late_header:
+    if encoding_of(head, None if promised else source.request.encoding) and (head or not promised) and not late_header:
         for kind, (suffixes, start, reader) in ENCODED.items():
             fits = source.suffix in suffixes.split() if source.suffix else re.match(start, head, re.I)
             # An encoding asks for the file as it is stored, which is what an edit needs.
@@ -86,6 +86,9 @@ def detect(source: ReadSource) -> str:
     if named and promised:
         source.kind, source.format, source.by = named, source.suffix[1:], "name"
         return "tar" if source.suffix == ".tar" else NAMES[named][1]
+    if named is Kind.TEXT and is_utf8(head):
+        source.kind, source.format, source.by = Kind.TEXT, "text", "name"
+        return "text"
     source.kind, source.format = Kind.BINARY, "unknown"
     return "binary"
 

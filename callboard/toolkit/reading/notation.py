@@ -3,6 +3,7 @@
 10⁶  H₂O  x^{n}  x_{i}    raised and lowered text
 ~~not~~                   struck out
 [hidden: text]            hidden
+[white text: text]        in white, with no fill known behind it
 text <address>            a link
 ☒  ☐                      a box that is ticked, or not
 [merged left]             a cell that is part of the one to its left
@@ -32,6 +33,13 @@ class Look(NamedTuple):
     hidden: bool = False
     font: str = ""
     link: str = ""
+    white: bool = False
+    filled: bool = False
+    """Something lies behind the text, or may, against which white shows."""
+
+    @property
+    def blends_in(self) -> bool:
+        return self.white and not (self.filled or self.hidden)
 
 
 PLAIN = Look()
@@ -47,7 +55,7 @@ def join(runs: Iterable[Run]) -> str:
 
 
 def _as_drawn(text: str, look: Look) -> Run:
-    return symbol_text(text, look.font), Look(look.script, look.struck, look.hidden, "", look.link)
+    return symbol_text(text, look.font), look._replace(font="")
 
 
 def _marked(runs: list[Run], depth: int) -> str:
@@ -130,6 +138,7 @@ class Spans:
 
 MARKS: list[tuple[str, Callable[[str, str], str]]] = [
     ("hidden", lambda text, _: hidden(text)),
+    ("blends_in", lambda text, _: f"[white text: {text}]"),
     ("link", link),
     ("struck", lambda text, _: f"~~{text}~~"),
     ("script", scripted),

@@ -160,3 +160,8 @@ async def test_table_that_runs_on_keeps_a_column_that_is_empty_on_the_next_page(
 async def test_table_below_another_has_its_own_columns(lines):
     found = await lines(table(TABLE) + table([["a", "b", "c"], ["1", "", "3"]], 100, 615, 30))
     assert found[3:] == ["| Wed | 5.00 |  |", "", "| a | b | c |", "| 1 |  | 3 |"]
+
+
+async def test_text_that_runs_across_columns_is_marked_as_merged(lines):
+    rows = [["a", "b", "c"], ["1", "2", "3"], ["Closed today", "", "6"], ["7", "8", "9"]]
+    assert "| Closed today | [merged left] | 6 |" in await lines(table(rows, 100, 615, 45))

@@ -8,8 +8,9 @@ import contextlib
 import operator
 import re
 from datetime import datetime, time, timedelta
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from functools import lru_cache
+from itertools import dropwhile
 from typing import NamedTuple
 
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
@@ -100,6 +101,10 @@ def _number(value: float, section: Section, usual: Section) -> str:
     sign, digits = "-" * (value < 0), plain(abs(value))
     if power:
         digits = f"{Decimal(digits).scaleb(power).normalize():f}"
+    if power < 0:  # The stored value stands beside it in full, so this may be rounded as it is on the sheet.
+        decimals = sum(token in DIGITS for token in dropwhile(lambda token: token != ".", places))
+        with localcontext(rounding=ROUND_HALF_UP):
+            digits = f"{Decimal(digits):.{decimals}f}"
     whole = places[: places.index(".")] if "." in places else places
     if digits.isdigit() and "/" not in places and any(token not in (*DIGITS, ",") for token in whole):
         return (sign + before + _in_mask(digits, whole) + after).strip()

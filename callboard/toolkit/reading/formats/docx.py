@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from callboard.toolkit.reading.formats import drawing, equations
 from callboard.toolkit.reading.formats.package import NOTHING, Package, attribute, is_on, link_id, value
 from callboard.toolkit.reading.formats.word_lists import Lists
-from callboard.toolkit.reading.formats.word_styles import Styles
+from callboard.toolkit.reading.formats.word_styles import Styles, is_filled
 from callboard.toolkit.reading.notation import MERGED_LEFT, WIDEST_SPAN, Look, Run, box, join, merged, table_row
 from callboard.toolkit.reading.source import ReadSource
 from callboard.toolkit.reading.symbols import symbol_text
@@ -75,6 +75,8 @@ class Part:
     def __init__(self, document: Document, name: str) -> None:
         self.document, self.links = document, document.package.links(name)
         self._fields: list[Field] = []
+        self._boxes = 0
+        """How many cells and text boxes the text is in. Their styles, which are not followed, may fill them."""
 
     def blocks(self, elements: Iterable[Element], above: dict[int, str] | None = None) -> Iterator[str]:
         """`above` has the text of the last cell that began in each column of the table."""
@@ -94,10 +96,19 @@ class Part:
                 yield from self.blocks(element, above)
             after_row = element.tag == "tr"
 
+    def _boxed(self, box: Element) -> list[str]:
+        self._boxes += 1
+        lines = list(self.blocks(box))
+        self._boxes -= 1
+        return lines
+
     def _paragraph(self, paragraph: Element) -> Iterator[str]:
         properties = next(paragraph.iterfind("pPr"), NOTHING)
         style, after = value(properties, "pStyle"), list[str]()
-        text = join(self._runs(paragraph, self.document.styles.paragraph_look(style), after))
+        look = self.document.styles.paragraph_look(style)
+        if self._boxes or any(map(is_filled, properties.iterfind("shd"))):
+            look = look._replace(filled=True)
+        text = join(self._runs(paragraph, look, after))
         # An empty item has a number too, unless it is the remains of one that was deleted or hidden.
         gone = any(mark.tag in ("del", "moveFrom", "vanish") for mark in properties.iterfind("rPr/*"))
         label = self._label(properties, style) if text.strip() or not gone else ""
@@ -123,7 +134,7 @@ class Part:
     def _cells(self, row: Element, cells: list[str], above: dict[int, str]) -> list[str]:
         for cell in row:
             if cell.tag == "tc":
-                text, settings = " ".join(self.blocks(cell)), {each.tag: each for each in cell.iterfind("tcPr/*")}
+                text, settings = " ".join(self._boxed(cell)), {each.tag: each for each in cell.iterfind("tcPr/*")}
                 if "vMerge" in settings and attribute(settings["vMerge"], "val") != "restart":
                     text = merged(above.get(len(cells), ""))
                 elif "hMerge" in settings and attribute(settings["hMerge"], "val") != "restart":
@@ -168,7 +179,7 @@ class Part:
                 case "oMath":
                     yield equations.from_office(element), look
                 case "txbxContent":
-                    after += self.blocks(element)
+                    after += self._boxed(element)
                 case _ if tag in CHARACTERS:
                     yield CHARACTERS[tag], look
                 case _ if tag in NOTES:

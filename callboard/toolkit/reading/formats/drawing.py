@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
@@ -66,11 +67,43 @@ def described(package: Package, links: Links, element: Element) -> Iterator[str]
         if part.lower() not in package.parts:
             return
         root = package.xml(part)
+        if element.tag == "relIds":
+            yield from _diagram(root)
+            return
         axes = {text: name for tag, name in charts.AXES.items() for text in root.iterfind(f".//{tag}//p")}
         texts = ((axes.get(paragraph, ""), join(_runs(paragraph, {}))) for paragraph in root.iter("p"))
         words = " | ".join(axis + text for axis, text in texts if text)
-        yield f"[{charts.kind(root) if element.tag == 'chart' else 'Diagram'}{': ' * bool(words)}{words}]"
+        yield f"[{charts.kind(root)}{': ' * bool(words)}{words}]"
         yield from charts.series(root)
+
+
+def on_sheet(package: Package, sheet: str) -> Iterator[str]:
+    """The charts, pictures and text boxes of a worksheet."""
+    for part in package.linked(sheet, "drawing"):
+        for anchor in package.xml(part):
+            text = "\n".join(lines(package, package.links(part), anchor))
+            if text and anchor.find(".//compatExt") is None:
+                yield text if anchor.find(".//txBody") is None else f"[Text box: {text}]"
+
+
+def _diagram(root: Element) -> Iterator[str]:
+    """SmartArt as an outline. Its points are stored in any order; the connections say which is under which."""
+    words = {
+        point.get("modelId"): " ".join(filter(None, (join(_runs(each, {})) for each in point.iter("p"))))
+        for point in root.iter("pt")
+    }
+    below = defaultdict(list)
+    for edge in sorted(root.iter("cxn"), key=lambda edge: int(edge.get("srcOrd", 0))):
+        if edge.get("type", "parOf") == "parOf":
+            below[edge.get("srcId")].append(edge.get("destId"))
+    children = {child for each in below.values() for child in each}
+    waiting = [(point, 0) for point in reversed(words) if point not in children]
+    yield "[Diagram]"
+    while waiting:
+        point, depth = waiting.pop()
+        if text := words.get(point):
+            yield f"{'  ' * min(depth, 20)}- {text}"
+        waiting += [(child, depth + bool(text)) for child in reversed(below.pop(point, []))]
 
 
 def embedded(package: Package, links: Links, element: Element) -> str:

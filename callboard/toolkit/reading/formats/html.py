@@ -33,8 +33,8 @@ IMPLIED_ENDS = {
     **dict.fromkeys(("td", "th"), ({"td", "th"}, {"table"})),
     **dict.fromkeys(("dd", "dt"), ({"dd", "dt"}, {"dl", "table"})),
 }
-# Not `display: none`, which pages set for a class and lift again by rules that are not followed here.
-MEANINGFUL = re.compile(r"line-through|vertical-align:\s*su|Symbol|Wingdings")
+MEANINGFUL = re.compile(r"line-through|vertical-align:\s*su|Symbol|Wingdings|display:\s*none|visibility:\s*hidden")
+SHOWING = re.compile(r"display:\s*+(?!none)|visibility:\s*visible")
 DEEPEST = 200
 
 
@@ -55,20 +55,30 @@ def lines_of(html: str, url: str = "") -> list[str]:
 
 
 def _apply_classes(root: Element) -> None:
-    """Copy the page's rules for plain classes into each element's own style. Those under `@media` may not hold."""
+    """Copy the page's rules for plain classes and ids into each element's style. Those under `@media` may not hold.
+
+    A class hides an element only if no rule anywhere may show it again.
+    """
     sheets = "".join(each.text or "" for each in root.iter("style") if each.get("media", "all") in ("all", "screen"))
     rules: dict[str, str] = {}
+    shown: set[str] = set()
     depth, selectors = 0, ""
     for text, brace in re.findall(r"([^{}]*+)([{}]|\Z)", re.sub(r"(?s)/\*.*?(\*/|\Z)|<!--|-->", "", sheets)):
-        if depth == 0:
+        if brace == "{":
             selectors = text.rpartition(";")[2]
-        elif depth == 1 and brace == "}" and MEANINGFUL.search(text):
+        elif SHOWING.search(text):
+            shown.update(re.findall(r"[.#][\w-]+", selectors))
+        if depth == 1 and brace == "}" and MEANINGFUL.search(text):
             for selector in selectors.split(","):
-                rules[selector.strip()] = text[:1000].replace("display", "") + ";"
+                rules[selector.strip()] = text[:1000] + ";"
+        selectors *= brace == "{"
         depth = max(depth + (1 if brace == "{" else -1), 0)
-    for element in root.iterfind(".//*[@class]") if rules else ():
-        names = (f"{tag}.{name}" for name in element.attrib["class"].split()[:20] for tag in ("", element.tag))
-        element.set("style", "".join(rules.get(name, "") for name in names) + element.get("style", ""))
+    for element in root.iter() if rules else ():
+        names = [*(f".{name}" for name in element.get("class", "").split()[:20]), f"#{element.get('id')}"]
+        style = "".join(rules.get(tag + name, "") for name in names for tag in ("", element.tag))
+        if SHOWING.search(element.get("style", "")) or any(name.partition(":")[0] in shown for name in names):
+            style = re.sub("display|visibility", "", style)
+        element.set("style", style + element.get("style", ""))
 
 
 class Tree(HTMLParser):
@@ -184,6 +194,11 @@ class Text:
             look = look._replace(struck=True)
         if "hidden" in element.attrib or "display:none" in style or "visibility:hidden" in style:
             look = look._replace(hidden=True)
+        if colour := re.search(r"(?<![\w-])color:([#\w]+)", f"{style};color:{element.get('color', '').lower()}"):
+            look = look._replace(white=colour[1] in ("white", "#fff", "#ffffff"))
+        # A class may bring a background from a style sheet that is not at hand.
+        if "background" in style or {"bgcolor", "background", "class"} & element.attrib.keys():
+            look = look._replace(filled=True)
         if font := re.search("font-family:['\"]?([a-z0-9]+)", style):
             look = look._replace(font=font[1])
         if tag == "font":

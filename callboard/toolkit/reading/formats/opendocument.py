@@ -25,7 +25,7 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
         for number, slide in enumerate(slides, 1):
             shown = text.styles.setting(attribute(slide, "style-name"), "drawing-page-properties", "visibility")
             heading = f"## Slide {number} of {len(slides)}{' (hidden)' * (shown == 'hidden')}"
-            yield "\n".join([heading, *text.blocks(slide)])
+            yield "\n".join([heading, *text.blocks(slide, Look(filled=True))])
         return
     yield from text.blocks(content.iterfind("body"))
     text.styles.add(text.shared)  # Headers have automatic styles of their own, whose names the body's also have.
@@ -109,7 +109,10 @@ class Text:
     def _cells(self, row: Element, look: Look) -> Iterator[tuple[str, int, int]]:
         for cell in row.iterfind("table-cell"):
             spanned = count(cell, "number-rows-spanned"), count(cell, "number-columns-spanned")
-            yield from [(" ".join(self.blocks(cell, look)), *spanned)] * count(cell, "number-columns-repeated")
+            text = " ".join(self.blocks(cell, look._replace(filled=True)))
+            # A chart stores a point that it lacks as a number that is none.
+            text = "(none)" if attribute(cell, "value") == "NaN" else text
+            yield from [(text, *spanned)] * count(cell, "number-columns-repeated")
 
     def _runs(self, parent: Element, look: Look, after: list[str]) -> Iterator[Run]:
         """A paragraph's text. What floats beside it, such as a note or a text box, goes to `after`."""

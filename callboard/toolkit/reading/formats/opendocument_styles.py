@@ -52,6 +52,11 @@ class Styles:
                 shift = position.split()[0]
                 new = new._replace(script="" if shift == "0%" else "_" if shift.startswith(("sub", "-")) else "^")
             new = new._replace(struck=line != "none" if line else look.struck, hidden=look.hidden or display == "none")
+            if colour := self.setting(style, "text-properties", "color"):
+                new = new._replace(white=colour.lower() == "#ffffff")
+            for kind in ("text", "paragraph", "table-cell"):
+                if self.setting(style, f"{kind}-properties", "background-color") not in ("", "transparent", "#ffffff"):
+                    new = new._replace(filled=True)
             self._looks[style, look] = new
         return self._looks[style, look]
 

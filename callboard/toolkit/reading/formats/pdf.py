@@ -18,6 +18,7 @@ from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
 from callboard.toolkit.reading.source import Piece, ReadSource, Unreadable, past_the_end
 
 SCANS_PER_READ = 4
+EMPTY_CELLS = "A PDF does not store cells. One that is empty here may be part of a merged or wrapped cell next to it."
 
 
 class Complaints(logging.Handler):
@@ -84,6 +85,8 @@ def _pages(source: ReadSource, document: PdfReader, attached: list[str]) -> Iter
         try:
             page = document.pages[number - 1]
             text = _text(page, drawings, columns)
+            if "|  |" in text:
+                source.warn("table_inferred", EMPTY_CELLS, at=number)
             if _is_scan(page, text):
                 scanned.append(number)
                 text = "\n".join(filter(None, [text, _recognized(source, page, total, scanned)]))

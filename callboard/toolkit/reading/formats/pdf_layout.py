@@ -14,7 +14,7 @@ from functools import partial
 from itertools import pairwise, takewhile
 
 from callboard.toolkit.reading.formats.pdf_glyphs import Drawing, Field, Glyph, Rule
-from callboard.toolkit.reading.notation import PLAIN, Look, Run, Script, join, table_row
+from callboard.toolkit.reading.notation import MERGED_LEFT, PLAIN, Look, Run, Script, join, table_row
 
 WORD_GAP, CELL_GAP, WIDE_GAP = 0.15, 0.8, 2.0
 SCRIPT_SHIFT, LINE_SHIFT = 0.12, 0.65
@@ -322,7 +322,10 @@ def _table(rows: list[Line], columns: Columns) -> Iterator[str]:
         for phrase in row.phrases:
             overlaps = [min(right, phrase.right) - max(left, phrase.left) for left, right in columns]
             place = next((at for at, overlap in enumerate(overlaps) if overlap > 0), overlaps.index(max(overlaps)))
-            cells[place] = f"{cells[place]} {phrase.text}".lstrip()
+            cells[place] = f"{cells[place].removeprefix(MERGED_LEFT)} {phrase.text}".lstrip()
+            for at, (left, right) in enumerate(columns):
+                if at > place and overlaps[at] > (right - left) / 2:
+                    cells[at] = cells[at] or MERGED_LEFT
         yield table_row(cells)
 
 

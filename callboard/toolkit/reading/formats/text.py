@@ -133,6 +133,8 @@ def page(source: ReadSource) -> ReadPage:
         source.warn("invalid_bytes", f"Bytes that are not valid {source.encoding} are shown as \ufffd.")
     if "\0" in text:
         source.warn("invalid_bytes", "The text holds NUL characters. If they follow every letter, that part is UTF-16.")
+    if "\x1b$B" in text:
+        source.warn("invalid_bytes", 'The text has the escapes of ISO-2022-JP. Give encoding="iso2022_jp" to read it.')
     return source.page(text, following, request.start)
 
 

@@ -39,9 +39,16 @@ class Styles:
 
     def _inherit(self, name: str, look: Look) -> Look:
         for style in reversed(self.chain(name)):
+            if any(map(is_filled, style.iterfind("pPr/shd"))):
+                look = look._replace(filled=True)
             for properties in style.iterfind("rPr"):
                 look = _changed(look, properties)
         return look
+
+
+def is_filled(shading: Element) -> bool:
+    colour = attribute(shading, "fill") or attribute(shading, "val")
+    return colour.lower() not in ("auto", "ffffff", "white", "none", "clear", "nil")
 
 
 def _changed(look: Look, properties: Element) -> Look:
@@ -57,6 +64,10 @@ def _changed(look: Look, properties: Element) -> Look:
                 look = look._replace(struck=True)
             case "vanish":
                 look = look._replace(hidden=is_on(setting))
+            case "color":
+                look = look._replace(white=attribute(setting, "val").upper() == "FFFFFF")
+            case "shd" | "highlight" if is_filled(setting):
+                look = look._replace(filled=True)
             case "rFonts":
                 look = look._replace(font=attribute(setting, "ascii") or attribute(setting, "hAnsi") or look.font)
     return look

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import chain
 from struct import pack, unpack, unpack_from
 
+from callboard.toolkit.reading.formats import drawing
 from callboard.toolkit.reading.formats.cell_formats import BUILT_IN, shown
 from callboard.toolkit.reading.formats.package import Package
 from callboard.toolkit.reading.formats.sheets import Area, Grid, Row, Sheet, render
@@ -66,7 +67,8 @@ class Book:
         return (record for part in self.package.linked(name, role) for record in self.records(part))
 
     def grid(self, name: str) -> Grid:
-        grid, links, area = Grid(self._rows(name)), self.package.links(name), Area(1, 1, 1, 1)
+        grid = Grid(self._rows(name), extras=drawing.on_sheet(self.package, name))
+        links, area = self.package.links(name), Area(1, 1, 1, 1)
         for kind, body in chain(self.records(name), self._linked(name, "comments")):
             if kind == COLUMNS and body[16] & 1:
                 grid.hide_columns(*(column + 1 for column in unpack_from("<2I", body)))

@@ -46,11 +46,15 @@ class Book:
         codes = BUILT_IN | {
             int(f.get("numFmtId", 0)): f.get("formatCode", "") for f in styles.iterfind("numFmts/numFmt")
         }
-        fonts = dict(enumerate(map(_look, styles.iterfind("fonts/font"))))
+        fonts = {n: _look(font)._replace(white=_is_white(font)) for n, font in enumerate(styles.iterfind("fonts/font"))}
         self.styles = {
             str(index): (codes.get(int(xf.get("numFmtId", 0)), ""), fonts.get(int(xf.get("fontId", 0)), PLAIN))
             for index, xf in enumerate(styles.iterfind("cellXfs/xf"))
         }
+        for index, xf in enumerate(styles.iterfind("cellXfs/xf")):
+            code, look = self.styles[str(index)]
+            if look.white and xf.get("fillId", "0") != "0":
+                self.styles[str(index)] = code, look._replace(white=False)
         self.from_1904 = any(about.get("date1904") in YES for about in self.root.iter("workbookPr"))
         # Programs that cannot calculate store a placeholder for each result, and ask Excel to work them all out.
         self.uncalculated = any(about.get("fullCalcOnLoad") in YES for about in self.root.iter("calcPr"))
@@ -83,11 +87,7 @@ class Book:
 
     def _extras(self, name: str, outline: Element) -> Iterator[str]:
         package, links = self.package, self.package.links(name)
-        for part in package.linked(name, "drawing"):
-            for anchor in package.xml(part):
-                text = "\n".join(drawing.lines(package, package.links(part), anchor))
-                if text and anchor.find(".//compatExt") is None:
-                    yield text if anchor.find(".//txBody") is None else f"[Text box: {text}]"
+        yield from drawing.on_sheet(package, name)
         for part in package.linked(name, "vmlDrawing"):
             yield from _tick_boxes(package, part)
         for element in outline.iter("oleObject"):
@@ -175,6 +175,11 @@ def _unescaped(text: str) -> str:
 def _look(font: Element) -> Look:
     name = value(font, "name") or value(font, "rFont")
     return Look(SCRIPTS.get(value(font, "vertAlign"), ""), is_on(font.find("strike")), font=name)
+
+
+def _is_white(font: Element) -> bool:
+    colour = next(font.iterfind("color"), NOTHING)
+    return (colour.get("rgb", "")[-6:].upper() == "FFFFFF" or colour.get("theme") == "0") and not colour.get("tint")
 
 
 def _area(element: Element) -> Area:
