@@ -1,3 +1,4 @@
+from .actors.workflow.flow import Flow as Flow
 from .adapters.journals.postgres import PostgresAgentPoolStore as PostgresAgentPoolStore
 from .adapters.journals.sqlite import SqliteAgentPoolStore as SqliteAgentPoolStore
 from .adapters.logs import EventLogger as EventLogger
@@ -11,6 +12,7 @@ from .api.pool import AgentPool as AgentPool
 from .api.run import Run as Run
 from .api.team import AgentTeam as AgentTeam
 from .api.workers import WorkerPool as WorkerPool
+from .api.workflows import workflow as workflow
 from .core.conversation.prompts import PromptBuilder as PromptBuilder
 from .core.ports.hooks import AfterToolCall as AfterToolCall
 from .core.ports.hooks import BeforeToolCall as BeforeToolCall
@@ -18,8 +20,10 @@ from .core.ports.hooks import Continue as Continue
 from .core.ports.hooks import Hook as Hook
 from .core.ports.hooks import HookEvent as HookEvent
 from .core.ports.hooks import HookResult as HookResult
+from .core.ports.hooks import MessageReceived as MessageReceived
 from .core.ports.hooks import PlanSubmitted as PlanSubmitted
 from .core.ports.hooks import Reject as Reject
+from .core.ports.hooks import Replace as Replace
 from .core.ports.hooks import TaskCompleted as TaskCompleted
 from .core.ports.hooks import TaskCreated as TaskCreated
 from .core.ports.hooks import TeammateIdle as TeammateIdle
@@ -29,10 +33,13 @@ from .core.ports.model import Price as Price
 from .core.tools.context import ToolContext as ToolContext
 from .core.tools.contract import Tool as Tool
 from .core.tools.contract import ToolRegistry as ToolRegistry
+from .core.workflow.spec import Workflow as Workflow
 from .errors import CallboardError as CallboardError
 from .errors import ConfigurationError as ConfigurationError
 from .errors import ContextOverflow as ContextOverflow
+from .errors import Deferred as Deferred
 from .errors import JournalError as JournalError
+from .errors import MessageRejected as MessageRejected
 from .errors import ModelError as ModelError
 from .errors import OutcomeUnknown as OutcomeUnknown
 from .errors import Refusal as Refusal
@@ -40,6 +47,7 @@ from .errors import RunBusy as RunBusy
 from .errors import RunConflict as RunConflict
 from .errors import RunNotFound as RunNotFound
 from .errors import RunSuspended as RunSuspended
+from .errors import StepFailed as StepFailed
 from .hosts.tui import watch as watch
 from .messages.chat import ChatMessage as ChatMessage
 from .messages.chat import Image as Image

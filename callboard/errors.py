@@ -29,12 +29,20 @@ class Refusal(CallboardError):
     """A request was understood and turned down. Nothing changed."""
 
 
+class MessageRejected(Refusal):
+    """A hook turned an incoming message down, with this feedback. Nothing was stored, and the run can go on."""
+
+
 class RunNotFound(CallboardError, LookupError):
     """The journal holds no run with this id."""
 
 
 class RunConflict(CallboardError):
     """The request contradicts what the journal holds for this run."""
+
+
+class CodeChanged(RunConflict):
+    """A workflow no longer makes the steps that its run recorded."""
 
 
 class RunBusy(CallboardError):
@@ -67,6 +75,30 @@ class FailedAssertion(AssertionError):
 
 class OutcomeUnknown(CallboardError):
     """Raised by a tool that cannot tell whether its effect happened."""
+
+
+class Deferred(CallboardError):
+    """Raised by a tool whose result will come from outside. The call waits, as a request, for `team.answer`.
+
+    `note` is shown with the request. After `timeout` seconds the call ends with an unknown outcome.
+    """
+
+    def __init__(self, note: str = "", *, timeout: float | None = None) -> None:
+        super().__init__(note)
+        self.timeout = None if timeout is None else float(timeout)
+
+
+class StepFailed(CallboardError):
+    """Raised in a workflow by a step that did not complete.
+
+    `status` is "failed", "denied", "timed_out", "cancelled", or "unknown" if its effect may have happened.
+    """
+
+    def __init__(self, message: str, status: str = "failed", step: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.step = step
 
 
 class StalePreparation(CallboardError):

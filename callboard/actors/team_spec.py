@@ -4,21 +4,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from callboard.core.board.state import AgentPath
 from callboard.core.conversation.prompts import PromptBuilder
 from callboard.core.ports.hooks import Hook
 from callboard.core.ports.model import LlmClient
 from callboard.core.redaction import Redactor
-from callboard.core.tools.board_tools import AnswerTool, agent_tool
+from callboard.core.tools.board_tools import AnswerTool, HandoffTool, WorkflowTool, agent_tool
 from callboard.core.tools.contract import Tool, ToolSource
-from callboard.core.tools.output import OutputType
+from callboard.core.tools.output import Output, OutputType
+from callboard.core.workflow.spec import Workflow
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import Usage
 from callboard.messages.events import StoredEvent
 from callboard.messages.policy import Policy
-from callboard.messages.tasks import Limits, RateLimit, Request, Restrictions, Retry
+from callboard.messages.tasks import Assignment, Limits, RateLimit, Request, Restrictions, Retry
 
 Sourced = Mapping[ToolSource, Sequence[Tool]]
 """The tools that each open source, such as an MCP server, offers."""
@@ -49,11 +50,11 @@ class Model:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AgentSpec:
-    """An agent of the team's code."""
+    """An agent of the team's code, or a workflow."""
 
     name: str
     description: str
-    instructions: str
+    instructions: str | Callable[[Assignment], Any]
     models: Callable[[], Sequence[Model]]
     """Its model and then the fallbacks. They are made on first use, so reading and deciding need no API key."""
     tools: Sequence[Tool | ToolSource]
@@ -64,6 +65,22 @@ class AgentSpec:
     limits: Limits
     plan_approval: Literal["lead", "person"] | None
     builder: PromptBuilder
+    handoffs: Sequence[str] = ()
+    can_ask: bool = False
+    workflow: Workflow[..., Any] | None = None
+    """Set if a function drives its tasks, and no model."""
+
+    @classmethod
+    def of_workflow(cls, workflow: Workflow[..., Any]) -> Self:
+        nothing: Any = {"tools": (), "subagents": {}, "presets": False, "teamwork": (), "output": None, "limits": {}}
+        return cls(
+            workflow.name, "", "", list, **nothing, plan_approval=None, builder=PromptBuilder(), workflow=workflow
+        )
+
+    def load(self, stored: Output) -> Any:
+        """One of its outputs, as its type."""
+        kind = self.workflow.returns if self.workflow else self.output
+        return kind.load(stored) if kind else stored.value
 
     def walk(self, above: AgentPath = ()) -> Iterator[tuple[AgentPath, "AgentSpec"]]:
         yield (path := (*above, self.name)), self
@@ -77,13 +94,17 @@ class AgentSpec:
 
     @cached_property
     def _board_tools(self) -> list[Tool]:
-        delegates = [agent_tool(agent.name, agent.description) for agent in self.subagents.values()]
-        return [*delegates, *([AnswerTool(self.output)] if self.output else [])]
+        tools: list[Tool] = [
+            WorkflowTool(agent.workflow) if agent.workflow else agent_tool(agent.name, agent.description)
+            for agent in self.subagents.values()
+        ]
+        tools += [HandoffTool(self.handoffs)] if self.handoffs else []
+        return tools + ([AnswerTool(self.output)] if self.output else [])
 
     @property
     def has_fixed_tools(self) -> bool:
-        """False if its prompt builder may give it other tools."""
-        return type(self.builder).customize_tools is PromptBuilder.customize_tools
+        """False if its prompt builder may give it other tools, or if it is a workflow, which can call any."""
+        return not self.workflow and type(self.builder).customize_tools is PromptBuilder.customize_tools
 
     def require_price(self) -> None:
         for model in self.models():
@@ -102,6 +123,7 @@ class TeamSpec:
     name: str
     redactor: Redactor
     members: Mapping[str, AgentSpec] = field(default_factory=dict)
+    workflows: Mapping[str, AgentSpec] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
     work_dir: Path | None = None
     source_root: Path | None = None
@@ -110,6 +132,8 @@ class TeamSpec:
     approver: Callable[[Request], Any] | None = None
     observers: Sequence[Callable[[StoredEvent], object]] = ()
     deps: Any = None
+    deps_for: Callable[[Mapping[str, Any]], Any] | None = None
+    keep_days: float | None = None
     concurrency: int = 1
     rate_limit: RateLimit | None = None
     retry: Retry = field(default_factory=Retry)
@@ -121,8 +145,27 @@ class TeamSpec:
 
     @cached_property
     def agents(self) -> dict[AgentPath, AgentSpec]:
-        """The members and all their subagents."""
-        return {path: agent for member in self.members.values() for path, agent in member.walk()}
+        """The members, the workflows, and all their subagents."""
+        roles = (*self.members.values(), *self.workflows.values())
+        return {path: agent for role in roles for path, agent in role.walk()}
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """All whose tasks a worker can take."""
+        return (*self.members, *self.workflows)
+
+    @cached_property
+    def gating_hooks(self) -> tuple[str, ...]:
+        return tuple(f"the hook {type(hook).__name__}" for hook in self.hooks if getattr(hook, "gates", True))
+
+    @cached_property
+    def holds_answers(self) -> bool:
+        return any(getattr(hook, "judges_answers", False) for hook in self.hooks)
+
+    def tool_named(self, name: str, sourced: Sourced) -> Tool | None:
+        items = [item for agent in self.agents.values() for item in agent.tools]
+        tools = (tool for item in items for tool in (sourced.get(item, ()) if isinstance(item, ToolSource) else [item]))
+        return next((tool for tool in tools if tool.definition.name == name), None)
 
     @cached_property
     def limits(self) -> dict[AgentPath, Limits]:
@@ -130,9 +173,10 @@ class TeamSpec:
 
     @cached_property
     def restrictions(self) -> Restrictions:
-        hooks = [f"the hook {type(hook).__name__}" for hook in self.hooks if getattr(hook, "gates", True)]
         plans = [f"plan approval for '{'/'.join(path)}'" for path, agent in self.agents.items() if agent.plan_approval]
-        return Restrictions(policies=(self.policy,), guards=(*hooks, *plans))
+        return Restrictions(
+            policies=(self.policy,), guards=(*self.gating_hooks, *plans), holds_answers=self.holds_answers
+        )
 
     @cached_property
     def only_reads(self) -> bool:

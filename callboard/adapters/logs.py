@@ -10,13 +10,14 @@ MILESTONES = frozenset(
         *("task_created", "task_started", "task_completed", "task_cancelled", "task_skipped", "teammate_spawned"),
         *("model_replied", "compacted", "tool_call_started", "tool_call_finished"),
         *("request_opened", "request_decided", "mail_sent", "custom"),
+        *("handed_over", "step_started", "signal_sent", "continued_as_new"),
     }
 )
 FACTS = frozenset(
     {
         *("team", "driver", "worker", "epoch", "kind", "status", "reason", "detail", "error", "parent"),
         *("model", "usage", "retry_in", "seconds", "tool", "operations", "allowed_by", "point"),
-        *("request_id", "sender", "to", "name"),
+        *("request_id", "sender", "to", "name", "workflow", "branch", "next_id"),
     }
 )
 """The fields that are no prompt, reply, argument or result."""
@@ -47,6 +48,8 @@ class EventLogger:
         if event.type == "request_opened":
             call = event.request.call_id
             fields |= {"request_id": event.request.id, "kind": event.request.kind, "tool": event.request.tool}
+        elif event.type == "step_started":
+            call, fields["step"] = event.call.id, event.call.name
         elif event.type == "request_decided":
             fields |= {"verdict": event.decision.verdict, "by": event.decision.by}
         elif event.type == "tool_call_finished" and event.status != "completed":

@@ -121,6 +121,10 @@ class EventTracer:
                 self._end(steps.pop(""), event, "context_overflow" if event.overflow else "model_error", event.error)
             case "tool_call_started" | "tool_call_finished":
                 self._follow_call(run, event)
+            case "step_started":
+                labels = {"tool.name": event.call.name, "tool.type": "function"}
+                steps[event.call.id] = self._start("execute_tool", event.call.name, task, event, labels)
+                steps[event.call.id].span.set_attribute("callboard.step.branch", "/".join(event.branch))
             case "request_opened":
                 facts = {"callboard.request.id": event.request.id, "gen_ai.tool.name": event.request.tool}
                 task.add_event(event.type, facts, _nanoseconds(event))
@@ -130,7 +134,9 @@ class EventTracer:
             case "task_failed" | "task_cancelled":
                 self._end_task(run, event.task_id, event, event.error.code, event.error.message)
             case "task_released":
-                self._end_task(run, event.task_id, event, None if event.reason == "suspended" else event.reason)
+                self._end_task(
+                    run, event.task_id, event, None if event.reason in ("suspended", "handoff") else event.reason
+                )
             case "task_completed":
                 self._end_task(run, event.task_id, event)
             case "task_waiting" if not run.start:  # Another worker may be the one to go on with it.

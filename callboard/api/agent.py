@@ -3,14 +3,14 @@
 import asyncio
 from typing import Any
 
-from callboard.api.definition import AgentDefinition
+from callboard.api.definition import AgentDefinition, OutputT
 from callboard.api.team import AgentTeam, refuse_inside_loop
 from callboard.messages.results import RunResult
 
-TEAM_KEYWORDS = frozenset(AgentTeam.__init__.__kwdefaults__ or ()) - {"budget"}
+TEAM_KEYWORDS = frozenset(AgentTeam.__init__.__kwdefaults__ or ()) - {"budget", "deps"}
 
 
-class Agent(AgentDefinition):
+class Agent(AgentDefinition[OutputT]):
     """A role that any number of tasks can be given to. `AgentDefinition` describes its arguments."""
 
     async def run(self, goal: str | None = None, **options: Any) -> RunResult:

@@ -10,6 +10,7 @@ from callboard.core.board.fold import fold
 from callboard.core.board.state import ENDED, GOAL, Board, TaskState
 from callboard.messages import events as ev
 from callboard.messages.chat import Usage
+from callboard.text import as_text
 
 __all__ = ["ENDED", "GOAL", "Audit", "Meter", "TaskState"]
 
@@ -29,8 +30,23 @@ class Effect:
     by: str = "the policy"
     reason: str = ""
     status: str = "not run"
+    asked: dict[str, Any] | None = None
+    """The arguments before a person edited them."""
     decisions: list[dict[str, Any]] = field(default_factory=list)
     """Every decision about it in order: an approved call may later be in doubt."""
+
+
+@dataclass
+class StepRecord:
+    """A step of a workflow."""
+
+    task_id: str
+    call_id: str
+    name: str
+    branch: tuple[str, ...]
+    began: float
+    ended: float | None = None
+    status: str = "open"
 
 
 class Audit:
@@ -40,6 +56,7 @@ class Audit:
         self.board = Board(run_id)
         self.board.start = ev.RunStarted(team="", agents=(), nonce="")  # A view draws before the first event comes.
         self.effects: dict[str, Effect] = {}
+        self.steps: dict[str, StepRecord] = {}
         self._meters: dict[str, Meter] = defaultdict(lambda: Meter(""))
 
     def fold(self, event: ev.StoredEvent) -> None:
@@ -66,6 +83,12 @@ class Audit:
         return {name: meter.usage() for name, meter in self._meters.items() if name}
 
     def _note(self, event: ev.StoredEvent) -> None:
+        if event.type == "step_started":
+            self.steps[event.call.id] = StepRecord(
+                event.task_id, event.call.id, event.call.name, event.branch, event.time
+            )
+        elif event.type == "tool_call_finished" and (step := self.steps.get(event.call_id)):
+            step.status, step.ended = event.status, event.time
         match event.type:
             case "request_opened":
                 effect = self._effect(event, event.request.call_id)
@@ -74,13 +97,20 @@ class Audit:
             case "request_decided":
                 request, decision = self.board.requests[event.request_id].request, event.decision
                 effect = self.effects[request.call_id]
-                effect.verdict = {"approve": "approved", "deny": "denied", "settle": "settled"}[decision.verdict]
-                effect.by, effect.reason = decision.by or "a person", decision.text
+                effect.verdict = {"approve": "approved", "deny": "denied", "settle": "settled"}.get(
+                    decision.verdict, "answered"
+                )
+                effect.by = "the timeout" if decision.expired else decision.by or "a person"
+                effect.reason = as_text(decision.value) if decision.verdict == "answer" else decision.text
+                if decision.arguments is not None:
+                    effect.asked, effect.arguments = effect.arguments, decision.arguments
                 effect.decisions.append({"request_id": request.id, "kind": request.kind, **decision.model_dump()})
             case "hook_rejected" if event.call_id and event.point != "AfterToolCall":
                 effect = self._effect(event, event.call_id)
                 effect.verdict, effect.by, effect.reason = "denied", "a hook", event.feedback
-            case "tool_call_started" if event.operations != ("read",) or event.call_id in self.effects:
+            case "tool_call_started" if (
+                event.operations != ("read",) or event.tool == "handoff" or event.call_id in self.effects
+            ):
                 effect = self._effect(event, event.call_id)
                 effect.status = "started"
                 effect.reason = effect.reason if effect.decisions else event.allowed_by
@@ -90,7 +120,7 @@ class Audit:
                 if event.status == "denied" and effect.verdict != "denied":
                     effect.verdict, effect.by, effect.reason = "denied", "the policy", event.text
                 elif effect.verdict == "waiting":
-                    effect.verdict = "undecided"
+                    effect.verdict = "received" if event.status == "completed" else "undecided"
 
     def _effect(self, event: ev.Event, call_id: str) -> Effect:
         if call_id not in self.effects:

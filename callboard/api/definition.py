@@ -3,30 +3,39 @@
 import copy
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self
+
+from typing_extensions import TypeForm, TypeVar
 
 from callboard.core.board.mail import EVERYONE
 from callboard.core.conversation.prompts import PromptBuilder
 from callboard.core.ports.model import LlmClient
 from callboard.core.tools.contract import BUILT_IN_NAMES, Tool, ToolRegistry, ToolSource
 from callboard.core.tools.output import OutputType
+from callboard.core.workflow.spec import Workflow
 from callboard.errors import ConfigurationError
-from callboard.messages.tasks import Budget
+from callboard.messages.tasks import Assignment, Budget, refuse_account
 
 if TYPE_CHECKING:
     from callboard.adapters.providers import LlmConfig
 
 __all__ = ["TEAMWORK", "AgentDefinition", "ToolSource"]
 
+OutputT = TypeVar("OutputT", default=str, covariant=True)
+
 TEAMWORK = ("tasks", "spawn", "mail", "memory")
 
 
-class AgentDefinition:
+class AgentDefinition(Generic[OutputT]):
     """Args:
     model: `"provider:name"`, an `LlmConfig` or any `LlmClient`. By default, the team's.
+    instructions: text, or a sync or async function of the `Assignment`. Each new message from the user is answered
+        under what they are then.
     description: what the lead, or an agent that has this one as a tool, is told about it.
-    tools: tools, packs, MCP servers and other agents.
+    tools: tools, packs, MCP servers, workflows and other agents.
+    handoffs: the members of its team, or their names, to whom it may hand its conversation over.
+    can_ask: whether it may ask the user a question and wait for the answer.
     output: a type that every answer is validated against.
     budget: limits for each of its conversations.
     plan_approval: who must approve its plan before it may do more than read. True means "lead".
@@ -40,15 +49,17 @@ class AgentDefinition:
         name: str,
         model: "str | LlmConfig | LlmClient | None" = None,
         *,
-        instructions: str = "",
+        instructions: str | Callable[[Assignment], str | Awaitable[str]] = "",
         description: str = "",
         tools: Iterable[Any] = (),
-        output: Any = None,
+        output: "TypeForm[OutputT] | None" = None,
         budget: Budget | None = None,
         plan_approval: Literal["lead", "person"] | bool = False,
         subagents: bool = False,
         teamwork: Collection[Literal["tasks", "spawn", "mail", "memory"]] | None = None,
         prompt_builder: PromptBuilder | None = None,
+        handoffs: "Iterable[str | AgentDefinition[Any]]" = (),
+        can_ask: bool = False,
     ) -> None:
         if not isinstance(name, str) or not _is_name(name) or name in EVERYONE:
             raise ConfigurationError(
@@ -62,10 +73,15 @@ class AgentDefinition:
         self.name = name
         self.model = model
         self.instructions = instructions
-        self.description = description or instructions.strip().partition("\n")[0][:200]
-        self.tools: list[Tool | ToolSource | AgentDefinition] = list(_flatten(tools))
+        self.description = (
+            description or ("" if callable(instructions) else instructions).strip().partition("\n")[0][:200]
+        )
+        self.tools: list[Tool | ToolSource | AgentDefinition[Any] | Workflow[..., Any]] = list(_flatten(tools))
         self.output = output
-        self.budget = budget
+        self.budget = refuse_account(budget)
+        targets = [handoffs] if isinstance(handoffs, str) else handoffs
+        self.handoffs = [each.name if isinstance(each, AgentDefinition) else each for each in targets]
+        self.can_ask = can_ask
         self.plan_approval = "lead" if plan_approval is True else plan_approval or None
         self.subagents = subagents
         self.teamwork = teamwork
@@ -73,9 +89,11 @@ class AgentDefinition:
         self.output_type = None if output in (None, str) else OutputType(output)
         self.packs = dict(_packs(tools))
 
-        registry = ToolRegistry(item for item in self.tools if not isinstance(item, ToolSource | AgentDefinition))
+        registry = ToolRegistry(
+            item for item in self.tools if not isinstance(item, ToolSource | AgentDefinition | Workflow)
+        )
         taken = set(BUILT_IN_NAMES)
-        for other in (item for item in self.tools if isinstance(item, AgentDefinition)):
+        for other in (item for item in self.tools if isinstance(item, AgentDefinition | Workflow)):
             if other.name in taken or other.name in registry or not re.fullmatch(r"[\w-]+", other.name, re.ASCII):
                 raise ConfigurationError(
                     f"The agent '{other.name}' cannot be a tool of '{name}' under that name. "
@@ -85,6 +103,10 @@ class AgentDefinition:
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+    def _answer_type(self) -> OutputT:
+        """Only for type checkers, which learn from it what `flow.ask` gives."""
+        raise NotImplementedError
 
     def without_model(self) -> Self:
         """A copy that uses its team's model, as do its subagents."""

@@ -1,16 +1,22 @@
 """What callers hand in, checked and redacted as the journal will hold it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from types import UnionType
 from typing import Any, TypedDict
 
 from callboard.core.board import mail
 from callboard.core.redaction import Redactor
 from callboard.core.values import clean_text, plain
+from callboard.core.workflow.spec import Workflow, WorkflowCall
 from callboard.errors import ConfigurationError, Refusal
+from callboard.messages.chat import ChatMessage, Image
 from callboard.messages.tasks import Budget, Task
 
 LONGEST_INPUT = 16 * 1024 * 1024
+
+
+Goal = str | WorkflowCall[Any] | None
 
 
 class RunOptions(TypedDict, total=False):
@@ -36,6 +42,16 @@ class RunOptions(TypedDict, total=False):
     """For a submitted run: higher starts first."""
     concurrency_key: str | None
     """Submitted runs with the same key go one at a time."""
+    deps: Any
+    """For this run's tools in this process, in place of the team's. They are never stored."""
+    attachments: Sequence[Path | Image]
+    """Pictures and documents that come with the goal or the message."""
+    history: Sequence[ChatMessage]
+    """An earlier conversation that a new run goes on from."""
+    memory_scope: str | None
+    """All runs of one scope share their `team_memory`."""
+    supersede: bool
+    """A follow-up first withdraws the run's open approvals and questions."""
 
 
 KINDS: dict[str, tuple[type | UnionType, str]] = {
@@ -46,12 +62,18 @@ KINDS: dict[str, tuple[type | UnionType, str]] = {
 }
 
 
-def check_options(goal: str | None, options: RunOptions) -> None:
+def check_options(goal: Goal, options: RunOptions) -> None:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         known = ", ".join(RunOptions.__annotations__)
         raise ConfigurationError(f"A run takes no '{min(unknown)}'. Its keywords: {known}.")
     run_id, plan, message = options.get("id"), options.get("tasks"), options.get("message")
-    for text in (goal, message):
+    if isinstance(goal, Workflow):
+        raise ConfigurationError(f"Call the workflow to give it its arguments, as in team.run({goal.name}(...)).")
+    if isinstance(goal, WorkflowCall) and (plan or message or options.get("history") or options.get("attachments")):
+        raise ConfigurationError("A workflow takes only its own arguments: no tasks, message, history or attachments.")
+    if (options.get("attachments") or options.get("history")) and goal is None and message is None:
+        raise ConfigurationError("Attachments and a history need a goal or a message to go with.")
+    for text in (None if isinstance(goal, WorkflowCall) else goal, message):
         if text is not None and not (isinstance(text, str) and text.strip() and len(text) <= LONGEST_INPUT):
             raise ConfigurationError(f"A goal or message is text of 1 to {LONGEST_INPUT:,} characters.")
     if goal is None and not plan and (run_id is None or plan is not None):
@@ -64,7 +86,7 @@ def check_options(goal: str | None, options: RunOptions) -> None:
     if not abs(options.get("priority") or 0) < 2**31:
         raise ConfigurationError("A run's priority lies between -2**31 and 2**31.")
     check_texts(key=options.get("key"))
-    check_texts(200, concurrency_key=options.get("concurrency_key"))
+    check_texts(200, concurrency_key=options.get("concurrency_key"), memory_scope=options.get("memory_scope"))
 
 
 def check_texts(longest: int = 10_000, **given: object) -> None:

@@ -4,27 +4,35 @@ import secrets as random
 import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 import anyio
 
+from callboard.actors.process import drafts, upkeep
 from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.runtime import Runtime
 from callboard.actors.process.sessions import Sessions
+from callboard.actors.task import memory
+from callboard.actors.task.opening import take_in
 from callboard.actors.team_spec import TeamSpec
-from callboard.api import inputs, upkeep, watching, wiring
-from callboard.core.board import mail, reports, requests, runs, schedule
+from callboard.api import forgetting, inputs, intake, watching, wiring
+from callboard.core.board import accounts, cron, mail, reports, requests, runs, schedule, signals
 from callboard.core.board.reports import Report
 from callboard.core.board.state import GOAL, Board, Decide, Deciding, Events
+from callboard.core.conversation.replies import LARGEST_ARGUMENTS
+from callboard.core.conversation.state import Conversation
 from callboard.core.ports.content import PAGE_BYTES
 from callboard.core.ports.journal import UNDER_WAY, Listing, labels_of
 from callboard.core.redaction import Redactor
 from callboard.core.tools import board_tools
 from callboard.core.tools.output import Output
+from callboard.core.values import duplicate
 from callboard.errors import ConfigurationError, Refusal, RunBusy, RunNotFound, UnreadableRun, WaitTimeout
 from callboard.messages import events as ev
+from callboard.messages.chat import ChatMessage
 from callboard.messages.events import AgentEvent
-from callboard.messages.results import PoolSnapshot, Receipt, RunResult, RunSummary, WorkerInfo
+from callboard.messages.results import PoolSnapshot, Receipt, RunResult, RunSummary, Schedule, Spending, WorkerInfo
 from callboard.messages.tasks import Decision, RunStatus, Task
 from callboard.text import as_text, clip, nearest
 
@@ -60,7 +68,7 @@ class AgentPool:
         async with self._open(id) as (runtime, run):
             report, holders = await run.read(lambda board: (reports.report(board), schedule.holders(board)))
             result = self._present(report)
-            is_abandoned = result.status == "running" and len(await runtime.gone(holders)) == len(holders)
+            is_abandoned = result.status == "running" and holders and len(await runtime.gone(holders)) == len(holders)
             return result.model_copy(update={"status": "queued"}) if is_abandoned else result
 
     async def runs(
@@ -111,16 +119,59 @@ class AgentPool:
                 raise await self._not_found(after)
             return await runtime.journal.runs(Listing(self._team, statuses, labels, after=after, limit=limit))
 
-    async def events(self, run_id: str, after: int = 0, follow: bool = False) -> AsyncIterator[AgentEvent]:
-        """The stored events after a `seq`. With `follow`, new ones too, until the run stops."""
+    async def events(
+        self, run_id: str, after: int = 0, follow: bool = False, *, live: bool = True
+    ) -> AsyncIterator[AgentEvent]:
+        """The stored events after a `seq`. With `follow`, new ones too, until the run stops.
+
+        Unless `live` is false, a follower also gets the text of each reply that takes a while, from its start.
+        """
         async with self._open(run_id) as (_, run):
             feed, head = run.feed, run.feed.seq
 
             def last() -> int | None:
                 return head if not follow else feed.seq if feed.has_stopped else None
 
-            async for event in run.stream(max(0, after), last):
+            if follow and live:
+                events = drafts.follow(
+                    run, max(0, after), await run.read(lambda board: board.restrictions.holds_answers)
+                )
+            else:
+                events = run.stream(max(0, after), last)
+            async for event in events:
                 yield event
+
+    async def messages(self, run_id: str, task_id: str = GOAL) -> list[ChatMessage]:
+        """A conversation as its model has it, with the system prompt. `run(history=)` takes it."""
+        async with self._open(run_id) as (_, run):
+            await run.read(lambda board: _check_task(board, task_id))
+            conversation = Conversation()
+            async for event in run.stored(0, run.feed.seq, task_id):
+                await take_in(conversation, event, run.content)
+        # A history in which a call has no result could not be given to any model.
+        return self.redact(conversation.messages[: -1 if conversation.open_calls else None])
+
+    async def memory(self, scope: str) -> dict[str, Any]:
+        """The notes that the runs of a memory scope share."""
+        async with self._sessions.session() as runtime:
+            return await memory.recall(runtime.journal, scope)
+
+    async def spending(self) -> list[Spending]:
+        """What each account has used."""
+        async with self._sessions.session() as runtime:
+            stored, _ = await runtime.journal.read_shared(accounts.PREFIX)
+        ledgers = {
+            key.removeprefix(accounts.PREFIX): accounts.Ledger.model_validate_json(text) for key, text in stored.items()
+        }
+        return [
+            Spending(account=name, usd=it.usd, tokens=it.tokens, turns=it.turns) for name, it in sorted(ledgers.items())
+        ]
+
+    async def schedules(self) -> list[Schedule]:
+        """The standing orders, by team and name."""
+        async with self._sessions.session() as runtime:
+            stored, _ = await runtime.journal.read_shared(cron.key_of(self._team) if self._team else cron.PREFIX)
+        return [Schedule.model_validate_json(stored[key], extra="ignore") for key in sorted(stored)]
 
     async def wait(self, id: str, timeout: float | None = None) -> RunResult:
         """The result at the run's next stop."""
@@ -166,9 +217,20 @@ class AgentPool:
 
     # Deciding. These only record: workers continue a submitted run, and `resume` any other.
 
-    async def approve(self, run_id: str, request_id: str, *, by: str | None = None) -> None:
-        """Let the call run. For a call in doubt: run it again."""
-        await self.decide(run_id, request_id, Decision(verdict="approve", by=by))
+    async def approve(
+        self, run_id: str, request_id: str, *, by: str | None = None, arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        """Let the call run, with `arguments` instead of its own if they are given. For a call in doubt: run it again.
+
+        A required argument that is left out keeps its value. The edited call is validated and judged anew.
+        """
+        edited = None if arguments is None else inputs.take_json(dict(arguments), "arguments", self._spec.redactor)
+        await self.decide(run_id, request_id, Decision(verdict="approve", by=by, arguments=edited))
+
+    async def answer(self, run_id: str, request_id: str, value: Any, *, by: str | None = None) -> None:
+        """Answer a question, or give a deferred call its result. A value of the wrong type raises `Refusal`."""
+        value = inputs.take_json(value, "The answer", self._spec.redactor)
+        await self.decide(run_id, request_id, Decision(verdict="answer", value=value, by=by))
 
     async def deny(self, run_id: str, request_id: str, reason: str = "", *, by: str | None = None) -> None:
         """Refuse a call or a plan. The model is told the reason."""
@@ -176,11 +238,16 @@ class AgentPool:
 
     async def settle(self, run_id: str, request_id: str, result: Any = "", *, by: str | None = None) -> None:
         """Say that a call in doubt did happen, with this result."""
-        await self.decide(run_id, request_id, Decision(verdict="settle", text=self._as_text(result), by=by))
+        value = None if isinstance(result, str) else inputs.take_json(result, "The result", self._spec.redactor)
+        await self.decide(
+            run_id, request_id, Decision(verdict="settle", text=self._as_text(result), value=value, by=by)
+        )
 
     async def decide(self, run_id: str, request_id: str, decision: Decision) -> None:
         """Record a decision of any kind, such as one that an approver made."""
         inputs.check_texts(request_id=request_id, by=decision.by)
+        if len(as_text([decision.value, decision.arguments])) > LARGEST_ARGUMENTS:
+            raise Refusal(f"An answer or edited arguments hold {LARGEST_ARGUMENTS >> 20} MiB at most.")
         async with self._open(run_id) as (_, run):
             decision = await run.without_secrets(decision)
             decision = decision.model_copy(update={"text": clip(decision.text, PAGE_BYTES // 5)})
@@ -195,6 +262,26 @@ class AgentPool:
             reason = await run.without_secrets(f"Cancelled by {by or 'the user'}.")
             await run.commit_from_outside(lambda board: runs.cancel(board, agent, reason))
 
+    async def signal(self, run_id: str, name: str, value: Any = None, *, key: str | None = None) -> None:
+        """Send a value to a workflow's `flow.receive`. It is kept if it comes early. A repeated `key` sends nothing."""
+        inputs.check_texts(name=name or "", key=key)
+        value = inputs.take_json(value, "A signal's value", self._spec.redactor)
+        target: str | None = run_id
+        while target:
+            async with self._open(target) as (runtime, run):
+                send = partial(signals.send, name=name or "", value=await run.without_secrets(value), key=key)
+                if target := await run.commit_from_outside(send):
+                    await runtime.runs.start_successor(run, random.token_hex(12))
+
+    async def unschedule(self, name: str) -> None:
+        """End a standing order. Runs that it has submitted go on."""
+        found = [each for each in await self.schedules() if each.name == name]
+        if len(found) != 1:
+            several = f"Several teams have a schedule '{name}'. Open the journal with the name of one."
+            raise Refusal(several if found else f"There is no schedule '{name}'.")
+        async with self._sessions.session() as runtime:
+            await runtime.journal.update_shared(cron.key_of(found[0].team, name), lambda stored, now: None)
+
     async def send(self, run_id: str, text: str, to: str | None = None, *, key: str | None = None) -> Receipt:
         """Mail to an agent, a task, a `#topic` or "run". By default to the lead, or to all if there is no goal.
 
@@ -206,20 +293,24 @@ class AgentPool:
             await self.broadcast(text, key=key)
 
         def send(board: Board) -> Deciding[Receipt]:
-            mail_id = yield from mail.send(board, to or (GOAL if GOAL in board.tasks else "run"), text, key)
+            mail_id = yield from mail.send(
+                board, to or (GOAL if GOAL in board.tasks else "run"), text, key, screened_by=hooks
+            )
             return mail.receipt(board, mail_id)
 
         async with self._open(run_id) as (_, run):
-            text = await run.without_secrets(inputs.take_mail(text))
+            text, hooks = await run.without_secrets(inputs.take_mail(text)), self._spec.gating_hooks
+            text = await intake.screened(
+                self._spec, text, run_id, await run.read(lambda b: duplicate(b.start.metadata))
+            )
             return await run.commit_from_outside(send)
 
     async def broadcast(self, text: str, *, key: str | None = None) -> list[str]:
         """Mail everyone in every run of the team that has not ended. Returns the ids of the runs reached."""
         inputs.check_texts(key=key)
+        text, key = await intake.screened(self._spec, inputs.take_mail(text), "", {}), key or random.token_hex(8)
         async with self._sessions.session() as runtime:
-            return await runtime.runs.broadcast(
-                self._team, inputs.take_mail(text), key or random.token_hex(8), mail.HOST
-            )
+            return await runtime.runs.broadcast(self._team, text, key, mail.HOST, screened_by=self._spec.gating_hooks)
 
     async def receipt(self, run_id: str, mail_id: str) -> Receipt:
         """Who has read a piece of mail by now."""
@@ -237,11 +328,14 @@ class AgentPool:
         await self._write(run_id, lambda board: mail.subscribe(board, agent, topic, False))
 
     async def remember(self, run_id: str, key: str, value: Any) -> None:
-        """Set a key of the team's shared memory; None deletes it. `RunResult.memory` has them all."""
+        """Set a key of the team's shared memory; None deletes it. `RunResult.memory` or `memory` has them all."""
         inputs.check_texts(key=key)
         async with self._open(run_id) as (_, run):
             key, value = await run.without_secrets([key, inputs.take_json(value, "The value", self._spec.redactor)])
-            await run.commit_from_outside(lambda board: board_tools.remember(board, key, value))
+            if (scope := await run.read(lambda board: board.start.memory_scope)) is None:
+                await run.commit_from_outside(lambda board: board_tools.remember(board, key, value))
+            else:
+                await memory.remember(run.store, scope, key, value)
 
     async def add_tasks(self, run_id: str, tasks: Sequence[Task]) -> list[str]:
         """Add to the board of a run that has not ended. Returns the tasks' ids."""
@@ -254,8 +348,7 @@ class AgentPool:
         inputs.check_texts(task_id=task_id)
 
         def request(board: Board) -> Events:
-            if task_id not in board.tasks:
-                raise Refusal(f"Run '{run_id}' has no task '{task_id}'. The nearest: {nearest(task_id, board.tasks)}.")
+            _check_task(board, task_id)
             yield ev.CompactionRequested(task_id=task_id)
 
         await self._write(run_id, request)
@@ -282,6 +375,18 @@ class AgentPool:
         """Delete the runs that have ended and were last used longer ago than this. Returns their ids."""
         async with self._sessions.session() as runtime:
             return await upkeep.prune(runtime, self._team, time.time() - older_than_days * 86400)
+
+    async def forget(self, *, metadata: Mapping[str, Any] | None = None, memory_scope: str | None = None) -> list[str]:
+        """Cancel and delete the runs and schedules that have this metadata or this scope, and the scope's memory.
+
+        Returns the runs' ids.
+        """
+        inputs.check_texts(memory_scope=memory_scope)
+        if not (metadata or memory_scope):
+            raise ConfigurationError("Say whom to forget, by metadata or by a memory scope.")
+        wanted = inputs.take_json(dict(metadata or {}), "metadata", self._spec.redactor)
+        async with self._sessions.session() as runtime:
+            return await forgetting.forget(runtime, self._team, wanted, memory_scope)
 
     async def verify(self) -> list[str]:
         """Read every event and all stored content, and say what is damaged."""
@@ -311,10 +416,15 @@ class AgentPool:
         result = self.redact(report.result)
         tasks = dict(zip(report.result.tasks, result.tasks.values(), strict=True))
         for task_id, (path, given) in report.authors.items() if result.team == self._spec.name else ():
-            if (agent := self._spec.agents.get(path)) and agent.output:
-                output = agent.output.load(Output(tasks[task_id].output, given))
+            if agent := self._spec.agents.get(path):
+                output = agent.load(Output(tasks[task_id].output, given))
                 tasks[task_id] = tasks[task_id].model_copy(update={"output": output})
         return result.model_copy(update={"tasks": tasks, "output": tasks[reports.answering(tasks)].output})
 
     def _as_text(self, value: Any) -> str:
         return as_text(inputs.take_json(value, "The text", self._spec.redactor))
+
+
+def _check_task(board: Board, task_id: str) -> None:
+    if task_id not in board.tasks:
+        raise Refusal(f"Run '{board.run_id}' has no task '{task_id}'. The nearest: {nearest(task_id, board.tasks)}.")

@@ -25,10 +25,13 @@ class Run:
     async def events(self, after: int | None = None) -> AsyncIterator[AgentEvent]:
         """The events of the goal or of the latest follow-up, text deltas included, until the run stops."""
         handle = self._handle
+        # A consumer who goes on from a cursor of its own may have missed any part of a reply in progress.
+        position = handle.live if after is None or after <= self.resumed_at else handle.run.feed.live_position()
+        start, holds_answers = handle.first_seq - 1 if after is None else after, self._team._spec.holds_answers
         # The handle may have outlived the connection that it was made with.
         async with self._team._sessions.session() as runtime:
-            run, start = replace(handle.run, store=runtime.journal), handle.first_seq - 1 if after is None else after
-            async for event in run.stream(start, handle.last_seq, handle.live_from):
+            run = replace(handle.run, store=runtime.journal)
+            async for event in run.stream(start, handle.last_seq, position, holds_answers):
                 yield event
 
     async def result(self) -> RunResult:

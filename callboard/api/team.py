@@ -1,49 +1,53 @@
 """A team: agents, the rules that they work under, and the journal that they share."""
 
 import asyncio
-import inspect
+import copy
 import math
 import os
 import secrets as random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 import anyio
 
 from callboard.actors.process import worker
-from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.runtime import Runtime
 from callboard.actors.run import preflight
+from callboard.actors.run.coordinator import Terms
 from callboard.actors.run.handle import RunHandle
 from callboard.actors.team_spec import TeamSpec
 from callboard.adapters.journals.default import DefaultStore
-from callboard.api import inputs, wiring
+from callboard.api import inputs, intake, wiring
 from callboard.api.definition import AgentDefinition
-from callboard.api.inputs import RunOptions
+from callboard.api.inputs import Goal, RunOptions
 from callboard.api.pool import AgentPool
 from callboard.api.run import Run, Starting
+from callboard.core.board.cron import StandingOrder, key_of, next_time
 from callboard.core.board.runs import RunRequest
 from callboard.core.board.schedule import PATIENCE
 from callboard.core.conversation.prompts import PromptBuilder
 from callboard.core.ports.hooks import Hook
 from callboard.core.ports.model import LlmClient
 from callboard.core.redaction import Redactor
+from callboard.core.workflow.spec import Workflow, WorkflowCall
 from callboard.errors import ConfigurationError
 from callboard.messages.events import StoredEvent
 from callboard.messages.policy import Policy
 from callboard.messages.results import RunResult
-from callboard.messages.tasks import Budget, RateLimit, Request, Retry, limits_of
+from callboard.messages.tasks import Budget, RateLimit, Request, Retry, account_of, limits_of
 
 if TYPE_CHECKING:
     from callboard.adapters.providers import LlmConfig
+
+T = TypeVar("T")
 
 
 class AgentTeam(AgentPool):
     """Args:
     agents: the first is the lead.
+    workflows: those that a run can be started with. A team that has a name and workflows needs no agents.
     model: for agents that name none.
     journal: a path, a postgresql:// URL, a store, or ":memory:". By default CALLBOARD_JOURNAL or
         .callboard/journal.db, but memory for a run that has no id and whose tools only read.
@@ -52,6 +56,8 @@ class AgentTeam(AgentPool):
     approver: answers a request with True, False, a reason to deny, a `Decision`, or None to park it.
     observers: called with each event that this process commits. They may be async, and must not block.
     deps: for tools; never stored.
+    deps_for: a sync or async function from a run's metadata to its deps, which is how a worker gets them.
+    keep_days: the team's workers delete runs that ended longer ago than this.
     concurrency: tasks in progress at once, for each run and process.
     secrets: values to redact, besides the providers' keys.
     lease: seconds of silence after which a worker's tasks are taken from it.
@@ -60,7 +66,7 @@ class AgentTeam(AgentPool):
 
     def __init__(
         self,
-        agents: Sequence[AgentDefinition],
+        agents: Sequence[AgentDefinition[Any]] = (),
         *,
         name: str | None = None,
         model: "str | LlmConfig | LlmClient | None" = None,
@@ -80,37 +86,34 @@ class AgentTeam(AgentPool):
         secrets: Iterable[str] = (),
         lease: float = 30,
         pool_mail: bool = False,
+        workflows: Iterable[Workflow[..., Any]] = (),
+        deps_for: Callable[[Mapping[str, Any]], Any] | None = None,
+        keep_days: float | None = None,
     ) -> None:
         # `replace` goes through these again, so an iterator would leave its copies without hooks or secrets.
         agents = [agents] if isinstance(agents, AgentDefinition) else list(agents)
-        hooks, observers = list(hooks), list(observers)
+        hooks, observers, workflows = list(hooks), list(observers), list(workflows)
         secrets = [secrets] if isinstance(secrets, str) else list(secrets)
         self.options = {key: value for key, value in locals().items() if key not in ("self", "__class__")}
         """The arguments that the team was made with."""
         self.agents = agents
         members = wiring.members_of(self.agents, model, prompt_builder)
+        if not (agents or (workflows and name)):
+            raise ConfigurationError("A team is a list of one or more agents, or else has workflows and a name.")
         self.name = name or self.agents[0].name
         self.launch: dict[str, Any] = {}
         """JSON that is stored with each new run, from which a host can make this team again."""
         inputs.check_texts(name=name)
         super().__init__(journal, name=self.name)
-        checks = {
-            "policy is a Policy": isinstance(policy, Policy | None),
-            "budget is a Budget": isinstance(budget, Budget | None),
-            "each hook has an on_event method": all(hasattr(hook, "on_event") for hook in hooks),
-            "each hook is an object, not a class": not any(isinstance(hook, type) for hook in hooks),
-            "each observer is a function of one event": all(map(_takes_one_argument, observers)),
-            "the approver is a function of one request": approver is None or _takes_one_argument(approver),
-            "concurrency is a whole number above zero": isinstance(concurrency, int) and concurrency > 0,
-            "lease is above zero": lease > 0,
-        }
-        if wrong := [rule for rule, holds in checks.items() if not holds]:
-            raise ConfigurationError(f"Team '{self.name}': see that {' and '.join(wrong)}.")
-        self._limits = limits_of(budget)
+        wiring.check_settings(self.name, self.options)
+        self._deps: Any = None
         self._spec = TeamSpec(
             self.name,
             Redactor(wiring.known_secrets(secrets, self.store, [model, *self.agents])),
             members,
+            wiring.workflows_of(workflows, members),
+            deps_for=deps_for,
+            keep_days=keep_days,
             policy=policy or Policy(),
             work_dir=None if work_dir is None else Path(work_dir).expanduser().resolve(),
             source_root=None if source_root is None else Path(source_root).expanduser().resolve(),
@@ -132,6 +135,10 @@ class AgentTeam(AgentPool):
 
         A `model` takes the place of every agent's own too, so a test cannot reach a real one.
         """
+        if options.keys() == {"deps"} and options["deps"] is not None:
+            twin = copy.copy(self)  # It shares this one's connections and the runs that it drives.
+            twin.options, twin._deps = self.options | options, options["deps"]
+            return twin
         merged: dict[str, Any] = self.options | {"agents": self.agents, "journal": self.store} | options
         if options.get("model") is not None:
             merged["agents"] = [agent.without_model() for agent in merged["agents"]]
@@ -144,15 +151,41 @@ class AgentTeam(AgentPool):
         async with self._sessions.session() as runtime:
             await runtime.equip()
 
-    async def run(self, goal: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
-        """Drive a run until it stops. Cancelling this call suspends it."""
-        async with self._drive(self._request(goal, options), options, streamed=False) as run:
-            return await run.result()
+    @overload
+    async def run(self, goal: WorkflowCall[T], **options: Unpack[RunOptions]) -> RunResult[T]: ...
 
-    def run_sync(self, goal: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
+    @overload
+    async def run(self, goal: str | None = None, **options: Unpack[RunOptions]) -> RunResult: ...
+
+    async def run(self, goal: Goal = None, **options: Unpack[RunOptions]) -> RunResult:
+        """Drive a run, and any that it continues as, until it stops. Cancelling this call suspends it."""
+        result = await self._run(self._request(goal, options), options)
+        while result.continued_as and result.status == "completed":
+            onward: Any = {name: value for name, value in options.items() if name in ("deps", "patience")}
+            result = await self._run(self._request(None, onward := onward | {"id": result.continued_as}), onward)
+        return result
+
+    def run_sync(self, goal: Goal = None, **options: Unpack[RunOptions]) -> RunResult:
         """As `run`, for a program that has no event loop."""
         refuse_inside_loop()
         return asyncio.run(self.run(goal, **options))
+
+    async def chat(self, id: str, text: str, **options: Any) -> RunResult:
+        """Say the first or any later message of the conversation `id`, and wait for its answer.
+
+        It takes the keywords of `run`. A message that a hook turns down raises `MessageRejected`.
+        """
+        given: Any = options | {"id": id, "message": text}
+        return await self._run(self._request(None, given, opens=True), given)
+
+    def start_chat(self, id: str, text: str, **options: Any) -> Starting:
+        """`chat` with a handle whose `events` stream the answer. It is used as `start` is."""
+        given: Any = options | {"id": id, "message": text}
+        return self._start(self._request(None, given, opens=True), given)
+
+    async def retry(self, id: str, **options: Any) -> RunResult:
+        """Go on with a failed run from what failed. No step or call that succeeded is made again."""
+        return await self.resume(id, retry_failed=True, **options)
 
     async def resume(
         self,
@@ -169,31 +202,44 @@ class AgentTeam(AgentPool):
         options |= {"budget": budget, "retry_failed": retry_failed, "accept_changes": accept_changes}
         return await self.run(id=id, message=message, key=key, **options)
 
-    def start(self, goal: str | None = None, **options: Unpack[RunOptions]) -> Starting:
+    def start(self, goal: Goal = None, **options: Unpack[RunOptions]) -> Starting:
         """`async with team.start(...) as run` suspends the run if it is left early.
 
         Inside `async with team`, `await team.start(...)` gives a handle that outlives its caller.
         """
-        request = self._request(goal, options)
+        return self._start(self._request(goal, options), options)
 
-        async def detached() -> Run:
-            if not self._sessions.is_entered:
-                raise ConfigurationError(
-                    "`await team.start(...)` needs `async with team:` around it. "
-                    "Otherwise write `async with team.start(...) as run:`."
-                )
-            async with self._drive(request, options, detach=True) as run:
-                return run
-
-        return Starting(self._drive(request, options), detached)
-
-    async def submit(self, goal: str | None = None, **options: Unpack[RunOptions]) -> str:
+    async def submit(self, goal: Goal = None, **options: Unpack[RunOptions]) -> str:
         """Queue a run for the team's workers and return its id."""
-        request, run_id = self._request(goal, options), options.get("id")
+        request, run_id = self._request_for_workers(goal, options), options.get("id")
         async with self._open(_new_id() if run_id is None else run_id, not request.continues) as (runtime, run):
-            request = await _without_secrets(run, request)
+            request = await intake.admit(self._spec, run, request, options)
             await run.commit_from_outside(await preflight.decision(runtime, run, request, driver=None))
             return run.id
+
+    async def schedule(
+        self, name: str, cron: str, goal: str | WorkflowCall[Any], timezone: str = "UTC", **options: Any
+    ) -> None:
+        """Have the team's workers submit a run at each time that `cron` gives, once however many workers there are.
+
+        Of the times that are missed while no worker runs, the latest fires. A name that exists is replaced. It takes
+        the keywords of `submit`, but for `id`: a run's id is `NAME@TIME`.
+        """
+        inputs.check_texts(150, name=inputs.check_id(name), cron=cron or "", timezone=timezone or "")
+        if goal is None or options.keys() & {"id", "message", "attachments"}:
+            raise ConfigurationError("A schedule takes a goal or a workflow, and no id, message or attachments.")
+        given: Any = options
+        request = await intake.admit(self._spec, None, self._request_for_workers(goal, given), given)
+
+        def place(stored: str | None, now: float) -> str:
+            old, next_at = stored and StandingOrder.model_validate_json(stored), next_time(cron, timezone, now)
+            # A program that states its schedules at each start must not lose a time that it has just missed.
+            next_at = old.next_at if old and (old.cron, old.timezone) == (cron, timezone) else next_at
+            about = {"name": name, "team": self.name, "cron": cron, "timezone": timezone}
+            return StandingOrder(**about, next_at=next_at, request=request).model_dump_json()
+
+        async with self._sessions.session() as runtime:
+            await runtime.journal.update_shared(key_of(self.name, name), place)
 
     async def serve(
         self,
@@ -220,33 +266,38 @@ class AgentTeam(AgentPool):
             with anyio.CancelScope(shield=True):
                 await runtime.close()
 
-    def _request(self, goal: str | None, options: RunOptions) -> RunRequest:
-        inputs.check_options(goal, options)
-        plan, message, metadata = options.get("tasks"), options.get("message"), options.get("metadata")
-        if (run_id := options.get("id")) is not None:
-            inputs.check_id(run_id)
-        redactor = self._spec.redactor
-        return RunRequest(
-            team=self.name,
-            agents=tuple(self._spec.members),
-            restrictions=self._spec.restrictions,
-            secrets=redactor.fingerprints,
-            goal=goal and redactor.text(goal),
-            plan=inputs.take_plan(plan, redactor) if plan else None,
-            metadata=None if metadata is None else inputs.take_json(dict(metadata), "metadata", redactor),
-            team_limits=self._limits,
-            limits=limits_of(options.get("budget")),
+    def _request(self, goal: Goal, options: RunOptions, opens: bool = False) -> RunRequest:
+        return intake.request_for(
+            self._spec,
+            goal,
+            options,
+            opens=opens,
+            team_limits=limits_of(self.options["budget"]),
+            team_account=account_of(self.options["budget"]),
             packs={name: mark for agent in self.agents for name, mark in agent.packs.items()},
-            launch=self.launch and inputs.take_json(self.launch, "The launch", redactor),
-            priority=options.get("priority") or 0,
-            concurrency_key=options.get("concurrency_key"),
-            message=message and redactor.text(message),
-            key=options.get("key"),
-            resume=(goal is None and plan is None) or bool(options.get("retry_failed")),
-            retry_failed=bool(options.get("retry_failed")),
-            accept_changes=bool(options.get("accept_changes")),
-            replace_policy=bool(options.get("replace_policy")),
+            launch=self.launch and inputs.take_json(self.launch, "The launch", self._spec.redactor),
         )
+
+    def _request_for_workers(self, goal: Goal, options: RunOptions) -> RunRequest:
+        if options.get("deps") is not None:
+            raise ConfigurationError("deps cannot travel to a worker. Give the team deps_for=, and the run metadata.")
+        return self._request(goal, options)
+
+    async def _run(self, request: RunRequest, options: RunOptions) -> RunResult:
+        async with self._drive(request, options, streamed=False) as run:
+            return await run.result()
+
+    def _start(self, request: RunRequest, options: RunOptions) -> Starting:
+        async def detached() -> Run:
+            if not self._sessions.is_entered:
+                raise ConfigurationError(
+                    "`await team.start(...)` needs `async with team:` around it. "
+                    "Otherwise write `async with team.start(...) as run:`."
+                )
+            async with self._drive(request, options, detach=True) as run:
+                return run
+
+        return Starting(self._drive(request, options), detached)
 
     @asynccontextmanager
     async def _drive(
@@ -256,16 +307,17 @@ class AgentTeam(AgentPool):
             raise ConfigurationError("priority and concurrency_key order a pool's queue. Give them to `submit`.")
         if (run_id := options.get("id")) is None:
             run_id = _new_id()
-            if isinstance(self.store, DefaultStore) and self._spec.only_reads:
+            if isinstance(self.store, DefaultStore) and self._spec.only_reads and request.memory_scope is None:
                 self.store.in_memory.add(run_id)
         # No other process could take up a run that is in memory, so its timers are sat out however long they are.
         in_memory = not self.store.is_shared or run_id in getattr(self.store, "in_memory", ())
         patience = options.get("patience", math.inf if in_memory else PATIENCE)
+        terms = Terms(self._spec.roles, patience, self._deps if options.get("deps") is None else options["deps"])
         async with self._open(run_id, not request.continues) as (runtime, run):
             run.feed.is_streamed |= streamed
             handle, is_kept = RunHandle(runtime, run), False
             try:
-                await handle.take(await _without_secrets(run, request), patience)
+                await handle.take(await intake.admit(self._spec, run, request, options), terms)
                 is_kept = detach
                 yield Run(self, handle)
             finally:
@@ -281,19 +333,5 @@ def refuse_inside_loop() -> None:
     raise ConfigurationError("run_sync cannot be used where an event loop is running. Use `await ....run(...)`.")
 
 
-def _takes_one_argument(function: Any) -> bool:
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
-    except TypeError:
-        return False
-    except ValueError:
-        pass  # Some built-in functions do not say what they take.
-    return True
-
-
 def _new_id() -> str:
     return random.token_hex(6)
-
-
-async def _without_secrets(run: RunJournal, request: RunRequest) -> RunRequest:
-    return replace(request, message=await run.without_secrets(request.message)) if request.message else request

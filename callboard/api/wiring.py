@@ -1,8 +1,9 @@
 """From what a user writes to what the runtime takes: stores, clients, agents and secrets."""
 
+import inspect
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,11 +14,13 @@ from callboard.api.definition import TEAMWORK, AgentDefinition
 from callboard.core.conversation.prompts import PromptBuilder
 from callboard.core.ports.journal import AgentPoolStore
 from callboard.core.ports.model import LlmClient
-from callboard.core.tools.contract import ToolSource
+from callboard.core.tools.contract import Tool, ToolSource
+from callboard.core.workflow.spec import Workflow
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.tasks import limits_of
+from callboard.messages.policy import Policy
+from callboard.messages.tasks import Budget, limits_of
 
 Journal = str | os.PathLike[str] | AgentPoolStore | None
 DEFAULT_JOURNAL = ".callboard/journal.db"
@@ -50,11 +53,22 @@ def open_store(journal: Journal) -> AgentPoolStore:
     return PostgresAgentPoolStore(os.fspath(journal))
 
 
-def members_of(agents: Sequence[AgentDefinition], model: Any, builder: PromptBuilder | None) -> dict[str, AgentSpec]:
+def members_of(
+    agents: Sequence[AgentDefinition[Any]], model: Any, builder: PromptBuilder | None
+) -> dict[str, AgentSpec]:
     """Clients are made when a run first needs them, so reading and deciding take no API key."""
     models: dict[object, Callable[[], list[Model]]] = {}
 
-    def spec_of(agent: AgentDefinition, inherited: Any) -> AgentSpec:
+    def spec_of(agent: AgentDefinition[Any] | Workflow[..., Any], inherited: Any) -> AgentSpec:
+        if isinstance(agent, Workflow):
+            return AgentSpec.of_workflow(agent)
+        if strangers := [
+            name for name in agent.handoffs if name not in names or name == agent.name or agent not in agents
+        ]:
+            raise ConfigurationError(
+                f"'{agent.name}' cannot hand over to '{strangers[0]}'. A handoff goes from one member of the team to "
+                f"another. The members: {', '.join(names)}."
+            )
         if isinstance(kind := agent.prompt_builder or builder, type):
             raise ConfigurationError(f"prompt_builder is an object, not a class. Write {kind.__name__}().")
         chosen = inherited if agent.model is None else agent.model
@@ -64,23 +78,62 @@ def members_of(agents: Sequence[AgentDefinition], model: Any, builder: PromptBui
             description=agent.description,
             instructions=agent.instructions,
             models=models.setdefault(key, cache(lambda: [*map(Model, _with_fallbacks(_client(agent.name, chosen)))])),
-            tools=[item for item in agent.tools if not isinstance(item, AgentDefinition)],
-            subagents={item.name: spec_of(item, chosen) for item in agent.tools if isinstance(item, AgentDefinition)},
+            tools=[item for item in agent.tools if isinstance(item, Tool | ToolSource)],
+            subagents={
+                item.name: spec_of(item, chosen) for item in agent.tools if not isinstance(item, Tool | ToolSource)
+            },
             presets=agent.subagents,
             teamwork=(TEAMWORK if len(agents) > 1 else ()) if agent.teamwork is None else list(agent.teamwork),
             output=agent.output_type,
             limits=limits_of(agent.budget),
             plan_approval=agent.plan_approval,
             builder=agent.prompt_builder or builder or PromptBuilder(),
+            handoffs=agent.handoffs,
+            can_ask=agent.can_ask,
         )
 
-    if not agents or not all(isinstance(agent, AgentDefinition) for agent in agents):
+    if not all(isinstance(agent, AgentDefinition) for agent in agents):
         raise ConfigurationError("A team is a list of one or more agents; the first is the lead.")
-    members = {agent.name: spec_of(agent, model) for agent in agents}
-    if len(members) < len(agents):
-        names = [agent.name for agent in agents]
+    if len(set(names := [agent.name for agent in agents])) < len(agents):
         raise ConfigurationError(f"Two agents are named '{max(names, key=names.count)}'. Rename one of them.")
-    return members
+    return {agent.name: spec_of(agent, model) for agent in agents}
+
+
+def workflows_of(workflows: Sequence[Workflow[..., Any]], members: Collection[str]) -> dict[str, AgentSpec]:
+    if not all(isinstance(each, Workflow) for each in workflows):
+        raise ConfigurationError("workflows is a list of functions that are decorated with @workflow.")
+    if len(set(names := [*members, *(each.name for each in workflows)])) < len(names):
+        raise ConfigurationError(f"Two workflows or agents are named '{max(names, key=names.count)}'. Rename one.")
+    return {each.name: AgentSpec.of_workflow(each) for each in workflows}
+
+
+def check_settings(team: str, given: dict[str, Any]) -> None:
+    """Of `AgentTeam`. What would otherwise fail only in the middle of a run is refused here."""
+    hooks, approver, deps_for, days = given["hooks"], given["approver"], given["deps_for"], given["keep_days"]
+    checks = {
+        "policy is a Policy": isinstance(given["policy"], Policy | None),
+        "budget is a Budget": isinstance(given["budget"], Budget | None),
+        "each hook has an on_event method": all(hasattr(hook, "on_event") for hook in hooks),
+        "each hook is an object, not a class": not any(isinstance(hook, type) for hook in hooks),
+        "each observer is a function of one event": all(map(_takes_one_argument, given["observers"])),
+        "the approver is a function of one request": approver is None or _takes_one_argument(approver),
+        "deps_for is a function of a run's metadata": deps_for is None or _takes_one_argument(deps_for),
+        "concurrency is a whole number above zero": isinstance(given["concurrency"], int) and given["concurrency"] > 0,
+        "lease is above zero": given["lease"] > 0,
+        "keep_days is not negative": days is None or days >= 0,
+    }
+    if wrong := [rule for rule, holds in checks.items() if not holds]:
+        raise ConfigurationError(f"Team '{team}': see that {' and '.join(wrong)}.")
+
+
+def _takes_one_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # Some built-in functions do not say what they take.
+    return True
 
 
 def known_secrets(named: Iterable[str], store: AgentPoolStore, things: Iterable[Any] = ()) -> list[str]:

@@ -43,6 +43,12 @@ class Redactor:
         text = clean_text(text)
         return self._pattern.sub(MARK, text) if self._pattern else text
 
+    def unfinished(self, text: str) -> str:
+        """For a text that is still growing: also without an ending that may be the start of a secret."""
+        text = self.text(text)
+        starts = (size for form in self._spellings for size in range(4, len(form)) if text.endswith(form[:size]))
+        return text[: len(text) - max(starts, default=0)]
+
     def data(self, data: bytes) -> bytes:
         for spelling in self._spellings:
             data = data.replace(spelling.encode(errors="replace"), MARK.encode())

@@ -35,6 +35,20 @@ class ToolResult(Frozen):
     text: str = ""
     images: tuple[Image, ...] = ()
     status: ResultStatus = "completed"
+    is_json: bool = Field(default=False, repr=False)
+    """The tool returned a value that is not text, and `text` is its JSON."""
+
+
+class Attachment(Frozen):
+    """A picture or a document that came with a message."""
+
+    name: str
+    uri: str
+    """Where the run's content store has the picture, or the document's whole text."""
+    media_type: str | None = None
+    """Of a picture."""
+    text: str = ""
+    """What the model is shown of a document, or told about a picture."""
 
 
 class NativeReply(Frozen):

@@ -8,9 +8,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from callboard.messages.base import Frozen
-from callboard.messages.chat import ChatMessage, Image, ResultStatus, Usage
+from callboard.messages.chat import Attachment, ChatMessage, Image, ResultStatus, ToolCall, Usage
 from callboard.messages.effects import Operation, Preparation, ToolDefinition
 from callboard.messages.tasks import (
+    Account,
     Decision,
     Failure,
     Limits,
@@ -22,9 +23,17 @@ from callboard.messages.tasks import (
     Wait,
 )
 
-HookPoint = Literal["TaskCreated", "TaskCompleted", "TeammateIdle", "PlanSubmitted", "BeforeToolCall", "AfterToolCall"]
+HookPoint = Literal[
+    "MessageReceived",
+    "TaskCreated",
+    "TaskCompleted",
+    "TeammateIdle",
+    "PlanSubmitted",
+    "BeforeToolCall",
+    "AfterToolCall",
+]
 MessageSource = Literal["system", "task", "mail", "outputs", "feedback", "correction", "note"]
-ReleaseReason = Literal["suspended", "lost", "crashed", "error", "budget"]
+ReleaseReason = Literal["suspended", "lost", "crashed", "error", "budget", "handoff"]
 
 
 class Event(Frozen):
@@ -62,12 +71,20 @@ class RunStarted(Event):
     secrets: tuple[SecretFingerprint, ...] = ()
     priority: int = 0
     concurrency_key: str | None = None
+    workflow: str | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """The workflow's."""
+    key: str | None = None
+    """That of a chat's first message."""
+    account: Account | None = None
+    memory_scope: str | None = None
 
 
 class RunResumed(Event):
     type: Literal["run_resumed"] = "run_resumed"
     driver: str | None = None
     limits: Limits = Field(default_factory=dict)
+    account: Account | None = None
 
 
 class RunContinued(Event):
@@ -115,6 +132,11 @@ class TaskCreated(Event):
     creator: str | None = None
     preset: bool = False
     """The assignee is a built-in kind of subagent, not an agent of the team's code."""
+    arguments: dict[str, Any] | None = None
+    """If the assignee is a workflow, its arguments."""
+    attachments: tuple[Attachment, ...] = ()
+    history: tuple[ChatMessage, ...] = ()
+    """An earlier conversation that this one goes on from."""
 
 
 class TaskStarted(Event):
@@ -175,6 +197,15 @@ class TaskReopened(Event):
     follow_up: bool = False
     limits: Limits = Field(default_factory=dict)
     """Those of a resume, which take the place of the same ones of its agent or its own."""
+    anew: TaskCreated | None = None
+    """What takes the place of a goal that a hook turned down before it began."""
+
+
+class HandedOver(Event):
+    """Another agent takes over the task's conversation."""
+
+    type: Literal["handed_over"] = "handed_over"
+    to: str
 
 
 class OutputsDelivered(Event):
@@ -237,7 +268,10 @@ class MessageAdded(Event):
     sender: str = ""
     text: str
     briefings: tuple[str, ...] = ()
-    """On the system prompt: what its builder was told about the world, which a replay tells it again."""
+    """On a system prompt, which replaces any earlier one: what its builder was told about the world."""
+    attachments: tuple[Attachment, ...] = ()
+    history: tuple[ChatMessage, ...] = ()
+    """Messages that come before this one."""
 
 
 class ModelCallStarted(Event):
@@ -318,6 +352,11 @@ class ToolCallFinished(Event):
     status: ResultStatus = "completed"
     text: str = ""
     images: tuple[Image, ...] = ()
+    is_json: bool = False
+    whole: str | None = None
+    """If `text` was cut to fit, where the content store has all of it."""
+    closed: bool = False
+    """The call got this result because its task ended."""
     review: bool = False
     """Hooks have yet to see this result."""
     raised: bool = False
@@ -339,12 +378,67 @@ class HookDecided(Event):
     point: HookPoint
     call_id: str = ""
     feedback: str = ""
+    replaced: bool = False
+    value: Any = None
+    """What the hooks put in the place of a result or an answer."""
 
 
 class CustomEvent(Event):
     type: Literal["custom"] = "custom"
     name: str
     data: Any = None
+
+
+# A workflow
+
+
+class StepStarted(Event):
+    """A workflow wants a call made. From here on it is a call like a model's, and ends in `tool_call_finished`."""
+
+    type: Literal["step_started"] = "step_started"
+    call: ToolCall
+    branch: tuple[str, ...] = ()
+    occurrence: int = 1
+    """Among the steps of that name on that branch."""
+    digest: str = ""
+    """Of its arguments."""
+    first_try: str = ""
+    """The failed call that this one tries again, and whose idempotency key it has."""
+
+
+class StepsBlamed(Event):
+    """The workflow is about to fail because these steps did. A retry runs them again."""
+
+    type: Literal["steps_blamed"] = "steps_blamed"
+    calls: tuple[str, ...] = ()
+    reactions: tuple[str, ...] = ()
+    """Steps that it made while it handled the failure, and that a retry therefore need not come to."""
+
+
+class ChangesAccepted(Event):
+    """The workflow may from now on leave out or change the steps that it has recorded so far."""
+
+    type: Literal["changes_accepted"] = "changes_accepted"
+
+
+class SignalSent(Event):
+    type: Literal["signal_sent"] = "signal_sent"
+    name: str
+    value: Any = None
+    key: str | None = None
+
+
+class SignalTaken(Event):
+    type: Literal["signal_taken"] = "signal_taken"
+    name: str
+
+
+class ContinuedAsNew(Event):
+    """The workflow goes on in another run, which gets the signals that it has not taken."""
+
+    type: Literal["continued_as_new"] = "continued_as_new"
+    next_id: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
 
 
 # Requests
@@ -398,6 +492,19 @@ class MailSent(Event):
     """The conversations that get it."""
     held_for: tuple[str, ...] = ()
     """Agents without a conversation, who get it with their next task."""
+    attachments: tuple[Attachment, ...] = ()
+    screened_by: tuple[str, ...] = ()
+    """Of mail from the host program, the gating hooks that have seen it."""
+
+
+class MailScreened(Event):
+    """Hooks have seen mail that came through a handle without them. Its reader gets `text`."""
+
+    type: Literal["mail_screened"] = "mail_screened"
+    id: str
+    text: str
+    rejected: bool = False
+    by: tuple[str, ...] = ()
 
 
 class MailDelivered(Event):
@@ -449,7 +556,8 @@ StoredEvent = (
     | ModelCallStarted | ModelReplied | ModelCallFailed | RateLimited
     | ToolCallStarted | ToolCallWaiting | ToolCallFinished | AnswerGiven | HookDecided | CustomEvent
     | RequestOpened | RequestParked | RequestDecided | PlanSubmitted | PlanDecided
-    | MailSent | MailDelivered | MailRelayed | TopicChanged
+    | MailSent | MailScreened | MailDelivered | MailRelayed | TopicChanged | HandedOver
+    | StepStarted | StepsBlamed | ChangesAccepted | SignalSent | SignalTaken | ContinuedAsNew
 )  # fmt: skip
 LiveEvent = Delta | DeltaReset | Lagged
 AgentEvent = StoredEvent | LiveEvent

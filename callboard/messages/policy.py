@@ -56,6 +56,10 @@ class Policy:
     allow: Sequence[Rule] = ()
     deny: Sequence[Rule] = ()
     unattended: Literal["wait", "deny"] = "wait"
+    ask: Sequence[Rule] = ()
+    """Calls that need approval in every mode, whatever the allow rules say."""
+    expire_after: float | None = None
+    """Seconds after which an approval, a plan or an agent's question that no one has answered is denied."""
 
     def __post_init__(self) -> None:
         if self.network is None:
@@ -68,10 +72,14 @@ class Policy:
         for name, allowed in choices.items():
             if (value := getattr(self, name)) not in allowed:
                 raise ConfigurationError(f"Policy {name} is one of {', '.join(allowed)}; got {value!r}.")
-        for name in ("allow", "deny"):
+        if not (self.expire_after is None or (isinstance(self.expire_after, int | float) and self.expire_after > 0)):
+            raise ConfigurationError(
+                f"Policy expire_after is a number of seconds above zero; got {self.expire_after!r}."
+            )
+        for name in ("allow", "deny", "ask"):
             rules = getattr(self, name)
             if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
-                raise ConfigurationError('Policy allow and deny are lists of rules, like [Rule(tool="bash")].')
+                raise ConfigurationError('Policy allow, deny and ask are lists of rules, like [Rule(tool="bash")].')
             object.__setattr__(self, name, tuple(rules))
         for rule in self.allow:
             if re.search(r"^\S*\*|[ :]\*$", rule.command or ""):

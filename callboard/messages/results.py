@@ -1,13 +1,16 @@
 """What a caller gets back."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from pydantic import Field, SkipValidation
+from typing_extensions import TypeVar
 
 from callboard.messages.base import Frozen
 from callboard.messages.chat import Usage
 from callboard.messages.tasks import Failure, Request, RunStatus, TaskKind, TaskStatus
+
+OutputT = TypeVar("OutputT", default=Any)
 
 
 class TaskResult(Frozen):
@@ -27,11 +30,13 @@ class TaskResult(Frozen):
     """When it got its status, in Unix time."""
 
 
-class RunResult(Frozen):
+class RunResult(Frozen, Generic[OutputT]):
+    """A run as it stood at one event. Only a completed run has an output."""
+
     id: str
     team: str
     status: RunStatus
-    output: Any
+    output: OutputT
     error: Failure | None
     usage: Usage
     waiting: list[Request]
@@ -43,6 +48,8 @@ class RunResult(Frozen):
     """The last event that this result takes in."""
     wake_at: float | None = None
     """For a run that waits on a timer: when it ends, in Unix time."""
+    continued_as: str | None = None
+    """The id of the run in which its workflow goes on."""
 
 
 class RunSummary(Frozen):
@@ -54,9 +61,29 @@ class RunSummary(Frozen):
     status: RunStatus
     pooled: bool
     metadata: dict[str, Any]
+    memory_scope: str | None = None
     created: float
     changed: float
     """When it got its status or, if it has stopped, its last event."""
+
+
+class Spending(Frozen):
+    """What the runs of one account have used, with what calls in progress have reserved."""
+
+    account: str
+    usd: float
+    tokens: int
+    turns: int
+
+
+class Schedule(Frozen):
+    """A standing order to submit a run."""
+
+    name: str
+    team: str
+    cron: str
+    timezone: str
+    next_at: float
 
 
 class Receipt(Frozen):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError, model_serializer
+from pydantic import Field, ValidationError, field_validator, model_serializer
 
 from callboard.errors import ConfigurationError
 from callboard.messages.base import Frozen
@@ -12,6 +12,7 @@ Limits = dict[str, float | None]
 """A budget's fields that were set. None lifts a default."""
 TaskKind = Literal["goal", "task", "subagent"]
 TaskStatus = Literal["pending", "running", "waiting", "completed", "failed", "cancelled", "skipped"]
+RequestKind = Literal["approval", "in_doubt", "plan", "question", "deferred", "signal"]
 RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 
 
@@ -37,14 +38,40 @@ class Budget(Setting):
     usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Time during which a task is running."""
+    account: str | None = Field(default=None, min_length=1, max_length=200)
+    """All runs that name one account share this budget's `usd`, `tokens` and `turns`."""
 
     @model_serializer
     def limits(self) -> Limits:
         return limits_of(self)
 
 
+class Account(Frozen):
+    name: str
+    limits: Limits
+
+
+ACCOUNT_LIMITS = ("usd", "tokens", "turns")
+
+
 def limits_of(budget: Budget | None) -> Limits:
-    return {name: value for name, value in vars(budget).items() if name in budget.model_fields_set} if budget else {}
+    """Those that an account takes over are lifted from the run itself."""
+    if budget is None:
+        return {}
+    given = {name: value for name, value in vars(budget).items() if name in budget.model_fields_set - {"account"}}
+    return {name: None if budget.account and name in ACCOUNT_LIMITS else value for name, value in given.items()}
+
+
+def account_of(budget: Budget | None) -> Account | None:
+    if budget is None or budget.account is None:
+        return None
+    return Account(name=budget.account, limits={name: getattr(budget, name) for name in ACCOUNT_LIMITS})
+
+
+def refuse_account(budget: Budget | None) -> Budget | None:
+    if budget and budget.account:
+        raise ConfigurationError("An account belongs in the budget of a team or a run, not of an agent or a task.")
+    return budget
 
 
 class RateLimit(Setting):
@@ -83,6 +110,8 @@ class Task(Setting):
     metadata: dict[str, Any] = Field(default_factory=dict)
     """JSON for tools, hooks and prompt builders, laid over the run's. Models do not see it."""
 
+    _has_no_account = field_validator("budget")(refuse_account)
+
 
 class Assignment(Task):
     """A task as hooks and prompt builders see it once an agent has it."""
@@ -107,7 +136,7 @@ class Request(Frozen):
     """A question that the run cannot answer by itself."""
 
     id: str
-    kind: Literal["approval", "in_doubt", "plan"]
+    kind: RequestKind
     run_id: str
     task_id: str
     call_id: str
@@ -118,17 +147,29 @@ class Request(Frozen):
     digest: str
     """SHA-256 of the call as it was made. A decision holds for that call alone."""
     reason: str = ""
+    """Why approval is needed, or else the question, a deferring tool's note, or the signal's name."""
     preview: str = ""
     for_lead: bool = False
+    json_schema: dict[str, Any] = Field(default_factory=dict)
+    """What an answer must fit. For an approval, what edited arguments must fit."""
+    expires_at: float | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    """The run's."""
 
 
 class Decision(Setting):
     """An answer to a request. An approver may return one instead of True or False."""
 
-    verdict: Literal["approve", "deny", "settle"]
+    verdict: Literal["approve", "deny", "settle", "answer"]
     text: str = ""
     """The reason for a denial, or the result of a settled call."""
     by: str | None = None
+    value: Any = None
+    """The answer. For a settled call, its result if that is not text."""
+    arguments: dict[str, Any] | None = None
+    """With an approval: the call runs with these instead."""
+    expired: bool = False
+    """No one decided in time."""
 
 
 class Wait(Frozen):
@@ -138,6 +179,7 @@ class Wait(Frozen):
     tasks: tuple[str, ...] = ()
     """Met when all of these have ended."""
     mail: bool = False
+    signal: str | None = None
     until: float | None = None
     seconds: float | None = None
     """How far off `until` was when it was set. This bounds the wait if the clock was wrong then."""
@@ -149,6 +191,8 @@ class Restrictions(Frozen):
     policies: tuple[Policy, ...] = ()
     guards: tuple[str, ...] = ()
     """Checks that are code, and so cannot be stored: gating hooks and plan approvals, by name."""
+    holds_answers: bool = False
+    """One of those hooks judges answers, so no live stream shows an answer before it has passed."""
 
 
 class SecretFingerprint(Frozen):

@@ -7,7 +7,7 @@ from callboard.testing.mcp_proxy import McpHostProxy
 from callboard.testing.mcp_server import ScriptedMcpServer
 from callboard.testing.models import FunctionClient, ScriptedClient
 from callboard.testing.process import IsolatedJsonRpcProcess
-from callboard.testing.replays import replay
+from callboard.testing.replays import replay, replay_unfinished
 from callboard.testing.stores import InMemoryJsonArgumentStore, InMemoryToolkitContentStore
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "ScriptedMcpServer",
     "crash_test",
     "replay",
+    "replay_unfinished",
 ]

@@ -1,6 +1,8 @@
 """`crash_test`: a user's own team, crashed at every commit."""
 
 import asyncio
+import json
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -9,21 +11,26 @@ from functools import partial
 from typing import Any, Self, cast
 
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
+from callboard.api.inputs import Goal
 from callboard.api.team import AgentTeam
 from callboard.core.ports.journal import Append, Decide, Head, JournalConnection
 from callboard.core.ports.model import LlmClient
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.core.tools.results import take_result
-from callboard.errors import JournalError, describe
+from callboard.core.values import plain
+from callboard.core.workflow.spec import WorkflowCall
+from callboard.errors import Deferred, JournalError, describe
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.records import Record
 from callboard.messages.results import RunResult
-from callboard.messages.tasks import Task
+from callboard.messages.tasks import Decision, Request, Task
 from callboard.testing.instrument import ToolProxy, instrument
+from callboard.text import as_text
 
 Effects = Iterable[object] | Callable[[], Iterable[object]]
+Respond = Callable[[Request], Any]
 Scenario = Callable[[], AgentTeam | tuple[AgentTeam, Effects]]
 
 
@@ -42,7 +49,12 @@ class CrashReport:
 
 
 async def crash_test(
-    scenario: Scenario, goal: str | None = None, *, tasks: Sequence[Task] | None = None, **options: Any
+    scenario: Scenario,
+    goal: Goal = None,
+    *,
+    tasks: Sequence[Task] | None = None,
+    respond: Respond | None = None,
+    **options: Any,
 ) -> CrashReport:
     """Run a team once, then again for every commit: crash there, resume, and compare with the first run.
 
@@ -50,13 +62,15 @@ async def crash_test(
     or a function that lists them. With the team alone, a tool that falsely claims to be idempotent goes unseen.
 
     The test plays an operator who approves all that is asked and knows the truth about calls in doubt.
-    A model that is asked the same thing again gives the same reply. `options` go to `team.run`.
+    `respond(request)` gives the value for a question, a deferred call or a signal, or any `Decision`. Without it a
+    question gets True, or the plainest value of its type. Timers are skipped. A model that is asked the same thing
+    again gives the same reply. `options` go to `team.run`.
     """
-    order = {"id": "crash-test", "tasks": tasks, **options}
-    expected = await _trial(scenario, goal, order, None)
+    order = {"id": "crash-test", "tasks": tasks, "patience": 0, **options}
+    expected = await _trial(scenario, goal, order, respond, None)
     problems = []
     for point in range(2 * expected.store.commits):
-        trial = await _trial(scenario, goal, order, point)
+        trial = await _trial(scenario, goal, order, respond, point)
         found = [f"{effect} happened {n} more time(s)" for effect, n in (trial.effects - expected.effects).items()]
         found += [f"{effect} happened {n} time(s) fewer" for effect, n in (expected.effects - trial.effects).items()]
         found += [f"the unsafe call {call} ran twice" for call in trial.repeated]
@@ -78,6 +92,8 @@ class _CrashingStore(InMemoryAgentPoolStore):
         self.point = point
         self.commits = 0
         self.place = "never reached"
+        self.skipped = 0.0
+        """Seconds by which its clock is ahead."""
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[JournalConnection]:
@@ -91,6 +107,7 @@ class _CrashingStore(InMemoryAgentPoolStore):
 
         def watched(run_id: str, head: Head, missed: Sequence[Record], now: float) -> Append | None:
             nonlocal after
+            now += self.skipped
             if (made := decide(run_id, head, missed, now)) and made.records:
                 self.commits += 1
                 if self.point is not None and self.point // 2 == self.commits - 1:
@@ -158,7 +175,9 @@ class _Consistent(LlmClient):
         await self._client.__aexit__(*error)
 
 
-async def _trial(scenario: Scenario, goal: str | None, order: dict[str, Any], point: int | None) -> _Trial:
+async def _trial(
+    scenario: Scenario, goal: Goal, order: dict[str, Any], respond: Respond | None, point: int | None
+) -> _Trial:
     trial, made = _Trial(point), scenario()
     team, effects = made if isinstance(made, tuple) else (made, ())
     if approver := team.options["approver"]:
@@ -169,14 +188,34 @@ async def _trial(scenario: Scenario, goal: str | None, order: dict[str, Any], po
         with suppress(_Crash):
             result = await team.run(goal, **order)
             for request in result.waiting:
-                if request.kind == "in_doubt" and (execution := trial.executions.get(request.call_id)):
-                    error = execution.exception()
-                    truth = describe(error) if error else take_result(execution.result()).text
-                    await team.settle(result.id, request.id, truth)
-                else:
-                    await team.approve(result.id, request.id)
+                await team.decide(result.id, request.id, _decision(trial, request, respond))
+            if result.wake_at and not result.waiting:
+                trial.store.skipped += result.wake_at - time.time() - trial.store.skipped
         await asyncio.gather(*trial.executions.values(), return_exceptions=True)
     trial.effects = Counter(map(repr, effects() if callable(effects) else effects))
-    outcomes = {task.id: (task.status, task.output) for task in result.tasks.values()}
+    # A workflow's tasks are numbered in the order in which its branches came to them.
+    is_workflow = isinstance(goal, WorkflowCall)
+    outcomes = sorted(
+        repr((task.title if is_workflow else task.id, task.status, task.output)) for task in result.tasks.values()
+    )
     trial.ending = (result.status, result.error and result.error.code, outcomes)
     return trial
+
+
+def _decision(trial: _Trial, request: Request, respond: Respond | None) -> Decision:
+    if request.kind == "in_doubt":
+        if (execution := trial.executions.get(request.call_id)) is None:
+            return Decision(verdict="approve")
+        if isinstance(error := execution.exception(), Deferred):
+            request = request.model_copy(update={"kind": "deferred", "reason": str(error)})
+            value = _decision(trial, request, respond).value
+            return Decision(verdict="settle", text=as_text(value), value=value)
+        truth = take_result(describe(error) if error else execution.result())
+        return Decision(verdict="settle", text=truth.text, value=json.loads(truth.text) if truth.is_json else None)
+    if isinstance(given := respond(request) if respond else None, Decision):
+        return given
+    if request.kind in ("approval", "plan"):
+        return Decision(verdict="approve")
+    plainest = {"boolean": True, "string": "yes", "integer": 1, "number": 1, "array": [], "object": {}}
+    default = next(iter(request.json_schema.get("enum", ())), plainest.get(request.json_schema.get("type", "")))
+    return Decision(verdict="answer", value=default if given is None else plain(given))

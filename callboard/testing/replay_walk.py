@@ -5,30 +5,31 @@ no scheduler: concurrency, crashes, mail, retries and compactions come out as th
 """
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from callboard.actors.task import hooks, tool_call
 from callboard.actors.task.opening import opening_messages
 from callboard.actors.task.setup import TaskSetup, set_up
 from callboard.actors.team_spec import TeamSpec
-from callboard.core.board import schedule, tasks
+from callboard.core.board import requests, schedule, tasks
 from callboard.core.board.fold import fold
-from callboard.core.board.state import Board, TaskState
+from callboard.core.board.state import Board, CallState, TaskState
 from callboard.core.board.views import view_of
 from callboard.core.conversation import prompts, replies, small_models
 from callboard.core.conversation.state import Conversation
+from callboard.core.ports.content import ContentStore
 from callboard.core.ports.hooks import AfterToolCall, TaskCompleted, TaskCreated, TeammateIdle
 from callboard.core.tools import calls
-from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool, ToolSource
+from callboard.core.tools.output import Output
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import Restrictions
+from callboard.testing.replay_flow import DryRun
+from callboard.testing.replay_tools import RecordedTool
 from callboard.testing.stores import InMemoryToolkitContentStore
 from callboard.text import as_text
 
@@ -39,26 +40,13 @@ class Point(NamedTuple):
     today: str
 
 
-@dataclass
-class RecordedTool(Tool):
-    """Stands in for a tool of an MCP server, which a replay does not start."""
-
-    definition: ToolDefinition
-
-    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return arguments  # The schema is the recorded one, and so is its verdict.
-
-    @classmethod
-    def offered_by(cls, source: ToolSource, recorded: Sequence[ToolDefinition]) -> list[Tool]:
-        prefixes = (f"{source.name}__", re.sub(r"[^A-Za-z0-9_-]", "_", source.name[:20]) + "__")
-        return [cls(tool) for tool in recorded if tool.name.startswith(prefixes)]
-
-    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
-        raise AssertionError("a replay runs no tool")
-
-
 class Walk:
-    def __init__(self, team: TeamSpec, events: Sequence[ev.StoredEvent]) -> None:
+    def __init__(self, team: TeamSpec, events: Sequence[ev.StoredEvent], content: ContentStore) -> None:
+        self._events = events
+        self._content = content
+        self._step_tools: dict[str, Tool] = {}
+        self._endings: dict[str, str | None] = {}
+        """By task, how today's workflow ends."""
         self._team = team
         self._board = Board(events[0].run_id)
         self._conversations: dict[str, Conversation] = defaultdict(Conversation)
@@ -85,7 +73,11 @@ class Walk:
         return points
 
     def _of_run(self, event: ev.StoredEvent) -> list[Point]:
-        if event.type == "run_stopped" and event.status == "waiting" and self._board.open_requests:
+        if (
+            event.type == "run_stopped"
+            and event.status == "waiting"
+            and any(state.request.kind in requests.FOR_PEOPLE for state in self._board.open_requests.values())
+        ):
             return [self._unattended("wait")]
         if event.type != "run_started":
             return []
@@ -100,6 +92,14 @@ class Walk:
                 self._members_at_start[task.id] = len(self._board.members)
                 limits = schedule.limits_for(self._board, task, event.agent, self._team.limits)
                 return [Point("the budget", _limits(event.limits), _limits(limits))]
+            case "tools_chosen" if task.is_workflow:
+                return await self._workflow(task)
+            case "task_completed" if task.is_workflow:
+                today = self._endings[task.id] or "makes more steps"
+                was_replaced = getattr(self._last[task.id], "replaced", False)
+                return [] if was_replaced else [Point("the workflow's result", _outcome(event), today)]
+            case "hook_rejected" if task.is_workflow and not event.call_id:
+                return []
             case "tools_chosen" | "hook_rejected" if not task.tools:
                 return await self._opening(task, event)
             case "request_opened":
@@ -116,9 +116,14 @@ class Walk:
                 assert result is not None
                 return await self._review(task, result, event.feedback)
             case "answer_given":
-                call = next(opened.call for opened in task.calls.values() if opened.intent)
+                call = next(opened.call for opened in task.calls.values() if opened.intent and not opened.wait)
                 output = self._setups[task.id].tools[call.name].validate(call.arguments)["output"]
                 return [Point("the typed answer", as_text(event.output), as_text(output.value))]
+            case "hook_passed" if event.replaced:
+                self._judged.add(task.id)  # Once this is folded, the history no longer has the model's own answer.
+                return [] if task.is_workflow else await self._answer(task, event)
+            case "task_completed" if task.id in self._judged:
+                self._judged.remove(task.id)
             case "hook_rejected" if not event.call_id:
                 return await self._answer(task, event)
             case "message_added" if event.source == "correction":
@@ -129,8 +134,24 @@ class Walk:
                 return await self._answer(task, event)
         return []
 
+    async def _workflow(self, task: TaskState) -> list[Point]:
+        """The function is run against all of its record at once, which also shows the tool of each step."""
+        view = view_of(self._board, task)._replace(restrictions=Restrictions())
+        setup = self._setups[task.id] = await set_up(self._team, view, {})
+        dry_run = DryRun(setup, self._events, self._content)
+        ending = self._endings[task.id] = await dry_run.outcome()
+        self._step_tools |= dry_run.tools
+        same = "makes the recorded steps"
+        now = ending if ending and ending.startswith("has changed") else same
+        return [Point(f"the workflow '{task.agent}'", same, now)]
+
+    def _tool(self, task: TaskState, state: CallState) -> Tool | None:
+        return self._step_tools.get(state.call.id) or self._setups[task.id].tools.get(state.call.name)
+
     async def _opening(self, task: TaskState, event: ev.StoredEvent) -> list[Point]:
-        team, said = self._team, self._openings[task.id]
+        # After a handoff only the system prompt is built anew.
+        team, later = self._team, [each for each in self._openings[task.id] if each.seq > event.seq]
+        said = later[: 1 if self._conversations[task.id].messages else 2]
         recorded = self._board.toolsets[event.fingerprint] if event.type == "tools_chosen" else ()
         sources = (item for agent in team.agents.values() for item in agent.tools if isinstance(item, ToolSource))
         sourced = {source: RecordedTool.offered_by(source, recorded) for source in sources}
@@ -138,7 +159,7 @@ class Walk:
         # Today's policy alone judges the calls, as it would in a new run.
         view = view_of(self._board, task)._replace(restrictions=Restrictions())
         setup = await set_up(team, view, sourced, was_small_model)
-        verdict = await hooks.consult(setup, TaskCreated) if not view.from_lead else None
+        verdict = await hooks.consult(setup, TaskCreated) if not (view.from_lead or view.is_handed_over) else None
         today = _outcome(verdict) if verdict and verdict.type == "hook_rejected" else "starts"
         if today != "starts" or event.type != "tools_chosen":
             return [Point("the task's start", _outcome(event), today)]
@@ -161,15 +182,19 @@ class Walk:
         """A call is judged once, where the record first shows what became of it."""
         if call_id in self._judged or (event.type == "tool_call_finished" and event.status == "cancelled"):
             return []
+        if task.is_workflow and call_id not in self._step_tools:
+            return []  # It is one of the workflow's own, or a failed try that a later one has replaced.
         self._judged.add(call_id)
         setup, state = self._setups[task.id], task.calls[call_id]._replace(hooks_passed=frozenset())
-        checked, _ = await tool_call.check(setup, state, tool_call.lacks_plan(task, setup))
+        checked, _ = await tool_call.check(
+            setup, state, tool := self._tool(task, state), tool_call.lacks_plan(task, setup)
+        )
         passed = checked if isinstance(checked, ToolResult) else checked.passed
         step = calls.next_step(state, passed, None, self._board.unknown)
         if isinstance(step, ToolResult):
             today = f"{step.status}: {self._team.redactor.text(step.text)}"
         else:
-            tool = setup.tools[state.call.name]
+            assert tool is not None
             failed = event.type == "tool_call_finished" and event.status == "failed"
             if failed and (type(tool).prepare is not Tool.prepare or isinstance(tool, RecordedTool)):
                 return []  # The tool itself turned it down, which is a recorded result.
@@ -183,7 +208,7 @@ class Walk:
 
     async def _review(self, task: TaskState, event: ev.ToolCallFinished, recorded: str) -> list[Point]:
         setup = self._setups[task.id]
-        call = tool_call.as_validated(setup, task.calls[event.call_id])
+        call = tool_call.as_validated(setup, state := task.calls[event.call_id], self._tool(task, state))
         result = ToolResult(text=event.text, images=event.images, status=event.status)
         today = (await hooks.consult(setup, AfterToolCall, call.id, call=call, result=result)).feedback
         before, after = (f"withheld: {feedback}" if feedback else "passed on" for feedback in (recorded, today))
@@ -200,7 +225,8 @@ class Walk:
                 # Other tasks race with an answer, so the record says whether the agent was about to go idle.
                 asked = (getattr(each, "point", "") for each in (self._last[task.id], event))
                 goes_idle = "TeammateIdle" in asked if self._had_hooks else tasks.goes_idle(self._board, task)
-                said = await hooks.consult(setup, TaskCompleted, output=kind.load(verdict) if kind else verdict.value)
+                said = await hooks.consult(setup, TaskCompleted, output=setup.agent.load(verdict))
+                verdict = Output(said.value) if said.replaced else verdict
                 if said.type == "hook_passed" and goes_idle:
                     said = await hooks.consult(setup, TeammateIdle)
                 today = f"accepted: {as_text(verdict.value)}" if said.type == "hook_passed" else _outcome(said)
@@ -217,6 +243,8 @@ def _outcome(event: ev.StoredEvent) -> str:
             return f"waits for a decision ({event.request.kind})"
         case "tool_call_finished":
             return f"{event.status}: {event.text}"
+        case "hook_passed":
+            return f"accepted: {as_text(event.value)}"
         case "hook_rejected":
             return f"rejected at {event.point}: {event.feedback}"
         case "message_added":

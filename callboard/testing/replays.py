@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -14,9 +14,11 @@ from callboard.adapters.journals.format_1.events import upcast_recording
 from callboard.api import wiring
 from callboard.api.pool import AgentPool
 from callboard.api.team import AgentTeam
+from callboard.core.ports.content import ContentStore
 from callboard.errors import ConfigurationError, describe
 from callboard.messages.events import StoredEvent
 from callboard.testing.replay_walk import Point, Walk
+from callboard.testing.stores import InMemoryToolkitContentStore
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,20 @@ async def replay(team: AgentTeam, run: str | os.PathLike[str], *, journal: wirin
     No model, tool, approver or MCP server is called, and nothing is written.
     """
     if isinstance(run, os.PathLike) or run.endswith(".jsonl"):
-        events = _load(Path(run))
-    else:
-        events = [cast(StoredEvent, event) async for event in (AgentPool(journal) if journal else team).events(run)]
-    walk, decisions = Walk(team._spec, events), 0
+        return await _walk(team, _load(Path(run)), InMemoryToolkitContentStore())
+    async with (AgentPool(journal) if journal else team)._open(run) as (_, opened):
+        return await _walk(team, [event async for event in opened.stored(0, opened.feed.seq)], opened.content)
+
+
+async def replay_unfinished(team: AgentTeam) -> list[ReplayReport]:
+    """Replay each of the team's runs that has not ended, as before a deployment."""
+    async with team:
+        unfinished = [run.id for status in ("queued", "waiting") for run in await team.summaries(status)]
+        return [await replay(team, run_id) for run_id in unfinished]
+
+
+async def _walk(team: AgentTeam, events: Sequence[StoredEvent], content: ContentStore) -> ReplayReport:
+    walk, decisions = Walk(team._spec, events, content), 0
     for event in events:
         try:
             points = await walk.step(event)

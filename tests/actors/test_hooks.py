@@ -9,6 +9,7 @@ from callboard import (
     BeforeToolCall,
     Continue,
     Hook,
+    MessageReceived,
     PlanSubmitted,
     Reject,
     Task,
@@ -33,8 +34,9 @@ class On(Hook):
 async def test_hooks_see_every_point_in_order():
     hook = On(object, lambda event: None)
     await Agent("a", steps(call("add", a=1, b=2), "3"), tools=[add]).run("Go", hooks=[hook], metadata={"n": 1})
-    assert list(map(type, hook.seen)) == [TaskCreated, BeforeToolCall, AfterToolCall, TaskCompleted, TeammateIdle]
-    assert (hook.seen[2].result.text, hook.seen[3].output, hook.seen[3].metadata) == ("3", "3", {"n": 1})
+    points = [MessageReceived, TaskCreated, BeforeToolCall, AfterToolCall, TaskCompleted, TeammateIdle]
+    assert list(map(type, hook.seen)) == points
+    assert (hook.seen[3].result.text, hook.seen[4].output, hook.seen[4].metadata) == ("3", "3", {"n": 1})
 
 
 async def test_a_rejected_answer_goes_back_with_the_feedback():

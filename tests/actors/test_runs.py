@@ -22,6 +22,7 @@ from callboard import (
     RunNotFound,
     RunSuspended,
     Task,
+    TaskCreated,
     define_tool,
     tool,
 )
@@ -339,7 +340,7 @@ async def test_a_burst_of_runs_larger_than_the_writers_mailbox_is_in_flight_toge
 async def test_hooks_and_secrets_given_as_iterators_hold_in_a_copy_of_the_team():
     class Veto(Hook):
         def on_event(self, event):
-            return Reject(f"not {event.task.description}")
+            return Reject(f"not {event.task.description}") if isinstance(event, TaskCreated) else None
 
     team = AgentTeam([Agent("a", steps("done"))], hooks=iter([Veto()]), secrets=iter(["hunter2"]))
     assert (await team.replace().run("hunter2")).error.message == "not [REDACTED]"

@@ -95,14 +95,15 @@ async def test_a_resume_with_changed_code_says_what_differs(tools, difference, a
     assert accepted in (await changed.resume("r", accept_changes=True)).output
 
 
-async def test_new_prose_and_new_tools_leave_a_conversation_as_it_was():
+async def test_a_follow_up_gets_the_new_instructions_but_keeps_its_tools():
     model = steps("done")
     team = AgentTeam([Agent("a", model, instructions="Old", tools=[define_tool(charge, effects="external")])])
     await team.run("Go", id="r")
     offered = model.tools
     tools = [define_tool(charge, effects="external", description="Reworded"), define_tool(charge_more, effects="read")]
     await team.replace(agents=[Agent("a", model, instructions="New", tools=tools)]).resume("r", "Again")
-    assert model.tools == offered and model.seen[1][0] == model.seen[0][0]
+    assert model.tools == offered
+    assert model.seen[1][0].text == model.seen[0][0].text.replace("Old", "New") != model.seen[0][0].text
 
 
 async def test_a_resume_without_one_of_the_agents_says_so():

@@ -35,9 +35,8 @@ def setter(clock):
 
 
 def test_a_rate_limit_holds_no_call_for_longer_than_its_window():
-    window, _ = rate.admit([], 1000 + DAY, limit := RateLimit(requests=1), 0)
-    window, wait = rate.admit(window, 1000, limit, 0)
-    assert (wait, rate.admit(window, 1000 + wait, limit, 0)[1]) == (60, 0)
+    traffic, limit = rate.Traffic(), RateLimit(requests=1)
+    assert [traffic.admit(now, limit, 0) for now in (1000 + DAY, 1000, 1060)] == [0, 60, 0]
 
 
 async def test_a_short_sleep_ends_in_a_run_that_saw_tomorrow(clock, journal):

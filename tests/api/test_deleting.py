@@ -4,7 +4,7 @@ import json
 import time
 
 from callboard import Agent, AgentPool, AgentTeam
-from callboard.api import upkeep
+from callboard.actors.process import upkeep
 from callboard.hosts.cli.journals import closing
 from tests.scripts import steps
 

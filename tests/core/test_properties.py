@@ -65,14 +65,12 @@ def test_reservations_never_let_spending_pass_the_limit(limit, moves):
 
 @given(st.lists(st.tuples(st.floats(0, 40), st.integers(1, 100)), max_size=50))
 def test_no_minute_holds_more_than_the_rate_limit(calls):
-    limit, window, now, admitted = RateLimit(requests=3, tokens=200), [], 0.0, []
+    limit, traffic, now, admitted = RateLimit(requests=3, tokens=200), rate.Traffic(), 0.0, []
     for pause, tokens in calls:
         now += pause
-        window, wait = rate.admit(window, now, limit, tokens)
-        if wait:
+        if wait := traffic.admit(now, limit, tokens):
             now += wait + 1e-6
-            window, wait = rate.admit(window, now, limit, tokens)
-        assert wait == 0
+            assert traffic.admit(now, limit, tokens) == 0
         admitted.append((now, tokens))
         recent = [tokens for when, tokens in admitted if when > now - 60]
         assert len(recent) <= 3 and sum(recent) <= 200

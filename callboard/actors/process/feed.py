@@ -20,6 +20,17 @@ class Memo(NamedTuple):
     state: object
 
 
+class LivePosition(NamedTuple):
+    published: int
+    so_far: list[ev.LiveEvent]
+
+
+def joined(pieces: list[ev.Delta]) -> list[ev.Delta]:
+    """One delta for the thinking and one for the text."""
+    kinds = ([piece for piece in pieces if piece.type == kind] for kind in ("thinking_delta", "text_delta"))
+    return [same[-1].model_copy(update={"text": "".join(piece.text for piece in same)}) for same in kinds if same]
+
+
 class RunFeed:
     """How far a run's journal goes, and the live events that never get there. Any task may wait on it."""
 
@@ -32,6 +43,10 @@ class RunFeed:
         """Why the run cannot be read or written any more, by this process at least."""
         self.on_change: Callable[[], None] | None = None
         """Set by the run's coordinator. It is called when something happened that may call for scheduling."""
+        self.watchers: set[Callable[[], None]] = set()
+        """Others who are told of the same, such as a workflow with a branch that waits."""
+        self.drafts: dict[str, list[ev.Delta]] = {}
+        """By task, the pieces of the reply that its model is writing."""
         self.memos: dict[str, Memo] = {}
         self.is_streamed = False
         """Whether anyone may ask for live events."""
@@ -42,8 +57,19 @@ class RunFeed:
     def fail(self, failure: BaseException) -> None:
         self.failure = self.failure or failure
         self.wake()
-        if self.on_change:
-            self.on_change()
+        self.tell_of_change()
+
+    def tell_of_change(self) -> None:
+        for watcher in filter(None, (self.on_change, *self.watchers)):
+            watcher()
+
+    def live_position(self) -> LivePosition:
+        """For a consumer who joins now. Each reply in progress starts afresh for it, with the text so far."""
+        so_far: list[ev.LiveEvent] = []
+        for pieces in filter(None, self.drafts.values()):
+            so_far.append(ev.DeltaReset(**pieces[-1].model_dump(exclude={"type", "text"})))
+            so_far += joined(pieces)
+        return LivePosition(self.live_count, so_far)
 
     def publish_live(self, event: ev.LiveEvent) -> None:
         self._live.append(event)

@@ -9,10 +9,12 @@ from callboard.actors.mailbox import Mailbox
 from callboard.actors.process.feed import RunFeed
 from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.writer import WriterMessage
-from callboard.core.board import mail
+from callboard.core.board import mail, runs
+from callboard.core.board.state import Board
 from callboard.core.ports.journal import UNENDED, JournalConnection, Listing
 from callboard.core.redaction import Redactor
 from callboard.errors import Refusal, RunConflict, RunNotFound, UnreadableRun
+from callboard.messages import events as ev
 
 RECENT = 64
 """Runs whose boards are kept after use, so that the next follow-up, decision or task reads only what is new."""
@@ -68,17 +70,33 @@ class OpenRuns:
             if run := self._open.get(run_id) or self._recent.pop(run_id, None):
                 run.feed.fail(RunNotFound(f"Run '{run_id}' has been deleted."))
 
-    async def broadcast(self, team: str | None, text: str, key: str, sender: str, skip: str = "") -> list[str]:
+    async def broadcast(
+        self, team: str | None, text: str, key: str, sender: str, skip: str = "", screened_by: tuple[str, ...] = ()
+    ) -> list[str]:
         """Mail every run of the team that has not ended. Returns those that have the mail."""
         reached = []
         for run_id in [summary.id for summary in await self._store.runs(Listing(team, UNENDED)) if summary.id != skip]:
             with suppress(Refusal, RunConflict, RunNotFound, UnreadableRun):
                 async with self.open(run_id) as run:
                     if run.feed.seq:
-                        said = await run.without_secrets(text)
-                        await run.commit_from_outside(partial(mail.send, to="pool", text=said, key=key, sender=sender))
+                        send = partial(mail.send, to="pool", key=key, sender=sender, screened_by=screened_by)
+                        await run.commit_from_outside(partial(send, text=await run.without_secrets(text)))
                         reached.append(run_id)
         return reached
+
+    async def start_successor(self, run: RunJournal, nonce: str) -> None:
+        """Make the run in which a workflow goes on, unless that has been done. Once this one has ended, it has."""
+
+        def look(board: Board) -> tuple[str, ev.RunStarted, list[ev.SignalSent]] | None:
+            return (
+                (board.successor.next_id, *runs.successor_start(board, nonce))
+                if board.successor and not board.ended
+                else None
+            )
+
+        if found := await run.read(look):
+            async with self.open(found[0]) as successor:
+                await successor.commit(partial(runs.begin_successor, start=found[1], signals=found[2]))
 
     def _let_go(self, run: RunJournal) -> None:
         del self._users[run]

@@ -8,14 +8,17 @@ from typing import Any, TypeVar
 
 from callboard import threads
 from callboard.actors.mailbox import Mailbox
-from callboard.actors.process.feed import RunFeed
+from callboard.actors.process.feed import LivePosition, RunFeed
 from callboard.actors.process.transaction import Change, Committed, fold_record
 from callboard.actors.process.writer import PAGE, CatchUp, Commit, Read, WriterMessage
 from callboard.core.board.state import Board, Decide
+from callboard.core.conversation.replies import is_answer
 from callboard.core.ports.content import content_uri
 from callboard.core.ports.journal import JournalConnection, RunKey
 from callboard.core.redaction import Redactor, find_secrets
 from callboard.errors import Refusal, RunNotFound
+from callboard.messages import events as ev
+from callboard.messages.chat import ChatMessage
 from callboard.messages.events import AgentEvent, StoredEvent
 from callboard.messages.records import decode
 
@@ -101,24 +104,42 @@ class RunJournal:
             await asyncio.sleep(0)
 
     async def stream(
-        self, after: int, last: Callable[[], int | None], live_from: int | None = None
+        self,
+        after: int,
+        last: Callable[[], int | None],
+        position: LivePosition | None = None,
+        holds_answers: bool = False,
     ) -> AsyncIterator[AgentEvent]:
         """Stored events up to `last()`, which is None until the end is known, with live ones in their places.
 
         The consumer pulls by cursor, so a slow one holds nothing up.
         """
         feed, redact = self.feed, self.redactor.model
+        live_from, so_far = (None, []) if position is None else position
         while True:
             end, count = last(), feed.live_count
             target = feed.seq if end is None else end
-            live: deque[Any] = deque(() if live_from is None else feed.live_since(live_from))
+            live: deque[Any] = deque(() if live_from is None else [*so_far, *feed.live_since(live_from)])
+            so_far = []
             async for event in self.stored(after, target):
                 while live and live[0].seq < event.seq:
                     yield redact(live.popleft())
-                yield redact(event)
+                yield redact(event if position is None else without_held_words(event, holds_answers))
             for delta in live:
                 yield redact(delta)
             if end is not None:
                 return
             after, live_from = max(after, target), None if live_from is None else count
             await feed.until(lambda: feed.seq > after or feed.live_count > count or last() is not None)  # noqa: B023
+
+
+def without_held_words(event: StoredEvent, holds_answers: bool) -> StoredEvent:
+    """Where a hook judges answers, a live stream shows one only once it has passed, in `task_completed`."""
+    match event.type if holds_answers else None:
+        case "model_replied" if isinstance(event, ev.ModelReplied) and is_answer(event.message):
+            return event.model_copy(update={"message": ChatMessage.assistant()})
+        case "tool_call_started" if isinstance(event, ev.ToolCallStarted) and event.tool == "final_answer":
+            return event.model_copy(update={"arguments": {}})
+        case "answer_given":
+            return event.model_copy(update={"output": None, "given": None})
+    return event

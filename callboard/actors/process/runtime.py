@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from callboard.actors.mailbox import Mailbox
-from callboard.actors.process import writer
+from callboard.actors.process import drafts, writer
 from callboard.actors.process.heartbeat import Heartbeat, gone
 from callboard.actors.process.observers import Observers
 from callboard.actors.process.open_runs import OpenRuns
@@ -128,7 +128,7 @@ class Runtime:
             team=team.name,
             host=platform.node(),
             pid=os.getpid(),
-            agents=tuple(team.members),
+            agents=team.roles,
             guards=team.restrictions.guards,
             started=time.time(),
         )
@@ -143,6 +143,7 @@ class Runtime:
                 self._ready.set()
                 await self.closing.wait()
                 await self._stop_runs(mailbox, journal_writer)
+                await self.services.parking.close()
                 await self.observers.flush()
                 self._group.cancel_scope.cancel()
         finally:
@@ -205,6 +206,8 @@ class Runtime:
                     return
                 scope.shield = True
                 self._group.start_soon(self._or_fail, self.heartbeat.run, self._is_in_pool)
+                sharing = self.journal, lambda: self.runs.in_use, self.services.draft_begun, self.id
+                self._group.start_soon(self._or_fail, drafts.share, *sharing)
                 task_status.started(None)
                 await self.closing.wait()
                 if self._children:
@@ -212,7 +215,7 @@ class Runtime:
 
     def _check_rules(self) -> None:
         agents = self.team.agents.values()
-        if all(agent.has_fixed_tools for agent in agents):
+        if all(agent.has_fixed_tools for agent in agents):  # A rule may name a tool that only a workflow knows.
             check_rules(
                 self.team.policy, [tool.definition for agent in agents for tool in agent.own_tools(self._sourced)]
             )

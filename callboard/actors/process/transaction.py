@@ -9,6 +9,7 @@ from callboard.actors.process.feed import Memo, RunFeed
 from callboard.core.board import queue, reports, schedule
 from callboard.core.board.fold import fold
 from callboard.core.board.state import Board, Decide, Events
+from callboard.core.ports.content import content_uri
 from callboard.core.ports.journal import Append, Head, RunKey
 from callboard.messages import events as ev
 from callboard.messages import records
@@ -87,12 +88,14 @@ class Transaction:
     def carry_out(self, change: Change) -> Committed[Any] | Exception:
         """A decision that raises before its first event has changed nothing, and its error is its outcome."""
         board, before, lease = self._board, self._board.seq, change.lease
+        wanted = len(board.contents)
         if lease and not holds(board, lease):
             return LeaseEnded()
         try:
             value, events = self._apply(change.decide(board))
         except Exception as error:
             if board.seq == before:
+                del board.contents[wanted:]
                 return error
             raise Spoiled from error
         ends_lease = lease is not None and not holds(board, lease)
@@ -103,10 +106,11 @@ class Transaction:
     def append(self, is_followed: bool, observed: bool) -> Append | None:
         board = self._board
         entries = queue.entries(board, is_followed) if board.needs_scheduling and board.pooled else None
+        contents, board.contents = {content_uri(data): data for data in board.contents}, []
         if not self.records and entries is None:
             return None
         summary = reports.summary(board) if board.stop or (board.status, board.pooled) != self._listed else None
-        return Append(board.start.team, board.start.nonce, self.records, summary, observed, entries)
+        return Append(board.start.team, board.start.nonce, self.records, summary, observed, entries, contents)
 
     def keep_memos(self, feed: RunFeed) -> None:
         feed.memos.update(self._memos)
@@ -159,8 +163,8 @@ def publish(feed: RunFeed, state: RunState) -> None:
         state.head = Head(board.start.nonce, board.seq)
         feed.key, feed.seq, feed.has_stopped = RunKey(board.run_id, board.start.nonce), board.seq, bool(board.stop)
         feed.wake()
-    if board.needs_scheduling and feed.on_change:
-        feed.on_change()
+    if board.needs_scheduling:
+        feed.tell_of_change()
     board.needs_scheduling = False
 
 

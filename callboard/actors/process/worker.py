@@ -13,6 +13,7 @@ from typing import NamedTuple
 import anyio
 
 from callboard.actors.mailbox import Mailbox
+from callboard.actors.process.chores import do_chores
 from callboard.actors.process.runtime import Runtime
 from callboard.actors.run.coordinator import Holding, Offer, Terms
 from callboard.core.ports.journal import CLAIM_HOLDS, Wanted
@@ -87,7 +88,7 @@ class Worker:
         if any(each.is_last_attempt for each in holding):
             free = 0
         full = [each.run_id for each in holding if each.tasks >= team.concurrency]
-        roles, skip = self._options.roles or tuple(team.members), [*self._skip, *dict(offered), *full]
+        roles, skip = self._options.roles or team.roles, [*self._skip, *dict(offered), *full]
         wanted = Wanted(team.name, roles, max(0, min(free, BATCH)), BATCH, skip, self._options.only)
         claimed = await self._runtime.journal.claim(wanted)
         offers = dict.fromkeys(claimed.alarms, 0)
@@ -122,9 +123,9 @@ async def serve(
     runtime: Runtime, options: WorkerOptions, stop: anyio.Event, on_ready: Callable[[], Awaitable[None]] | None = None
 ) -> None:
     """Work until `stop` is set, or until the journal fails, which is raised."""
-    if options.slots < 1 or not set(options.roles) <= runtime.team.members.keys():
+    if options.slots < 1 or not set(options.roles) <= set(runtime.team.roles):
         raise ConfigurationError(
-            f"A worker needs at least one slot, and roles out of: {', '.join(runtime.team.members)}."
+            f"A worker needs at least one slot, and roles out of: {', '.join(runtime.team.roles)}."
         )
     worker = Worker(runtime, options)
     runtime.on_change = lambda: worker.mailbox.nudge(LookAtQueue())
@@ -135,11 +136,18 @@ async def serve(
     await runtime.observers.collect(None)
     await runtime.heartbeat.reap()
     working = asyncio.create_task(worker.run())
-    endings = [working, asyncio.create_task(stop.wait()), asyncio.create_task(runtime.closing.wait())]
+    endings: list[asyncio.Task[object]] = [
+        working,
+        asyncio.create_task(stop.wait()),
+        asyncio.create_task(runtime.closing.wait()),
+    ]
+    chores: list[asyncio.Task[object]] = [] if options.only else [asyncio.create_task(do_chores(runtime))]
     try:
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if not working.done() and not runtime.failure:
             await worker.mailbox.send(Stop())
+            for task in chores:
+                task.cancel()
             await runtime.heartbeat.beat(serving=False)
             await asyncio.wait(endings[::2], timeout=options.grace, return_when=asyncio.FIRST_COMPLETED)
         failure = working.exception() if working.done() else None
@@ -147,9 +155,9 @@ async def serve(
         if failure:
             raise first_error(failure)
     finally:
-        for task in endings:
+        for task in (*endings, *chores):
             task.cancel()
         worker.mailbox.close(RunSuspended())
         with anyio.CancelScope(shield=True):
-            await asyncio.gather(*endings, return_exceptions=True)
+            await asyncio.gather(*endings, *chores, return_exceptions=True)
             await runtime.suspend(runtime.coordinators.values())

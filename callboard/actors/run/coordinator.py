@@ -24,7 +24,16 @@ from callboard.core.board.reports import Report
 from callboard.core.board.schedule import Claimant
 from callboard.core.board.state import Board, Decide, Deciding, Events
 from callboard.core.ports.journal import CLAIM_HOLDS, Wanted
-from callboard.errors import FailedAssertion, JournalError, RunBusy, RunNotFound, RunSuspended, describe, first_error
+from callboard.errors import (
+    CodeChanged,
+    FailedAssertion,
+    JournalError,
+    RunBusy,
+    RunNotFound,
+    RunSuspended,
+    describe,
+    first_error,
+)
 from callboard.log import warn_of
 from callboard.messages import events as ev
 
@@ -83,6 +92,8 @@ class Holding:
 class Terms(NamedTuple):
     roles: tuple[str, ...]
     patience: float = schedule.PATIENCE
+    deps: Any = None
+    """Those of the caller who drives the run, in place of the team's."""
     worker: "Mailbox[Any] | None" = None
     """In a pool's worker, tasks are taken only when it offers slots. Otherwise the run is driven until it stops."""
 
@@ -184,7 +195,7 @@ class Coordinator:
         for lease in self._supervisors.keys() - seen.leases:
             self._supervisors.pop(lease)[1].cancel()
         for lease in [lease for lease in seen.leases if lease not in self._supervisors]:
-            supervisor = Supervisor(self._services, self.run, lease)
+            supervisor = Supervisor(self._services, self.run, lease, self._terms.deps)
             self._supervisors[lease] = supervisor, self._start(lease, supervisor.run())
         if seen.to_approve and "approve" not in self._errands:
             self._errands["approve"] = self._start("approve", self._approve(seen))
@@ -212,7 +223,11 @@ class Coordinator:
             del self._errands[lease]
         if error is None or isinstance(error, LeaseEnded):
             return
-        if isinstance(lease, str) or isinstance(error, JournalError | FailedAssertion) or self.run.feed.failure:
+        if (
+            isinstance(lease, str)
+            or isinstance(error, JournalError | FailedAssertion | CodeChanged)
+            or self.run.feed.failure
+        ):
             raise error
         warn_of("task crashed", error, team.redactor.text, run=self.run.id, task=lease.task_id)
         detail = team.redactor.text(describe(error))[:2000]

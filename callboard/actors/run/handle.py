@@ -9,7 +9,7 @@ from callboard.actors.run.coordinator import Coordinator, Finished, TakeUp, Term
 from callboard.core.board import reports, runs
 from callboard.core.board.reports import Report
 from callboard.core.board.runs import RunRequest
-from callboard.core.board.state import Board
+from callboard.core.board.state import GOAL, Board
 
 
 class _Answered(NamedTuple):
@@ -27,26 +27,32 @@ class RunHandle:
 
     def __init__(self, runtime: Runtime, run: RunJournal) -> None:
         self.run = run
-        self.resumed_at = self.first_seq = self.live_from = 0
+        self.resumed_at = self.first_seq = 0
+        self.live = run.feed.live_position()
         self._runtime = runtime
 
-    async def take(self, request: RunRequest, patience: float) -> None:
+    async def take(self, request: RunRequest, terms: Terms) -> None:
         """Call `let_go` afterwards, even if this raises."""
         runtime, run = self._runtime, self.run
         while True:
-            self.resumed_at, self.live_from = run.feed.seq, run.feed.live_count
+            self.resumed_at, self.live = run.feed.seq, run.feed.live_position()
             if run.feed.seq and (answered := await run.read(lambda board: _answered(board, request))):
                 await runtime.observers.collect([run.id])
                 self.first_seq = answered.first
                 self._source = answered.report or reports.report(await run.board_at(answered.last))
                 return
             decide = await preflight.decision(runtime, run, request, runtime.id)
-            if request.message is not None:
-                is_new = await run.read(lambda board: runs.is_follow_up(board, request))
-                if is_new and (earlier := runtime.coordinators.get(run.id)):
-                    await earlier.done.wait()  # Each follow-up gets an answer of its own.
+            if (
+                request.message is not None
+                and (earlier := runtime.coordinators.get(run.id))
+                and not earlier.done.is_set()
+            ):
+                # Each follow-up gets an answer of its own, unless the conversation is waiting for just such a message.
+                seq = run.feed.seq
+                if await run.read(lambda board: _must_queue(board, request)):
+                    await run.feed.until(lambda: run.feed.seq > seq or earlier.done.is_set())  # noqa: B023
                     continue
-            self._source = coordinator = runtime.coordinate(run, Terms(tuple(runtime.team.members), patience))
+            self._source = coordinator = runtime.coordinate(run, terms)
             coordinator.callers += 1
             try:
                 await coordinator.mailbox.ask(TakeUp(decide))
@@ -86,3 +92,9 @@ def _answered(board: Board, request: RunRequest) -> _Answered | None:
     asked = board.keyed_rounds.get(request.key or "", board.round)
     is_latest = asked.last is None or (board.stop is not None and board.stop.seq == asked.last)
     return _Answered(asked.first, asked.last or board.seq, reports.report(board) if is_latest else None)
+
+
+def _must_queue(board: Board, request: RunRequest) -> bool:
+    goal = board.tasks.get(GOAL)
+    is_awaited = goal is not None and any(wait.mail and not wait.tasks for wait in goal.waits)
+    return runs.is_follow_up(board, request) and not is_awaited and not (request.supersede and board.open_requests)

@@ -20,6 +20,7 @@ class _Standing(NamedTuple):
     """Of a run that exists."""
 
     agents: tuple[str, ...]
+    workflow: str | None
     limits: Limits
     holders: set[str]
     to_go_on: list[TaskView]
@@ -31,6 +32,8 @@ async def decision(runtime: Runtime, run: RunJournal, request: RunRequest, drive
     standing = await run.read(lambda board: _standing(board, request)) if run.feed.seq else None
     if not standing and request.plan:
         tasks.check_plan(Board(run.id), request.agents, request.plan)
+    if standing and standing.workflow and standing.workflow not in runtime.team.workflows:
+        raise RunConflict(f"Run '{run.id}' needs the workflow '{standing.workflow}', which this team lacks.")
     replaced: dict[str, Toolset] = {}
     if driver or request.accept_changes:
         _check_prices(runtime.team, standing.limits if standing else request.team_limits, request)
@@ -41,6 +44,7 @@ async def decision(runtime: Runtime, run: RunJournal, request: RunRequest, drive
     gone = await runtime.gone(standing.holders) if standing else {}
 
     def decide(board: Board) -> Events:
+        board.contents += request.contents
         if not board.seq:
             yield from runs.begin(board, request, driver, secrets.token_hex(12))
             return
@@ -58,14 +62,17 @@ def _standing(board: Board, request: RunRequest) -> _Standing:
     views = [
         view_of(board, task)._replace(restrictions=rules)
         for task in (*unfinished, *runs.to_reopen(board, request))
-        if task.tools
+        if task.tools and not task.is_workflow
     ]
-    return _Standing(board.start.agents, board.meter.limits, schedule.holders(board), views)
+    return _Standing(board.start.agents, board.start.workflow, board.meter.limits, schedule.holders(board), views)
 
 
 def _check_prices(team: TeamSpec, limits: Limits, request: RunRequest) -> None:
     """A money budget needs a price for every model that could spend it."""
-    is_run_limited = (limits | request.limits).get("usd") is not None
+    account = request.account or request.team_account
+    is_run_limited = any(
+        each.get("usd") is not None for each in (limits | request.limits, account.limits if account else {})
+    )
     paying = [agent for agent in team.agents.values() if is_run_limited or agent.limits.get("usd") is not None]
     for task in request.plan or ():
         if task.budget and task.budget.usd is not None:

@@ -1,9 +1,12 @@
 """The agent: the runner that drives a task by a conversation with a model."""
 
+from dataclasses import replace
 from functools import partial
 
 from callboard.actors.isolation import run_isolated
 from callboard.actors.mailbox import Mailbox
+from callboard.actors.process.services import Services
+from callboard.actors.task import hooks
 from callboard.actors.task.journal import TaskJournal
 from callboard.actors.task.messages import (
     CallsEnded,
@@ -15,8 +18,9 @@ from callboard.actors.task.messages import (
     WaitFor,
 )
 from callboard.actors.task.model_call import ModelCaller
-from callboard.actors.task.opening import LONGEST_OPENING, opening_messages
+from callboard.actors.task.opening import LONGEST_OPENING, current_prompt, opening_messages, take_in
 from callboard.actors.task.setup import TaskSetup
+from callboard.core.board import tasks
 from callboard.core.board.state import ENDED, Board, CallState, TaskState
 from callboard.core.conversation import prompts, replies
 from callboard.core.conversation.replies import Correction, Unusable
@@ -35,11 +39,13 @@ class AgentRunner:
 
     def __init__(
         self,
+        services: Services,
         setup: TaskSetup,
         journal: TaskJournal,
         supervisor: Mailbox[SupervisorMessage],
         mailbox: Mailbox[RunnerMessage],
     ) -> None:
+        self._services = services
         self._setup = setup
         self._journal = journal
         self._supervisor = supervisor
@@ -50,13 +56,13 @@ class AgentRunner:
     async def run(self) -> None:
         await self._recall()
         conversation = self._conversation
-        model = ModelCaller(self._setup, self._journal, conversation)
-        if not conversation.messages:
-            opening = partial(opening_messages, self._setup, self._journal.run.content)
-            await self._record(*await run_isolated(opening, LONGEST_OPENING))
+        model = ModelCaller(self._services, self._setup, self._journal, conversation)
+        await self._open()
         while True:
             if conversation.open_calls:
                 await self._call_tools()
+            elif conversation.handoff:
+                await self._journal.let_go(partial(tasks.hand_over, to=conversation.handoff))
             elif conversation.has_answer:
                 await self._answer()
             else:
@@ -71,7 +77,35 @@ class AgentRunner:
             self._conversation, after = memo.state, memo.seq
         if self._journal.lease.epoch > 1:
             async for event in run.stored(after, self._setup.view.seq, self._task_id):
-                self._conversation.fold(event)
+                await take_in(self._conversation, event, run.content)
+
+    async def _open(self) -> None:
+        """Build the first messages, or else a new system prompt after a handoff or for a new message from the user."""
+        setup, conversation, content = self._setup, self._conversation, self._journal.run.content
+        if not conversation.messages:
+            screened = await self._with_screened_goal()
+            await self._record(*await run_isolated(partial(opening_messages, screened, content), LONGEST_OPENING))
+        elif conversation.has_stale_prompt:
+            await self._record((await run_isolated(partial(opening_messages, setup, content), LONGEST_OPENING))[0])
+        elif setup.view.has_new_message:
+            prompt = await run_isolated(
+                partial(current_prompt, setup, content, conversation.briefings), LONGEST_OPENING
+            )
+            if prompt.text != conversation.messages[0].text:
+                await self._record(prompt)
+
+    async def _with_screened_goal(self) -> TaskSetup:
+        """A goal that came through a handle without this team's hooks meets them now."""
+        setup, view, goal = self._setup, self._setup.view, self._setup.assignment
+        if view.kind != "goal" or set(setup.team.gating_hooks) <= set(view.first_guards):
+            return setup
+        text, feedback = await hooks.screen(
+            setup.team, goal.description, view.created.attachments, view.run_id, goal.metadata
+        )
+        if feedback is not None:
+            await self._journal.fail("hook_rejected", feedback)
+        changes = {"title": text.strip().partition("\n")[0][:80], "description": text}
+        return replace(setup, assignment=goal.model_copy(update=changes))
 
     async def _call_tools(self) -> None:
         conversation, recorded = self._conversation, self._setup.view.calls
@@ -79,7 +113,7 @@ class AgentRunner:
         calls = [
             recorded.get(name) or CallState(call, reply.truncated) for name, call in conversation.open_calls.items()
         ]
-        self._supervisor.post(CallTools(calls, batch_id=reply.tool_calls[0].id))
+        self._supervisor.post(CallTools(calls, reply.tool_calls[0].id, self._setup.tools))
         ended = await self._mailbox.receive()
         assert isinstance(ended, CallsEnded)
         for event in ended.events:
@@ -93,7 +127,7 @@ class AgentRunner:
         if has_mail:
             conversation.has_answer = False
         elif report is not None:
-            report = await fit(setup.team.redactor.text(report), self._journal.run.content)
+            report, _ = await fit(setup.team.redactor.text(report), self._journal.run.content)
             delivered = ev.OutputsDelivered(task_id=self._task_id, tasks=unreported)
             await self._say("outputs", prompts.OUTPUTS.format(report=report), delivered)
         elif unreported:
@@ -125,7 +159,7 @@ class AgentRunner:
     async def _record(self, *events: ev.StoredEvent) -> None:
         await self._journal.note(*events)
         for event in events:
-            self._conversation.fold(event)
+            await take_in(self._conversation, event, self._journal.run.content)
 
 
 def _loose_ends(board: Board, task: TaskState) -> tuple[bool, tuple[str, ...], str | None]:

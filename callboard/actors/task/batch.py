@@ -4,20 +4,18 @@ import asyncio
 from itertools import groupby
 
 from callboard.actors.task.messages import CallTools
-from callboard.actors.task.setup import TaskSetup
-from callboard.actors.task.tool_call import CallPath
+from callboard.actors.task.tool_call import Call, CallPath
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import CallState
 from callboard.core.tools.board_tools import BoardTool
+from callboard.core.tools.contract import Tool
 from callboard.messages.events import StoredEvent
 from callboard.messages.tasks import Wait
 
 MOST_AT_ONCE = 64
 
 
-async def run_batch(
-    setup: TaskSetup, path: CallPath, order: CallTools
-) -> tuple[list[StoredEvent], list[Wait | Exceeded]]:
+async def run_batch(path: CallPath, order: CallTools) -> tuple[list[StoredEvent], list[Wait | Exceeded]]:
     """Returns the calls' events, and what holds up those that have no result.
 
     Neighbours that may overlap run together. Any other call waits until all before it have their results.
@@ -27,10 +25,10 @@ async def run_batch(
 
     async def take_turns(states: list[CallState], is_due: bool) -> None:
         while states:
-            if blocker := await path.advance(states.pop(), order.batch_id, events, is_due):
+            if blocker := await Call(path, order, states.pop(), events).advance(is_due):
                 blockers.append(blocker)
 
-    for lane, group in groupby(order.calls, key=lambda state: _lane(setup, state)):
+    for lane, group in groupby(order.calls, key=lambda state: _lane(order.tools.get(state.call.name), state)):
         states = list(group)[::-1]
         if blockers:
             # A person should see all the questions of one batch together.
@@ -47,9 +45,8 @@ async def run_batch(
     return events, blockers
 
 
-def _lane(setup: TaskSetup, state: CallState) -> str:
+def _lane(tool: Tool | None, state: CallState) -> str:
     """Board tools go one by one, but one that waits lets the next begin. A call that goes alone has its own lane."""
-    tool = setup.tools.get(state.call.name)
     if isinstance(tool, BoardTool):
         return "board"
     if tool is None or tool.definition.effects.read_only:

@@ -21,7 +21,8 @@ from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.core.tools.results import is_slight, take_result
 from callboard.core.values import plain
-from callboard.errors import CallboardError, OutcomeUnknown, Refusal, StalePreparation, describe
+from callboard.core.workflow.values import ValueType
+from callboard.errors import CallboardError, Deferred, OutcomeUnknown, Refusal, StalePreparation, describe
 from callboard.log import warn_of
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
@@ -32,7 +33,7 @@ MOST_UNSTORED = 10_000
 
 
 class Outcome(NamedTuple):
-    result: ToolResult | None
+    result: ToolResult | Deferred | None
     """None if the tool did nothing because the world had changed since `prepare`."""
     raised: bool = False
 
@@ -45,6 +46,7 @@ class Execute(Question[Outcome]):
     arguments: dict[str, Any]
     context: ToolContext[Any]
     variables: Context
+    returns: ValueType | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +107,11 @@ class ToolExecutor:
             unfinished.add(key)
         try:
             value = await run_isolated(work, definition.timeout, order.variables)
-            outcome = Outcome(take_result(value) if is_slight(value) else await threads.call(take_result, value))
+            take = partial(take_result, value, order.returns)
+            outcome = Outcome(take() if is_slight(value) else await threads.call(take))
         except Exception as error:
             outcome = self._outcome_of(error, order)
-        if not (outcome.result and outcome.result.status == "unknown"):
+        if not (isinstance(outcome.result, ToolResult) and outcome.result.status == "unknown"):
             unfinished.discard(key)
         if self._has_emitted:
             await self.mailbox.ask(Flush())
@@ -119,6 +122,8 @@ class ToolExecutor:
         match error:
             case StalePreparation():
                 return Outcome(None)
+            case Deferred():
+                return Outcome(error)
             case OutcomeUnknown():
                 return Outcome(ToolResult(status="unknown", text=f"{describe(error)} {UNKNOWN}"), raised=True)
             case Aborted(__cause__=asyncio.CancelledError()) if not definition.effects.read_only:

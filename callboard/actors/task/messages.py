@@ -1,14 +1,16 @@
 """What the actors of one task say to each other.
 
-A task is driven by a *runner*, such as a model's conversation. A runner has no effect on the world by itself: it asks
-its supervisor, and then waits for the reply in its own mailbox.
+A task is driven by a *runner*, such as a model's conversation or a workflow's function. A runner has no effect on the
+world by itself: it asks its supervisor, and then waits for the reply in its own mailbox.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from callboard.core.board.state import CallState
+from callboard.core.tools.contract import Tool
 from callboard.core.tools.output import Output
+from callboard.core.workflow.values import ValueType
 from callboard.messages.events import StoredEvent
 from callboard.messages.tasks import Wait
 
@@ -20,12 +22,16 @@ class CallTools:
     calls: Sequence[CallState]
     batch_id: str
     """The same for all calls that were asked for together."""
+    tools: Mapping[str, Tool]
+    returns: ValueType | None = None
+    """For a workflow's step: the type by which its value is stored."""
 
 
 @dataclass(frozen=True)
 class CallsEnded:
     """To the runner: what became of the calls. Those that have no result yet wait for one of `waits`."""
 
+    batch_id: str
     events: Sequence[StoredEvent]
     waits: tuple[Wait, ...] = ()
 
@@ -54,9 +60,22 @@ class SentBack:
 
 
 @dataclass(frozen=True)
+class Fail:
+    """From the runner: fail the task, once its effects in flight have their results."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Look:
+    """To a workflow's runner: one of its branches has been parked or can go on, or its function has ended."""
+
+
+@dataclass(frozen=True)
 class Drain:
     """From the coordinator: start no new effect, and end once those in flight have."""
 
 
-SupervisorMessage = CallTools | WaitFor | ProposeAnswer | Drain
-RunnerMessage = CallsEnded | SentBack
+SupervisorMessage = CallTools | WaitFor | ProposeAnswer | Fail | Drain
+RunnerMessage = CallsEnded | SentBack | Look

@@ -1,24 +1,23 @@
-"""One turn of an agent's model: compaction, the rate limit, the reservation, the call, and what follows a failure."""
+"""One turn of an agent's model: compaction, the call, and what follows a failure."""
 
-import json
 import random
-import time
 from functools import partial
-from typing import Any, Literal
 
 import anyio
 
 from callboard.actors.isolation import Overdue, run_isolated
+from callboard.actors.process.drafts import Draft
+from callboard.actors.process.services import Services
+from callboard.actors.task.admission import Admission
 from callboard.actors.task.journal import TaskJournal
 from callboard.actors.task.setup import TaskSetup
-from callboard.core.board import rate, tasks
+from callboard.core.board import tasks
 from callboard.core.board.budget import Grant
 from callboard.core.conversation import compaction, replies, turns
 from callboard.core.conversation.compaction import Compaction, PromptSize
 from callboard.core.conversation.state import OPENING, Conversation, History, is_droppable, size_of
 from callboard.core.conversation.turns import Turn
 from callboard.core.ports.model import DeclinedReply
-from callboard.core.values import clean_text
 from callboard.errors import ContextOverflow, FailedAssertion, ModelError, describe
 from callboard.log import warn_of
 from callboard.messages import events as ev
@@ -31,10 +30,12 @@ FRAMING = 400
 class ModelCaller:
     """A part of the agent's actor, which shares the agent's conversation."""
 
-    def __init__(self, setup: TaskSetup, journal: TaskJournal, conversation: Conversation) -> None:
+    def __init__(self, services: Services, setup: TaskSetup, journal: TaskJournal, conversation: Conversation) -> None:
         self._setup = setup
         self._journal = journal
         self._conversation = conversation
+        self._admission = Admission(setup, journal, conversation)
+        self._draft = Draft(journal.run.feed, setup.view, services.draft_begun.set)
         self._task_id = setup.view.id
         self._tools_size = setup.toolset.size
         self._models = list(setup.agent.models())
@@ -48,21 +49,24 @@ class ModelCaller:
         if plan and not plan.request:
             return await self._drop_output(plan.upto)
         turn = self._turn(plan)
-        await self._throttle(turn.prompt.likely)
-        if (grant := await self._reserve(turn)) is None:
+        may_compact = not (self._is_summary_wanted or turn.summarises or self._conversation.compactions)
+        if (grant := await self._admission.admit(turn, may_compact)) is None:
+            self._is_summary_wanted = True
             return None
         try:
             reply, usage = await self._call(plan, grant)
         except FailedAssertion:
             raise
         except Exception as error:
-            return await self._on_failure(error)
+            return await self._on_failure(turn, error)
+        finally:
+            self._draft.end()
         self._tries, self._is_summary_wanted = 0, False
         if plan and plan.request:
             await self._summarise(plan.upto, reply, usage)
         else:
             await self._record(ev.ModelReplied(task_id=self._task_id, message=reply, usage=usage))
-        return await self._count_in_rate(usage.total_tokens - turn.prompt.likely)
+        return await self._admission.settle(turn, usage)
 
     def _compaction(self) -> Compaction | None:
         conversation, window = self._conversation, self._models[0].client.context_window
@@ -97,43 +101,27 @@ class ModelCaller:
             size = PromptSize(0, size.added + FRAMING)
         return Turn(model.name, model.client.max_tokens, size, *model.rates(size.counted + size.added), bool(plan))
 
-    async def _reserve(self, turn: Turn) -> Grant | None:
-        """None if the conversation must be summarised first."""
-        may_compact = not (self._is_summary_wanted or turn.summarises or self._conversation.compactions)
-        while True:
-            grant, events, _ = await self._journal.commit(partial(turns.reserve, turn=turn, may_compact=may_compact))
-            for event in events:
-                self._conversation.fold(event)
-            if isinstance(grant, Grant):
-                return grant
-            if grant.compaction_due:
-                self._is_summary_wanted = True
-                return None
-            seq: int | None = grant.seq
-            while seq is not None:
-                await self._journal.run.feed.beyond(seq)
-                seq = await self._journal.read(
-                    lambda board, task: board.seq if turns.is_held_up(board, task, turn) else None
-                )
-
     async def _call(self, plan: Compaction | None, grant: Grant) -> tuple[ChatMessage, Usage]:
         setup, conversation, model = self._setup, self._conversation, self._models[0]
         if plan and plan.request:
             call = partial(model.client.stream, plan.request, (), lambda *_: None, grant.max_tokens)
         else:
             history = History(conversation.messages)
-            call = partial(model.client.stream, history, setup.toolset.definitions, self._on_delta, grant.max_tokens)
+            on_delta = (lambda *_: None) if setup.team.holds_answers else self._draft.add
+            call = partial(model.client.stream, history, setup.toolset.definitions, on_delta, grant.max_tokens)
         returned = await run_isolated(call, setup.team.retry.timeout)
         prefix, first = f"call_{setup.view.number}_", conversation.calls_made + 1
         reply, usage = replies.take_reply(returned, prefix, first, setup.team.redactor, setup.view.nonce)
         if usage.usd is None and (usd := model.cost(usage)) is not None:
             usage = Usage.model_validate(dict(usage) | {"usd": usd})
+        if setup.team.holds_answers and reply.text and not (plan or replies.is_answer(reply)):
+            self._draft.publish("text", reply.text)
         return reply, usage
 
-    async def _on_failure(self, raised: Exception) -> None:
+    async def _on_failure(self, turn: Turn, raised: Exception) -> None:
         """Mend the history, wait and try again, turn to the fallback, or give up this attempt at the task."""
         team, conversation, error = self._setup.team, self._conversation, self._as_model_error(raised)
-        self._publish(ev.DeltaReset)
+        self._draft.end(is_void=True)
         self._tries += 1
         failed = ev.ModelCallFailed(
             task_id=self._task_id,
@@ -143,6 +131,7 @@ class ModelCaller:
             overflow=isinstance(error, ContextOverflow),
             busy=error.reason in ("overload", "rate_limit"),
         )
+        await self._admission.settle(turn, failed.usage, failed.billed)
         if error.reason in ("reasoning", "picture") and conversation.holds(error.reason):
             return await self._record(failed.model_copy(update={"removes": error.reason, "retry_in": 0}))
         if failed.busy and self._setup.view.is_pooled and len(self._models) == 1:
@@ -178,40 +167,6 @@ class ModelCaller:
         warn_of("model client raised", raised, self._setup.team.redactor.text, run=view.run_id, task=view.id)
         return ModelError(describe(raised), retryable=True, billed=True)
 
-    async def _throttle(self, tokens: int) -> None:
-        """Wait for room in the team's window, counting an estimate of the prompt."""
-        team, wait = self._setup.team, 0.0
-
-        def admit(stored: str | None, now: float) -> str:
-            nonlocal wait
-            assert team.rate_limit is not None
-            window, wait = rate.admit(json.loads(stored or "[]"), now, team.rate_limit, tokens)
-            return json.dumps(window)
-
-        while team.rate_limit:
-            await self._journal.run.store.update_shared(f"rate:{team.name}", admit)
-            if not wait:
-                return
-            await self._journal.note(ev.RateLimited(task_id=self._task_id, seconds=wait))
-            await anyio.sleep(wait)
-
-    async def _count_in_rate(self, tokens: int) -> None:
-        """Add to the window what a call took beyond its estimate."""
-        if self._setup.team.rate_limit and tokens > 0:
-            await self._journal.run.store.update_shared(
-                f"rate:{self._setup.team.name}",
-                lambda stored, now: json.dumps(rate.count(json.loads(stored or "[]"), now, 0, tokens)),
-            )
-
     async def _record(self, event: ev.StoredEvent) -> None:
         await self._journal.note(event)
         self._conversation.fold(event)
-
-    def _on_delta(self, kind: Literal["text", "thinking"], text: str) -> None:
-        self._publish(ev.Delta, type=f"{kind}_delta", text=clean_text(text))
-
-    def _publish(self, kind: type[ev.Delta | ev.DeltaReset], **fields: Any) -> None:
-        feed, view = self._journal.run.feed, self._setup.view
-        if feed.is_streamed:
-            fields |= {"run_id": view.run_id, "task_id": view.id, "agent": view.agent, "parent": view.parent}
-            feed.publish_live(kind(seq=feed.seq, time=time.time(), **fields))

@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from callboard.actors.task.memory import ScopedMemory
 from callboard.actors.team_spec import AgentSpec, Sourced, TeamSpec
 from callboard.core.board.views import Ancestor, TaskView
 from callboard.core.conversation import prompts, small_models
+from callboard.core.ports.journal import JournalConnection
 from callboard.core.tools import board_tools
 from callboard.core.tools.board_tools import BoardTool
 from callboard.core.tools.context import ToolContext
@@ -52,7 +54,8 @@ class TaskSetup:
     needs_plan: Sequence[bool]
     """For each task from the team's member down to this one: whether it may only read until its plan is approved."""
     is_small_model: bool
-    _access: dict[str, Access] = field(default_factory=dict)
+    deps: Any = None
+    _access: dict[tuple[Path, str], Access] = field(default_factory=dict)
 
     @cached_property
     def barred(self) -> set[str]:
@@ -92,10 +95,10 @@ class TaskSetup:
         return self.team.source_root or work_dir, work_dir
 
     def access(self, tool: Tool) -> Access:
-        name = tool.definition.name
-        if name not in self._access:
-            self._access[name] = self.access_from(tool.root or self.team.work_dir or self.team.cwd, name)
-        return self._access[name]
+        key = tool.root or self.team.work_dir or self.team.cwd, tool.definition.name
+        if key not in self._access:
+            self._access[key] = self.access_from(*key)
+        return self._access[key]
 
     def access_from(self, base: Path, tool: str) -> Access:
         team = self.team
@@ -103,46 +106,69 @@ class TaskSetup:
             team.policies_for(self.view.restrictions), tool, base, team.work_dir, team.source_root, team.protected
         )
 
-    def context(self, tool: Tool, call_id: str = "", **fields: Any) -> ToolContext[Any]:
+    def context(self, tool: Tool, call_id: str = "", first_try: str = "", **fields: Any) -> ToolContext[Any]:
         return ToolContext(
-            deps=self.team.deps,
+            deps=self.deps,
             metadata=self.assignment.metadata,
             run_id=self.view.run_id,
             task_id=self.view.id,
             agent=self.view.agent,
             call_id=call_id,
-            idempotency_key=self.view.idempotency_key(call_id),
+            idempotency_key=self.view.idempotency_key(first_try or call_id),
             access=self.access(tool),
             redactor=self.team.redactor,
             **fields,
         )
 
 
-async def set_up(team: TeamSpec, view: TaskView, sourced: Sourced, small_model: bool | None = None) -> TaskSetup:
+async def set_up(
+    team: TeamSpec,
+    view: TaskView,
+    sourced: Sourced,
+    small_model: bool | None = None,
+    deps: Any = None,
+    memory: JournalConnection | None = None,
+) -> TaskSetup:
     """Raises `RunConflict` if today's code lacks the task's agent. A replay says what model it had, and makes none."""
     lineage = [_agent(team, view, ancestor) for ancestor in view.lineage]
-    agent = lineage[-1]
+    agent, needs_plan = lineage[-1], [each.plan_approval is not None for each in lineage]
+    assignment = Assignment(**dict(view.task), run_id=view.run_id, inputs=view.inputs)
+    if deps is None:
+        deps = await resolved(team.deps_for(assignment.metadata)) if team.deps_for else team.deps
+    if agent.workflow:
+        return TaskSetup(team, view, agent, assignment, {}, needs_plan, False, deps)
+
+    instructions = (
+        await resolved(agent.instructions(assignment)) if callable(agent.instructions) else agent.instructions
+    )
+    if not isinstance(instructions, str):
+        raise TypeError(f"The instructions of '{agent.name}' must come out as text, not {instructions!r:.100}")
+    assignment = assignment.model_copy(update={"instructions": instructions})
     registry = ToolRegistry(agent.own_tools(sourced))
+    if view.memory_scope is not None and "team_memory" not in registry and view.kind != "subagent":
+        registry.register(ScopedMemory(memory, view.memory_scope))
     for function in [function for group in _groups(team, view, agent) for function in board_tools.GROUPS[group]]:
         if function.__name__ not in registry:
             registry.register(board_tools.board_tool(function))
-    assignment = Assignment(**dict(view.task), run_id=view.run_id, instructions=agent.instructions, inputs=view.inputs)
     chosen = await resolved(agent.builder.customize_tools(assignment, registry))
     tools = {tool.definition.name: tool for tool in (registry if chosen in (None, registry) else ToolRegistry(chosen))}
     if any(ancestor.preset and ancestor.name in READ_ONLY_PRESETS for ancestor in view.lineage):
-        tools = {name: tool for name, tool in tools.items() if tool.definition.effects.read_only}
-    if tools.keys() - {"final_answer"} or prompts.cut_inputs(view.inputs):
+        tools = {name: tool for name, tool in tools.items() if _only_reads(tool)}
+    if tools.keys() - {"final_answer"} or prompts.cut_inputs(view.inputs) or view.created.attachments:
         tools.setdefault("read_resource", ResourceReaderExecutor())
     if wrap := team.wrap_tool:
         tools = {name: tool if isinstance(tool, BoardTool) else wrap(tool) for name, tool in tools.items()}
-    needs_plan = [each.plan_approval is not None for each in lineage]
     is_small_model = agent.models()[0].client.small_model if small_model is None else small_model
-    return TaskSetup(team, view, agent, assignment, tools, needs_plan, bool(is_small_model))
+    return TaskSetup(team, view, agent, assignment, tools, needs_plan, bool(is_small_model), deps)
 
 
 async def resolved(value: Any) -> Any:
     """What a method gave, whether it is sync or async."""
     return await value if inspect.isawaitable(value) else value
+
+
+def _only_reads(tool: Tool) -> bool:
+    return tool.definition.effects.read_only and not (isinstance(tool, BoardTool) and tool.delegates)
 
 
 def _agent(team: TeamSpec, view: TaskView, ancestor: Ancestor) -> AgentSpec:
@@ -151,7 +177,9 @@ def _agent(team: TeamSpec, view: TaskView, ancestor: Ancestor) -> AgentSpec:
         raise RunConflict(f"the agent '{ancestor.name}' is gone")
     if ancestor.preset:
         instructions = prompts.PRESETS[ancestor.name]
-        return replace(agent, name=ancestor.name, instructions=instructions, output=None, plan_approval=None)
+        return replace(
+            agent, name=ancestor.name, instructions=instructions, output=None, plan_approval=None, handoffs=()
+        )
     if view.spawned and ancestor is view.lineage[0]:
         role = f"{prompts.AGENT.format(name=ancestor.name)} Your role: {view.spawned.role}."
         return replace(agent, name=ancestor.name, instructions=f"{role}\n{view.spawned.instructions}", output=None)
@@ -170,6 +198,8 @@ def _groups(team: TeamSpec, view: TaskView, agent: AgentSpec) -> Iterator[str]:
         yield "subagents"
     if agent.presets or agent.subagents:
         yield "wait"
+    if agent.can_ask:
+        yield "ask"
     if agent.plan_approval:
         yield "plan"
 

@@ -7,22 +7,24 @@ the coordinator starts them anew from the journal.
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from callboard.actors.isolation import run_isolated
 from callboard.actors.mailbox import Mailbox
+from callboard.actors.process.drafts import Draft
 from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.services import Services
 from callboard.actors.process.transaction import Lease, LeaseEnded
 from callboard.actors.task import hooks
 from callboard.actors.task.agent import AgentRunner
-from callboard.actors.task.batch import run_batch
+from callboard.actors.task.batch import MOST_AT_ONCE, run_batch
 from callboard.actors.task.executor import ToolExecutor
 from callboard.actors.task.journal import TaskJournal
 from callboard.actors.task.messages import (
     CallsEnded,
     CallTools,
     Drain,
+    Fail,
     ProposeAnswer,
     RunnerMessage,
     SentBack,
@@ -32,15 +34,18 @@ from callboard.actors.task.messages import (
 from callboard.actors.task.opening import LONGEST_OPENING
 from callboard.actors.task.setup import TaskSetup, set_up
 from callboard.actors.task.tool_call import CallPath
+from callboard.actors.workflow.runner import WorkflowRunner
 from callboard.core.board import schedule, tasks
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import Board, Events, TaskState
 from callboard.core.board.views import view_of
 from callboard.core.ports.hooks import REJECTIONS, TaskCompleted, TaskCreated, TeammateIdle
 from callboard.core.tools import changes
-from callboard.errors import ConfigurationError, RunConflict
+from callboard.core.tools.output import Output
+from callboard.errors import CodeChanged, ConfigurationError, Refusal, RunConflict
 from callboard.messages import events as ev
-from callboard.messages.tasks import TaskKind, Wait
+from callboard.messages.tasks import Wait
+from callboard.text import as_text
 
 
 class Runner(Protocol):
@@ -48,8 +53,11 @@ class Runner(Protocol):
         """Drive the task until its lease ends."""
 
 
-MakeRunner = Callable[[TaskSetup, TaskJournal, Mailbox[SupervisorMessage], Mailbox[RunnerMessage]], Runner]
-RUNNERS: dict[TaskKind, MakeRunner] = {"goal": AgentRunner, "task": AgentRunner, "subagent": AgentRunner}
+MakeRunner = Callable[[Services, TaskSetup, TaskJournal, Mailbox[SupervisorMessage], Mailbox[RunnerMessage]], Runner]
+
+
+def runner_for(setup: TaskSetup) -> MakeRunner:
+    return WorkflowRunner if setup.agent.workflow else AgentRunner
 
 
 class Supervisor:
@@ -57,11 +65,13 @@ class Supervisor:
 
     _setup: TaskSetup
 
-    def __init__(self, services: Services, run: RunJournal, lease: Lease) -> None:
-        self.mailbox: Mailbox[SupervisorMessage] = Mailbox(2)  # One from the runner, and `Drain`.
+    def __init__(self, services: Services, run: RunJournal, lease: Lease, deps: Any) -> None:
+        # Room for all the calls that a runner may have outstanding, for its last word, and for `Drain` or `Look`.
+        self.mailbox: Mailbox[SupervisorMessage] = Mailbox(MOST_AT_ONCE + 2)
+        self._runner: Mailbox[RunnerMessage] = Mailbox(MOST_AT_ONCE + 2)
         self._services = services
+        self._deps = deps
         self._journal = TaskJournal(run, lease)
-        self._runner: Mailbox[RunnerMessage] = Mailbox(1)
         self._executor = ToolExecutor(services, self._journal)
         self._path: CallPath | None = None
 
@@ -79,6 +89,8 @@ class Supervisor:
                             children.create_task(self._judge_answer(message))
                         case WaitFor():
                             await self._journal.let_go(partial(tasks.wait, waits=message.waits), message.memo)
+                        case Fail():
+                            await self._fail(message)
                         case Drain():
                             if self._path:
                                 await self._path.drain()
@@ -93,7 +105,8 @@ class Supervisor:
         view = await journal.read(view_of)
         try:
             setup = self._setup = await run_isolated(
-                partial(set_up, services.team, view, services.sourced), LONGEST_OPENING
+                partial(set_up, services.team, view, services.sourced, deps=self._deps, memory=journal.run.store),
+                LONGEST_OPENING,
             )
             if differences := changes.changes(view.tools or (), setup.definitions):
                 raise RunConflict("; ".join(differences))
@@ -107,7 +120,7 @@ class Supervisor:
 
         if view.tools is None:
             # A lead's tasks met the hooks when it asked for them.
-            if services.team.hooks and not view.from_lead:
+            if services.team.hooks and not (view.from_lead or view.is_handed_over):
                 await journal.note(verdict := await hooks.consult(setup, TaskCreated))
                 if verdict.type == "hook_rejected":
                     await journal.fail("hook_rejected", verdict.feedback)
@@ -119,38 +132,56 @@ class Supervisor:
             await journal.note_decision(tasks.check_failures)
         attendant = services.worker if services.team.attends(view.restrictions) else None
         self._path = CallPath(setup, journal, self._executor, attendant)
-        await RUNNERS[view.kind](setup, journal, self.mailbox, self._runner).run()
+        await runner_for(setup)(services, setup, journal, self.mailbox, self._runner).run()
 
     async def _call_tools(self, order: CallTools) -> None:
         assert self._path is not None
-        events, blockers = await run_batch(self._setup, self._path, order)
+        events, blockers = await run_batch(self._path, order)
         if exceeded := next((each for each in blockers if isinstance(each, Exceeded)), None):
+            await self._path.drain()
             await self._journal.let_go(partial(tasks.run_out, exceeded=exceeded))
         if not blockers and any(map(_is_setback, events)):
             await self._journal.note_decision(tasks.check_failures)
-        self._runner.post(CallsEnded(events, tuple(each for each in blockers if isinstance(each, Wait))))
+        self._runner.post(
+            CallsEnded(order.batch_id, events, tuple(each for each in blockers if isinstance(each, Wait)))
+        )
+
+    async def _fail(self, ending: Fail) -> None:
+        assert self._path is not None
+        await self._path.drain()
+        if ending.code == "code_changed" and not self._setup.view.is_pooled:
+            raise CodeChanged(self._setup.team.redactor.text(ending.message))  # Its caller is told, and can mend it.
+        await self._journal.fail(ending.code, ending.message)
 
     async def _judge_answer(self, proposal: ProposeAnswer) -> None:
         def complete(board: Board, task: TaskState) -> Events:
-            yield from tasks.complete(board, task, *proposal.output)
+            yield from tasks.complete(board, task, *output)
             yield from schedule.stop_if_done(board)
 
-        feedback = await self._ask_hooks(proposal) if self._setup.team.hooks else None
+        output, feedback = await self._ask_hooks(proposal.output) if self._setup.team.hooks else (proposal.output, None)
         if feedback is None:
-            await self._journal.commit(complete, memo=proposal.memo)
+            if self._setup.team.holds_answers and not (self._setup.agent.output or self._setup.agent.workflow):
+                Draft(self._journal.run.feed, self._setup.view).publish("text", as_text(output.value))
+            # The runner's memo does not know what the hooks have put in the answer's place.
+            await self._journal.commit(complete, memo=proposal.memo if output is proposal.output else None)
         self._runner.post(SentBack(feedback))
 
-    async def _ask_hooks(self, proposal: ProposeAnswer) -> str | None:
+    async def _ask_hooks(self, output: Output) -> tuple[Output, str | None]:
         setup, journal, kind = self._setup, self._journal, self._setup.agent.output
         rejections, goes_idle = await journal.read(lambda board, task: (task.rejections, tasks.goes_idle(board, task)))
-        output = kind.load(proposal.output) if kind else proposal.output.value
-        await journal.note(verdict := await hooks.consult(setup, TaskCompleted, output=output))
+        verdict = await hooks.consult(setup, TaskCompleted, output=setup.agent.load(output))
+        if verdict.replaced:
+            try:
+                output = kind.validate(verdict.value) if kind else Output(verdict.value)
+            except Refusal as problem:
+                await journal.fail("hook_rejected", f"A hook's replacement does not fit the output type: {problem}")
+        await journal.note(verdict)
         if verdict.type == "hook_rejected" and rejections >= REJECTIONS:
             message = f"A hook rejected the answer {rejections + 1} times. The last: {verdict.feedback}"
             await journal.fail("hook_rejected", message)
         if verdict.type == "hook_passed" and goes_idle and rejections < REJECTIONS:
             await journal.note(verdict := await hooks.consult(setup, TeammateIdle))
-        return verdict.feedback if verdict.type == "hook_rejected" else None
+        return output, verdict.feedback if verdict.type == "hook_rejected" else None
 
 
 def _is_setback(event: ev.StoredEvent) -> bool:

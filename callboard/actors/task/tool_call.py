@@ -3,7 +3,7 @@
     validation, policy, hooks      `check`
     recovery, approval             `calls.next_step`, a pure function of what the journal holds
     budget, intent                 `calls.begin`, in one transaction
-    execution, result              `CallPath.advance`
+    execution, result              `Call.advance`
 
 A call can leave the path at any point, because it must wait or because the process dies. It then enters again at the
 top, with all that the journal holds of it. So a resume needs no code of its own.
@@ -11,11 +11,12 @@ top, with all that the journal holds of it. So a resume needs no code of its own
 
 import asyncio
 from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, NamedTuple
 
-import anyio
 from pydantic_core import to_jsonable_python
 
 from callboard import threads
@@ -23,6 +24,7 @@ from callboard.actors.isolation import run_isolated
 from callboard.actors.task import hooks
 from callboard.actors.task.executor import Execute, ToolExecutor
 from callboard.actors.task.journal import TaskJournal
+from callboard.actors.task.messages import CallTools
 from callboard.actors.task.setup import TaskSetup
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import Board, CallState, Deciding, TaskState
@@ -37,12 +39,12 @@ from callboard.core.tools.contract import Tool
 from callboard.core.tools.policy import Verdict, strictest
 from callboard.core.tools.results import fit, take_result
 from callboard.core.values import digest, plain
-from callboard.errors import describe
+from callboard.errors import Deferred, describe
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall, ToolResult
 from callboard.messages.effects import Preparation
 from callboard.messages.tasks import Wait
-from callboard.text import clip, nearest
+from callboard.text import as_text, clip, nearest
 
 TRUNCATED = "Your reply hit the output limit, so this call did not run. Make smaller calls."
 MOST_STALE = 100
@@ -60,7 +62,7 @@ class Cleared(NamedTuple):
 
 
 async def check(
-    setup: TaskSetup, state: CallState, lacks_plan: bool, variables: Context | None = None
+    setup: TaskSetup, state: CallState, tool: Tool | None, lacks_plan: bool, variables: Context | None = None
 ) -> tuple[Cleared | ToolResult, list[ev.HookDecided]]:
     """Validation, policy and hooks: the call if it passes them, or the result that says why not. Nothing is written."""
     call = state.call
@@ -68,13 +70,12 @@ async def check(
     # 1. Validation
     if state.truncated:
         return failed(TRUNCATED), []
-    if (tool := setup.tools.get(call.name)) is None:
+    if tool is None:
         return failed(f"There is no tool '{call.name}'. Call one of: {nearest(call.name, setup.offered, 20)}."), []
     if call.malformed is not None:
         return failed(f"The arguments are not a JSON object: {call.malformed[:200]}\nCall again with valid JSON."), []
     try:
-        given = setup.team.redactor.reveal(call, setup.view.nonce)
-        arguments = _validate(setup, tool, given, state)
+        given, arguments = _validate(setup, tool, state)
         as_json = _as_json(arguments)
     except Exception as error:
         return failed(describe(error)), []
@@ -85,7 +86,7 @@ async def check(
         adviser = Tool if tool.built_in and call.name in setup.barred else type(tool)
         advice = await adviser.advice(tool, arguments, setup.context(tool, call.id))
         return denied(f"Denied by the policy: {verdict.reason}. {advice}"), []
-    if lacks_plan and (not tool.definition.effects.read_only or call.name in board_tools.DELEGATING):
+    if lacks_plan and (not tool.definition.effects.read_only or (isinstance(tool, BoardTool) and tool.delegates)):
         return denied(f"Denied. {prompts.PLAN_FIRST}"), []
 
     # 3. Hooks. One that has passed the call is not asked again.
@@ -103,256 +104,244 @@ async def check(
 
 
 class CallPath:
-    """Takes one task's calls along the path. It belongs to the task's supervisor."""
+    """What all calls of one task share. It belongs to the task's supervisor."""
 
     def __init__(self, setup: TaskSetup, journal: TaskJournal, executor: ToolExecutor, attendant: str | None) -> None:
-        self._setup = setup
-        self._journal = journal
-        self._executor = executor
-        self._attendant = attendant
-        self._notes = dict(setup.view.notes)
+        self.setup = setup
+        self.journal = journal
+        self.executor = executor
+        self.attendant = attendant
+        self.notes = dict(setup.view.notes)
+        self.is_draining = False
         self._effects: set[asyncio.Future[None]] = set()
-        """One for each call that changes things and is between its intent and its result."""
-        self._is_draining = False
 
-    async def advance(
-        self, state: CallState, batch_id: str, events: list[ev.StoredEvent], is_due: bool = True
-    ) -> Blocker:
-        """Take a call as far as it goes, and add its events to `events`. Returns what holds it up, if anything.
-
-        For a call that is not due yet, only open the request that it will need.
-        """
-        call, variables = state.call, copy_context()
-        if state.result:
-            return await self._review(as_validated(self._setup, state), state.result, events, variables)
-        if state.wait:
-            return await self._wake(state, state.wait, events)
-
-        # 1 to 3. Validation, policy and hooks
-        cleared, verdicts = await check(self._setup, state, await self._lacks_plan(), variables)
-        if isinstance(cleared, ToolResult):
-            step = calls.next_step(state, cleared, None)
-            if isinstance(step, Wait) or not (is_due or verdicts):
-                return step if isinstance(step, Wait) else None
-            assert isinstance(step, ToolResult)
-            return await self._finish(state, step, events, before=verdicts)
-        if verdicts:
-            await self._journal.note(*verdicts)
-        tool, arguments, notes = cleared.tool, cleared.arguments, dict[str, Any]()
-        extras = {
-            "content": self._journal.run.content,
-            "emit": self._executor.emit,
-            "notes": ChainMap(notes, self._notes),
-        }
-        context = self._setup.context(tool, call.id, reply_id=batch_id, **extras)
-
-        # 4. Recovery and approval
-        recovery = None
-        if isinstance(step := calls.next_step(state, cleared.passed, None), Reconcile):
-            recovery = await self._reconcile(state, cleared, context, variables)
-            step = calls.next_step(state, cleared.passed, recovery)
-        if isinstance(step, Wait) or not (is_due or isinstance(step, Ask)):
-            return step if isinstance(step, Wait) else None
-        if isinstance(step, ToolResult):
-            return await self._finish(state, step, events, notes, ran=step.status == "completed")
-
-        for _ in range(MOST_STALE):
-            was_interrupted = isinstance(step, Ask) and state.intent is not None
-            prepared = (
-                state.intent.prepared
-                if state.intent and was_interrupted
-                else await self._prepare(cleared, context, variables)
-            )
-            if isinstance(prepared, ToolResult):
-                if is_due:  # No one is asked about a call that cannot work.
-                    return await self._finish(state, calls.not_run(state, recovery, prepared), events)
-                prepared = None  # The calls before it may yet make it work.
-            if self._is_draining:
-                await anyio.sleep_forever()
-
-            effect = self._count_effect(tool)
-            try:
-                # 5. Budget and intent. The intent of an effect is on disk before the tool starts.
-                decide = partial(self._begin, call=call, cleared=cleared, recovery=recovery, prepared=prepared)
-                begun, begin_events, _ = await self._journal.commit(
-                    decide, durable=not tool.definition.effects.read_only
-                )
-                if isinstance(begun, ToolResult):
-                    return await self._finish(state, begun, events)
-                if not isinstance(begun, Run):
-                    return begun
-                if isinstance(tool, BoardTool):
-                    return await self._after_board_tool(state, begin_events, events)
-
-                # 6. Execution and result
-                context.prepared = prepared.data if prepared else {}
-                result, raised = await self._executor.mailbox.ask(Execute(tool, arguments, context, variables))
-                if result:
-                    return await self._finish(
-                        state, result, events, notes, ran=True, raised=raised, shown=cleared.passed.arguments
-                    )
-            finally:
-                self._effects.discard(effect)
-                effect.set_result(None)
-            recovery = Recovery(has_ended=True)
-        return await self._finish(state, failed("Its target keeps changing, so nothing was done. Try later."), events)
+    @contextmanager
+    def in_flight(self, tool: Tool) -> Iterator[None]:
+        """Marks the time between the intent of a call that changes things and its result."""
+        effect: asyncio.Future[None] = asyncio.Future()
+        if not tool.definition.effects.read_only:
+            self._effects.add(effect)
+        try:
+            yield
+        finally:
+            self._effects.discard(effect)
+            effect.set_result(None)
 
     async def drain(self) -> None:
         """Start no further call, and return once the effects in flight have their results."""
-        self._is_draining = True
+        self.is_draining = True
         if self._effects:
             await asyncio.wait(self._effects)
 
+
+class Call:
+    """One call on its way along the path. It adds each event that its runner must hear of to `events`."""
+
+    def __init__(self, path: CallPath, order: CallTools, state: CallState, events: list[ev.StoredEvent]) -> None:
+        self._path, self._setup, self._journal = path, path.setup, path.journal
+        self._order, self._state, self._events = order, state, events
+        self._tool = order.tools.get(state.call.name)
+        self._variables = copy_context()
+        """Shared by the call's hooks and its tool."""
+        self._notes: dict[str, Any] = {}
+        self._shown: dict[str, Any] | None = None
+
+    async def advance(self, is_due: bool = True) -> Blocker:
+        """Take the call as far as it goes. One that is not due yet only opens the request that it will need."""
+        setup, state = self._setup, self._state
+        if state.result:  # It has run, and the hooks have yet to see its result.
+            return await self._review(state.result)
+        if state.wait:  # It has run, and its result comes from a task, a person or another system.
+            return await self._wake(state.wait)
+
+        # 1 to 3. Validation, policy and hooks
+        lacks = any(setup.needs_plan) and await self._journal.read(lambda board, task: lacks_plan(task, setup))
+        cleared, verdicts = await check(setup, state, self._tool, lacks, self._variables)
+        if isinstance(cleared, ToolResult):
+            refusal = calls.next_step(state, cleared, None)
+            if isinstance(refusal, ToolResult) and (is_due or verdicts):
+                return await self._finish(refusal, *verdicts)
+            return refusal if isinstance(refusal, Wait) else None
+        if verdicts:
+            await self._journal.note(*verdicts)
+        self._shown, context, recovery = cleared.passed.arguments, self._context(cleared.tool), None
+
+        # 4. Recovery and approval
+        if isinstance(step := calls.next_step(state, cleared.passed, None), Reconcile):
+            recovery = await self._reconcile(cleared, context)
+            step = calls.next_step(state, cleared.passed, recovery)
+        if isinstance(step, Wait):
+            return step
+        if not (is_due or isinstance(step, Ask)):
+            return None
+        if isinstance(step, ToolResult):
+            return await self._finish(step, has_run=step.status == "completed")
+
+        for _ in range(MOST_STALE):
+            # A person who decides about an interrupted call sees what it set out to do.
+            interrupted = state.intent if isinstance(step, Ask) else None
+            prepared = interrupted.prepared if interrupted else await self._prepare(cleared, context)
+            if isinstance(prepared, ToolResult) and is_due:  # No one is asked about a call that cannot work.
+                return await self._finish(calls.not_run(state, recovery, prepared))
+            prepared = None if isinstance(prepared, ToolResult) else prepared  # Earlier calls may yet make it work.
+            if self._path.is_draining:
+                await asyncio.Future()  # The lease is about to end, which cancels this.
+
+            with self._path.in_flight(cleared.tool):
+                # 5. Budget and intent. The intent of an effect is on disk before the tool starts.
+                begin = partial(self._begin, cleared=cleared, recovery=recovery, prepared=prepared)
+                begun, events, _ = await self._journal.commit(begin, not cleared.tool.definition.effects.read_only)
+                if not isinstance(begun, Run):
+                    return await self._finish(begun) if isinstance(begun, ToolResult) else begun
+                if isinstance(cleared.tool, BoardTool):
+                    return await self._after_board_tool(events)
+
+                # 6. Execution and result
+                context.prepared = prepared.data if prepared else {}
+                order = Execute(cleared.tool, cleared.arguments, context, self._variables, self._order.returns)
+                result, raised = await self._path.executor.mailbox.ask(order)
+                if isinstance(result, Deferred):
+                    return await self._defer(result)
+                if result:
+                    return await self._finish(result, has_run=True, raised=raised)
+            recovery = Recovery(has_ended=True)  # It did nothing, since its target had changed after `prepare`.
+        return await self._finish(failed("Its target keeps changing, so nothing was done. Try later."))
+
     def _begin(
-        self,
-        board: Board,
-        task: TaskState,
-        call: ToolCall,
-        cleared: Cleared,
-        recovery: Recovery | None,
-        prepared: Preparation | None,
+        self, board: Board, task: TaskState, cleared: Cleared, recovery: Recovery | None, prepared: Preparation | None
     ) -> Deciding[Run | Wait | Exceeded | ToolResult]:
-        setup = self._setup
+        setup, call, attendant = self._setup, self._state.call, self._path.attendant
         if board.restrictions != setup.view.restrictions:
-            return Wait(until=board.now)  # The task starts anew, and the call is judged by the run's new rules.
-        begun = yield from calls.begin(board, task, call.id, cleared.passed, recovery, prepared, self._attendant)
+            yield ev.TaskReleased(task_id=task.id, reason="suspended", maybe_running=task.has_effect_in_flight)
+            return Wait()  # The task starts anew, and the call is judged by the run's new rules.
+        if task.calls[call.id].edited != self._state.edited:
+            return Wait(until=board.now)  # Its arguments have just been edited, so it must be checked again.
+        begun = yield from calls.begin(board, task, call.id, cleared.passed, recovery, prepared, attendant)
         if isinstance(begun, Run) and isinstance(cleared.tool, BoardTool):
             lead_reviews, has_hooks = setup.agent.plan_approval == "lead", bool(setup.team.hooks)
-            caller = Caller(board, task, call, self._attendant, lead_reviews, setup.team.pool_mail, has_hooks)
+            caller = Caller(board, task, call, attendant, lead_reviews, setup.team.pool_mail, has_hooks)
             # What a board tool is given goes into the journal, so it gets no secret.
             arguments = cleared.tool.validate(call.arguments) if call.redacted else cleared.arguments
             yield from cleared.tool.decide(caller, arguments)
         return begun
 
-    async def _after_board_tool(self, state: CallState, committed: Any, events: list[ev.StoredEvent]) -> Blocker:
+    async def _after_board_tool(self, committed: Sequence[ev.StoredEvent]) -> Blocker:
         """A board tool has acted in the transaction of its intent, and has its result or waits for it."""
-        events += [event for event in committed if event.task_id == self._setup.view.id]
-        last = committed[-1]
-        if isinstance(last, ev.ToolCallWaiting):
-            return await self._wake(state, last.wait, events)
-        return await self._review(as_validated(self._setup, state), last, events) if last.review else None
+        self._events += [event for event in committed if event.task_id == self._setup.view.id]
+        if isinstance(last := committed[-1], ev.ToolCallWaiting):
+            return await self._wake(last.wait)
+        return await self._review(last) if isinstance(last, ev.ToolCallFinished) and last.review else None
 
-    async def _wake(self, state: CallState, wait: Wait, events: list[ev.StoredEvent]) -> Blocker:
-        woken = await self._journal.read(
-            lambda board, task: board_tools.wake_result(board, task, wait) if board.is_met(wait, task) else None
-        )
+    async def _defer(self, deferred: Deferred) -> Blocker:
+        note = clip(self._setup.team.redactor.text(str(deferred)), PAGE_BYTES)
+        defer = partial(calls.defer, call_id=self._state.call.id, note=note, timeout=deferred.timeout)
+        return (await self._journal.commit(defer, durable=True)).value
+
+    async def _wake(self, wait: Wait) -> Blocker:
+        woken = await self._journal.read(lambda board, task: board_tools.wake_result(board, task, wait))
         if woken is None:
             return wait
-        delivered = ev.OutputsDelivered(task_id=self._setup.view.id, tasks=woken[1])
-        return await self._finish(state, woken[0], events, before=[delivered], ran=True)
+        return await self._finish(
+            woken[0], ev.OutputsDelivered(task_id=self._setup.view.id, tasks=woken[1]), has_run=True
+        )
 
     async def _finish(
-        self,
-        state: CallState,
-        result: ToolResult,
-        events: list[ev.StoredEvent],
-        notes: dict[str, Any] | None = None,
-        *,
-        before: Any = (),
-        ran: bool = False,
-        raised: bool = False,
-        shown: dict[str, Any] | None = None,
+        self, result: ToolResult, *before: ev.StoredEvent, has_run: bool = False, raised: bool = False
     ) -> Blocker:
-        redactor, call = self._setup.team.redactor, state.call
+        redactor, call, is_step = self._setup.team.redactor, self._state.call, self._order.returns is not None
+        edited = None if is_step else self._state.edited
+        told = "" if edited is None else prompts.EDITED.format(arguments=as_text(edited))
+        text, whole = await fit(told + redactor.text(result.text), self._journal.run.content)
         finished = ev.ToolCallFinished(
             task_id=self._setup.view.id,
             call_id=call.id,
             tool=call.name,
             status=result.status,
-            text=await fit(redactor.text(result.text), self._journal.run.content),
+            text=text,
             images=result.images,
-            review=ran and bool(self._setup.team.hooks),
+            is_json=is_step and result.is_json,
+            whole=whole,
+            review=has_run and bool(self._setup.team.hooks),
             raised=raised,
-            notes=redactor.value(_as_json(notes)) if notes else {},
+            notes=redactor.value(_as_json(self._notes)) if self._notes else {},
         )
         await self._journal.note(*before, finished)
-        events += [*before, finished]
+        self._events += [*before, finished]
         if finished.review:
-            await self._review(
-                call if shown is None else call.model_copy(update={"arguments": shown}), finished, events
-            )
-        else:
-            self._notes.update(finished.notes)
+            return await self._review(finished)
+        self._path.notes.update(finished.notes)
         return None
 
-    async def _review(
-        self,
-        call: ToolCall,
-        finished: ev.ToolCallFinished,
-        events: list[ev.StoredEvent],
-        variables: Context | None = None,
-    ) -> Blocker:
+    async def _review(self, finished: ev.ToolCallFinished) -> Blocker:
         """Hooks see a result before the runner does."""
+        call = as_validated(self._setup, self._state, self._tool, self._shown)
         result = ToolResult(text=finished.text, images=finished.images, status=finished.status)
-        verdict = await hooks.consult(self._setup, AfterToolCall, call.id, variables, call=call, result=result)
+        verdict = await hooks.consult(self._setup, AfterToolCall, call.id, self._variables, call=call, result=result)
         await self._journal.note(verdict)
-        events.append(verdict)
+        self._events.append(verdict)
         if verdict.type == "hook_passed":
-            self._notes.update(finished.notes)
+            self._path.notes.update(finished.notes)
         return None
 
-    async def _reconcile(
-        self, state: CallState, cleared: Cleared, context: ToolContext[Any], variables: Context
-    ) -> Recovery:
-        tool = cleared.tool
-        context.prepared = state.intent.prepared.data if state.intent and state.intent.prepared else {}
+    async def _reconcile(self, cleared: Cleared, context: ToolContext[Any]) -> Recovery:
+        tool, intent = cleared.tool, self._state.intent
+        context.prepared = intent.prepared.data if intent and intent.prepared else {}
         try:
-            found = await run_isolated(
-                partial(tool.reconcile, cleared.arguments, context), tool.definition.timeout, variables
-            )
+            work = partial(tool.reconcile, cleared.arguments, context)
+            found = await run_isolated(work, tool.definition.timeout, self._variables)
         except Exception as error:
             return Recovery(unclear=self._setup.team.redactor.text(describe(error)) or "the tool cannot check")
-        return Recovery() if found is None or found is False else Recovery(result=take_result(found))
+        return Recovery() if found is None or found is False else Recovery(take_result(found, self._order.returns))
 
-    async def _prepare(
-        self, cleared: Cleared, context: ToolContext[Any], variables: Context
-    ) -> Preparation | ToolResult | None:
+    async def _prepare(self, cleared: Cleared, context: ToolContext[Any]) -> Preparation | ToolResult | None:
         tool, redactor = cleared.tool, self._setup.team.redactor
         if type(tool).prepare is Tool.prepare:
             return None
         try:
-            found = await run_isolated(
-                partial(tool.prepare, cleared.arguments, context), tool.definition.timeout, variables
-            )
-            return found and Preparation(
-                preview=clip(redactor.text(found.preview), PAGE_BYTES), data=redactor.value(plain(found.data))
-            )
+            work = partial(tool.prepare, cleared.arguments, context)
+            if (found := await run_isolated(work, tool.definition.timeout, self._variables)) is None:
+                return None
+            preview = clip(redactor.text(found.preview), PAGE_BYTES)
+            return Preparation(preview=preview, data=redactor.value(plain(found.data)))
         except Exception as error:
             return failed(describe(error))
 
-    async def _lacks_plan(self) -> bool:
-        needs = self._setup.needs_plan
-        return any(needs) and await self._journal.read(lambda board, task: lacks_plan(task, self._setup))
-
-    def _count_effect(self, tool: Tool) -> asyncio.Future[None]:
-        effect: asyncio.Future[None] = asyncio.Future()
-        if not tool.definition.effects.read_only:
-            self._effects.add(effect)
-        return effect
+    def _context(self, tool: Tool) -> ToolContext[Any]:
+        return self._setup.context(
+            tool,
+            self._state.call.id,
+            self._state.first_try,
+            reply_id=self._order.batch_id,
+            content=self._journal.run.content,
+            emit=self._path.executor.emit,
+            notes=ChainMap(self._notes, self._path.notes),
+        )
 
 
 def lacks_plan(task: TaskState, setup: TaskSetup) -> bool:
     return any(needs and not each.plan_approved for each, needs in zip(task.lineage, setup.needs_plan, strict=True))
 
 
-def as_validated(setup: TaskSetup, state: CallState) -> ToolCall:
+def as_validated(
+    setup: TaskSetup, state: CallState, tool: Tool | None, known: dict[str, Any] | None = None
+) -> ToolCall:
     """A call that has run, with the arguments that its tool got."""
-    call, redactor = state.call, setup.team.redactor
-    try:
-        arguments = _validate(setup, setup.tools[call.name], redactor.reveal(call, setup.view.nonce), state)
-    except Exception:
-        return call
-    return call.model_copy(update={"arguments": redactor.value(_as_json(arguments))})
+    if known is None and tool is not None:
+        with suppress(Exception):
+            known = setup.team.redactor.value(_as_json(_validate(setup, tool, state)[1]))
+    return state.call if known is None else state.call.model_copy(update={"arguments": known})
 
 
-def _validate(setup: TaskSetup, tool: Tool, given: dict[str, Any], state: CallState) -> dict[str, Any]:
-    """A default can differ from one time to the next. The tool gets the one that its approver saw."""
+def _validate(setup: TaskSetup, tool: Tool, state: CallState) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments as they were given or edited, and as the tool gets them."""
+    given = setup.team.redactor.reveal(state.call, setup.view.nonce) if state.edited is None else state.edited
     arguments = tool.validate(given)
-    if not state.approval:
-        return arguments
+    if not state.approval or state.edited is not None:
+        return given, arguments
+    # A default can differ from one time to the next. The tool gets the one that its approver saw.
     today, seen = setup.team.redactor.value(_as_json(arguments)), state.approval.request.arguments
     pinned = {name: value for name, value in seen.items() if name not in given and today.get(name) != value}
-    return tool.validate(given | pinned) if pinned else arguments
+    return given, tool.validate(given | pinned) if pinned else arguments
 
 
 async def _judge(setup: TaskSetup, tool: Tool, readings: list[dict[str, Any]]) -> Verdict:
@@ -367,15 +356,12 @@ async def _judge(setup: TaskSetup, tool: Tool, readings: list[dict[str, Any]]) -
     return verdict._replace(reason=setup.team.redactor.text(verdict.reason))
 
 
-def _hook_points(call: ToolCall, arguments: dict[str, Any]) -> list[tuple[type[HookEvent], dict[str, Any]]]:
-    points: list[tuple[type[HookEvent], dict[str, Any]]] = [
-        (BeforeToolCall, {"call": call.model_copy(update={"arguments": arguments})})
-    ]
+def _hook_points(call: ToolCall, arguments: dict[str, Any]) -> Iterator[tuple[type[HookEvent], dict[str, Any]]]:
+    yield BeforeToolCall, {"call": call.model_copy(update={"arguments": arguments})}
     if call.name == "task_create":
-        points.append((TaskCreated, {"task": board_tools.proposed_task(arguments)}))
+        yield TaskCreated, {"task": board_tools.proposed_task(arguments)}
     elif call.name == "plan_submit":
-        points.append((PlanSubmitted, {"plan": arguments["plan"]}))
-    return points
+        yield PlanSubmitted, {"plan": arguments["plan"]}
 
 
 def _as_json(arguments: dict[str, Any]) -> dict[str, Any]:

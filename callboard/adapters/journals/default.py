@@ -103,8 +103,11 @@ class _Connection(JournalConnection):
     async def list_content(self, run: RunKey) -> list[str]:
         return await (await self._home(run)).list_content(run)
 
-    async def update_shared(self, key: str, change: Callable[[str | None, float], str]) -> None:
+    async def update_shared(self, key: str, change: Callable[[str | None, float], str | None]) -> None:
         await (await self._open()).update_shared(key, change)
+
+    async def read_shared(self, prefix: str) -> tuple[dict[str, str], float]:
+        return await (await self._existing() or self._memory).read_shared(prefix)
 
     async def heartbeat(self, worker: WorkerInfo, lease: float) -> None:
         self._heartbeat = worker, lease

@@ -100,7 +100,7 @@ class MemoryConnection(JournalConnection):
         return refused
 
     def _keep(self, run_id: str, append: Append, now: float) -> None:
-        store, (team, nonce, added, summary, observed, entries) = self._store, append
+        store, (team, nonce, added, summary, observed, entries, contents) = self._store, append
         if entries is not None:
             self._unqueue(run_id, append.ends_run)
             store.queue |= {run_id: _Queued(team, entries, now)} if entries else {}
@@ -111,6 +111,7 @@ class MemoryConnection(JournalConnection):
             if run.head.status not in UNDER_WAY:
                 store.wakings.append((RunKey(run_id, nonce), added[0].seq))
             run.records += added
+            run.content |= contents
             run.head = Head(nonce, added[-1].seq, now, run.summary.status)
             if not observed:
                 run.unobserved.append(Unobserved(RunKey(run_id, nonce), added[0].seq, added[-1].seq))
@@ -132,7 +133,7 @@ class MemoryConnection(JournalConnection):
             for run in (newest if after is None else [*dropwhile(lambda run: run.summary.id != after, newest)][1:])
             if team in (None, run.summary.team)
             and (statuses is None or run.summary.status in statuses)
-            and (not labels or set(labels) <= set(labels_of(run.summary.metadata)))
+            and (not labels or set(labels) <= set(labels_of(run.summary.metadata, run.summary.memory_scope)))
             and (changed_before is None or run.summary.changed <= changed_before)
         )
         return list(islice(chosen, limit))
@@ -203,9 +204,16 @@ class MemoryConnection(JournalConnection):
     async def list_content(self, run: RunKey) -> list[str]:
         return list(found.content) if (found := self._find(run)) else []
 
-    async def update_shared(self, key: str, change: Callable[[str | None, float], str]) -> None:
+    async def update_shared(self, key: str, change: Callable[[str | None, float], str | None]) -> None:
         with self._store.lock:
-            self._store.shared[key] = change(self._store.shared.get(key), time.time())
+            if (value := change(self._store.shared.get(key), time.time())) is None:
+                self._store.shared.pop(key, None)
+            else:
+                self._store.shared[key] = value
+
+    async def read_shared(self, prefix: str) -> tuple[dict[str, str], float]:
+        with self._store.lock:
+            return {key: value for key, value in self._store.shared.items() if key.startswith(prefix)}, time.time()
 
     async def heartbeat(self, worker: WorkerInfo, lease: float) -> None:
         self._leases[worker.id] = worker, time.monotonic() + lease

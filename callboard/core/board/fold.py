@@ -1,6 +1,7 @@
 """The board as a fold over a run's events."""
 
 import heapq
+from collections import deque
 
 from callboard.core.board import budget
 from callboard.core.board.budget import Meter
@@ -30,6 +31,9 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
         case "run_started" | "run_resumed":
             if event.type == "run_started":
                 board.start, board.restrictions = event, event.restrictions
+                if event.key is not None:
+                    board.round = board.keyed_rounds[event.key] = Round(1, event.goal)
+            board.account = event.account or board.account
             board.driver, board.pooled = event.driver, event.driver is None
             board.stop = board.exhausted = board.round.last = None
             board.meter.limits = board.meter.limits | event.limits
@@ -61,6 +65,8 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
             board.memory.pop(event.key, None)
         case "memory_changed":
             board.memory[event.key] = event.value
+        case "signal_sent":
+            _signal(board, event)
         case "topic_joined":
             board.topics[event.topic][event.member] = None
         case "topic_left":
@@ -83,6 +89,16 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             task.failures.batch += 1
             for call in event.message.tool_calls:
                 task.calls[call.id] = CallState(call, event.message.truncated)
+        case "step_started":
+            task.calls[event.call.id] = CallState(event.call, first_try=event.first_try)
+        case "signal_taken":
+            board.signals[event.name].popleft()
+            if not board.signals[event.name]:
+                del board.signals[event.name]
+        case "continued_as_new":
+            board.successor = event
+        case "handed_over":
+            _hand_over(board, task, event.to)
         case "tool_call_started":
             state = task.calls[event.call_id]
             for meter in task.meters:
@@ -108,6 +124,9 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             task.tools = event.fingerprint
         case "mail_sent":
             _post(board, event)
+        case "mail_screened":
+            changes = {"text": event.text, "screened_by": event.by} | ({"attachments": ()} if event.rejected else {})
+            task.inbox = [mail.model_copy(update=changes) if mail.id == event.id else mail for mail in task.inbox]
         case "mail_delivered":
             task.inbox = [mail for mail in task.inbox if mail.id not in event.ids]
             for mail_id in event.ids:
@@ -158,7 +177,7 @@ def _create(board: Board, event: ev.TaskCreated) -> None:
     meters = [Meter(f"task '{given.id}'"), *(parent.meters if parent else [board.meter])]
     number = len(board.tasks) + 1
     task = TaskState(
-        given.id, given, event.kind, number, creator, parent, event.preset, meters, given.assignee, event.time
+        given.id, given, event.kind, number, creator, parent, event.preset, meters, given.assignee, event.time, event
     )
     board.tasks[task.id] = task
     board.unfinished += 1
@@ -183,7 +202,22 @@ def _start(board: Board, task: TaskState, event: ev.TaskStarted) -> None:
         meter.start_clock(event.time)
     if task.kind != "subagent":
         board.conversations[event.agent][task.id] = task
-        task.inbox += board.held.pop(event.agent, ())
+        task.inbox = sorted([*task.inbox, *board.held.pop(event.agent, ())], key=lambda mail: mail.seq)
+
+
+def _hand_over(board: Board, task: TaskState, to: str) -> None:
+    board.conversations[task.agent or ""].pop(task.id, None)
+    task.agent, task.tools, task.plan_approved = to, None, False
+    task.handoffs += 1
+    _move(board, task, "pending")
+
+
+def _signal(board: Board, event: ev.SignalSent) -> None:
+    board.signals.setdefault(event.name, deque()).append(event)
+    if event.key is not None:
+        board.signal_keys.add(event.key)
+    for task in [task for task in board.waiting.values() if any(wait.signal == event.name for wait in task.waits)]:
+        _move(board, task, "pending")
 
 
 def _reopen(board: Board, task: TaskState, event: ev.TaskReopened) -> None:
@@ -193,9 +227,11 @@ def _reopen(board: Board, task: TaskState, event: ev.TaskReopened) -> None:
     task.failures.streaks.clear()
     task.meters[0].restart()
     task.raised_limits |= {name: value for name, value in event.limits.items() if name in task.meters[0].limits}
+    if event.anew:
+        task.created, task.task = event.anew, event.anew.task
     if event.follow_up:
         # A new request: neither the old plan's approval nor its loose ends carry over.
-        task.plan_approved = False
+        task.plan_approved, task.handoffs = False, 0
         task.unreported = {name: None for name in task.unreported if board.tasks[name].status not in ENDED}
     if task.creator:
         task.creator.unreported[task.id] = None
@@ -271,9 +307,10 @@ def _charge(board: Board, task: TaskState, usage: Usage | None, billed: bool = T
 def _finish_call(board: Board, task: TaskState, event: ev.ToolCallFinished) -> None:
     state = task.calls[event.call_id]
     task.losses = 0
-    for request in [r.request for r in board.open_requests.values() if r.request.call_id == event.call_id]:
-        del board.open_requests[request.id]
-        board.needs_scheduling = True
+    asked = [each.request.id for each in (state.approval, state.doubt) if each]
+    for request_id in (*asked, state.wait and state.wait.request):
+        if request_id and board.open_requests.pop(request_id, None):
+            board.needs_scheduling = True
     if event.status == "unknown":
         if state.intent and state.intent.operations != ("read",) and not state.intent.idempotent:
             board.unknown |= {call_digest(state.call), state.intent.digest}
@@ -309,11 +346,12 @@ def _set_request(board: Board, task: TaskState, state: RequestState) -> None:
     board.requests[request.id] = board.open_requests[request.id] = state
     if state.decision:
         del board.open_requests[request.id]
-    if request.kind != "plan":
-        call = task.calls[request.call_id]
-        task.calls[request.call_id] = (
-            call._replace(doubt=state) if request.kind == "in_doubt" else call._replace(approval=state)
-        )
+    if request.kind == "in_doubt":
+        task.calls[request.call_id] = task.calls[request.call_id]._replace(doubt=state)
+    elif request.kind == "approval":
+        call = task.calls[request.call_id]._replace(approval=state)
+        # The hooks have not seen edited arguments.
+        task.calls[request.call_id] = call if call.edited is None else call._replace(hooks_passed=frozenset())
     board.needs_scheduling = True
 
 

@@ -20,6 +20,7 @@ def send(
     key: str | None = None,
     origin: TaskState | None = None,
     sender: str = HOST,
+    screened_by: tuple[str, ...] = (),
 ) -> Deciding[str]:
     """Mail to an agent, a task, a `#topic` or everyone. It reaches all of them or none. Returns its id."""
     if origin and origin.agent:
@@ -45,6 +46,7 @@ def send(
         key=key,
         tasks=tuple(task.id for task in readers),
         held_for=tuple(held_for),
+        screened_by=screened_by,
     )
     return f"m{len(board.mail)}"
 
@@ -56,7 +58,14 @@ def deliver(task: TaskState) -> Events:
     for mail in inbox:
         shared = f" to {mail.to}" if mail.to in EVERYONE or mail.to.startswith("#") else ""
         heading = "" if mail.sender == HOST else f"Mail from {mail.sender}{shared}:\n"
-        yield ev.MessageAdded(task_id=task.id, source="mail", sender=mail.sender, text=heading + mail.text)
+        yield ev.MessageAdded(
+            task_id=task.id, source="mail", sender=mail.sender, text=heading + mail.text, attachments=mail.attachments
+        )
+
+
+def unscreened(task: TaskState, hooks: tuple[str, ...]) -> list[ev.MailSent]:
+    """The task's mail from the host program that one of these gating hooks has not seen."""
+    return [mail for mail in task.inbox if mail.sender == HOST and not set(hooks) <= set(mail.screened_by)]
 
 
 def subscribe(board: Board, member: str, topic: str, joined: bool) -> Events:
@@ -87,6 +96,8 @@ def _recipients(board: Board, to: str, origin: TaskState | None) -> tuple[list[T
     elif task := board.tasks.get(to):
         if task.status in ENDED:
             raise Refusal(f"Task '{to}' has ended and reads no more mail.")
+        if task.is_workflow:
+            raise Refusal(f"Task '{to}' is a workflow, which reads no mail. Send it a signal.")
         return [task], []
     else:
         raise Refusal(f"No one is called '{to}'. Write to {', '.join(board.members)}, a #topic or 'run'.")

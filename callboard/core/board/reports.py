@@ -37,6 +37,7 @@ def report(board: Board) -> Report:
         metadata=duplicate(board.start.metadata),
         memory=duplicate(board.memory),
         seq=board.seq,
+        continued_as=board.successor.next_id if board.successor else None,
         wake_at=board.stop.wake_at if board.stop else None,
     )
     # Presets and spawned teammates borrow an agent's tools, but not its output type.
@@ -82,6 +83,7 @@ def summary(board: Board) -> RunSummary:
         status=board.status,
         pooled=board.pooled,
         metadata=duplicate(board.start.metadata),
+        memory_scope=board.start.memory_scope,
         created=board.start.time,
         changed=board.now,
     )

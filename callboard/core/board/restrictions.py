@@ -11,7 +11,10 @@ from callboard.messages.tasks import Restrictions
 
 def combine(held: Restrictions, added: Restrictions) -> Restrictions:
     policies = [*held.policies, *(policy for policy in added.policies if policy not in held.policies)]
-    return Restrictions(policies=tuple(policies), guards=(*held.guards, *missing_guards(added, held.guards)))
+    guards = (*held.guards, *missing_guards(added, held.guards))
+    return Restrictions(
+        policies=tuple(policies), guards=guards, holds_answers=held.holds_answers or added.holds_answers
+    )
 
 
 def missing_guards(wanted: Restrictions, present: tuple[str, ...]) -> list[str]:

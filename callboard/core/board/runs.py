@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from callboard.core.board import restrictions, schedule, tasks
+from callboard.core.board import requests, restrictions, schedule, tasks
 from callboard.core.board.mail import HOST
 from callboard.core.board.state import ENDED, GOAL, Board, Deciding, Events, TaskState
 from callboard.core.values import digest
 from callboard.errors import Refusal, RunBusy, RunConflict
 from callboard.messages import events as ev
-from callboard.messages.tasks import Failure, Limits, Restrictions, SecretFingerprint, Task
+from callboard.messages.chat import Attachment, ChatMessage
+from callboard.messages.tasks import Account, Failure, Limits, Restrictions, SecretFingerprint, Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,20 @@ class RunRequest:
     launch: dict[str, Any] = field(default_factory=dict)
     priority: int = 0
     concurrency_key: str | None = None
+    workflow: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    account: Account | None = None
+    team_account: Account | None = None
+    memory_scope: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    contents: tuple[bytes, ...] = ()
+    """The attachments' bytes."""
+    history: tuple[ChatMessage, ...] = ()
+    screened_by: tuple[str, ...] = ()
     message: str | None = None
+    opens: bool = False
+    """The message is the goal if the run does not exist yet."""
+    supersede: bool = False
     key: str | None = None
     resume: bool = False
     """Go on even if the run has ended with tasks unfinished."""
@@ -41,7 +56,11 @@ class RunRequest:
     @property
     def continues(self) -> bool:
         """Whether it makes sense only for a run that exists."""
-        return self.message is not None or (self.goal is None and self.plan is None)
+        return not self.opens and (self.message is not None or not self.names_work)
+
+    @property
+    def names_work(self) -> bool:
+        return self.goal is not None or self.plan is not None or self.workflow is not None
 
     @property
     def plan_digest(self) -> str | None:
@@ -52,10 +71,11 @@ class RunRequest:
 
 def begin(board: Board, request: RunRequest, driver: str | None, nonce: str) -> Events:
     plan = tasks.check_plan(board, request.agents, request.plan) if request.plan else []
+    goal = request.message if request.opens else request.goal
     yield ev.RunStarted(
         team=request.team,
         agents=request.agents,
-        goal=request.goal,
+        goal=goal,
         plan=request.plan_digest,
         metadata=request.metadata or {},
         limits=request.team_limits | request.limits,
@@ -67,21 +87,53 @@ def begin(board: Board, request: RunRequest, driver: str | None, nonce: str) -> 
         secrets=request.secrets,
         priority=request.priority,
         concurrency_key=request.concurrency_key,
+        workflow=request.workflow,
+        arguments=request.arguments,
+        key=request.key if request.opens else None,
+        account=request.account or request.team_account,
+        memory_scope=request.memory_scope,
     )
-    if request.goal is not None:
-        yield from tasks.create(board, _goal(request.goal, request.agents[0]), "goal")
+    if request.workflow is not None:
+        yield from tasks.create(board, _goal(request.workflow, request.workflow), "goal", arguments=request.arguments)
+    elif goal is not None:
+        first = _goal(goal, request.agents[0])
+        yield from tasks.create(board, first, "goal", attachments=request.attachments, history=request.history)
     for task in plan:
-        yield from tasks.create(board, task, creator=GOAL if request.goal is not None else None)
+        yield from tasks.create(board, task, creator=GOAL if goal is not None else None)
+
+
+def begin_successor(board: Board, start: ev.RunStarted, signals: Sequence[ev.SignalSent]) -> Events:
+    """The run in which a workflow goes on. It has no driver yet, unless it belongs to a pool like the one before."""
+    if board.seq:
+        return
+    assert start.workflow is not None
+    yield start
+    yield from tasks.create(board, _goal(start.workflow, start.workflow), "goal", arguments=start.arguments)
+    yield from (ev.SignalSent(name=each.name, value=each.value, key=each.key) for each in signals)
+    if not board.pooled:
+        yield ev.RunSuspended()
+
+
+def successor_start(board: Board, nonce: str) -> tuple[ev.RunStarted, list[ev.SignalSent]]:
+    """What `begin_successor` needs of the run that ends. The budget starts afresh."""
+    assert board.successor is not None
+    kept = board.start.model_dump(exclude=set(ev.Event.model_fields), exclude_defaults=True)
+    news = {"arguments": board.successor.arguments, "limits": board.meter.limits, "account": board.account}
+    start = ev.RunStarted.model_validate(kept | news | {"nonce": nonce, "restrictions": board.restrictions})
+    return start, sorted((each for named in board.signals.values() for each in named), key=lambda each: each.seq)
 
 
 def check_same(board: Board, request: RunRequest) -> None:
-    start = board.start
-    given = request.goal is not None or request.plan is not None
+    start, given = board.start, request.names_work
     keyed = board.keyed_rounds.get(request.key or "")
     differences = {
         f"belongs to the team '{start.team}'": request.team != start.team,
         f"has other agents ({', '.join(start.agents)})": given and set(request.agents) != set(start.agents),
         "has another goal": given and request.goal != start.goal,
+        "has another workflow": given and request.workflow != start.workflow,
+        "has other arguments": given and request.arguments != start.arguments,
+        "is a workflow, which takes signals and no messages": start.workflow and request.message is not None,
+        "has another memory scope": request.memory_scope not in (None, start.memory_scope),
         "has another plan": given and request.plan_digest != start.plan,
         "has other metadata": request.metadata is not None and request.metadata != start.metadata,
         f"has used the key '{request.key}' for another message": keyed and keyed.message != request.message,
@@ -95,7 +147,8 @@ def to_reopen(board: Board, request: RunRequest) -> list[TaskState]:
     """The ended tasks that a request gives another go, in the order of their creation."""
     chosen: dict[str, TaskState] = {}
     for task in board.tasks.values() if request.retry_failed or (_goes_on(board, request) and request.limits) else ():
-        if task.status == "failed" and task.error and task.kind != "subagent":
+        # A workflow decides for itself which of its steps to try again.
+        if task.status == "failed" and task.error and task.kind != "subagent" and not task.is_step:
             if request.retry_failed or task.error.code == "budget_exceeded":
                 chosen[task.id] = task
         elif task.status == "skipped":
@@ -115,7 +168,10 @@ def is_follow_up(board: Board, request: RunRequest) -> bool:
 def is_answered(board: Board, request: RunRequest) -> bool:
     """Whether the journal already holds the result that the request asks for."""
     if request.message is not None:
-        return not is_follow_up(board, request) and board.keyed_rounds[request.key or ""].last is not None
+        if is_follow_up(board, request) or (asked := board.keyed_rounds[request.key or ""]).last is None:
+            return False
+        wants_more = asked is board.round and (request.retry_failed or _changes_budget(board, request))
+        return not (wants_more and (board.unfinished or to_reopen(board, request)))
     return board.ended and not (_goes_on(board, request) and (board.unfinished or to_reopen(board, request)))
 
 
@@ -141,30 +197,52 @@ def carry_on(board: Board, request: RunRequest, driver: str | None, gone: Mappin
         yield ev.RunContinued(message=follow_up, key=request.key)
     driver = None if board.pooled else driver
     news = request.limits if _changes_budget(board, request) else {}
-    if board.stop or news or (board.driver, board.pooled) != (driver, driver is None):
-        yield ev.RunResumed(driver=driver, limits=news)
+    account = request.account if request.account != board.account else None
+    if board.stop or news or account or (board.driver, board.pooled) != (driver, driver is None):
+        yield ev.RunResumed(driver=driver, limits=news, account=account)
     if rules != board.restrictions:
         yield ev.RestrictionsChanged(restrictions=rules)
     if follow_up is not None:
-        mail_id = f"m{len(board.mail) + 1}"
-        if GOAL in board.tasks:
-            yield ev.MailSent(id=mail_id, sender=HOST, to=GOAL, text=follow_up, tasks=(GOAL,))
-        else:
-            done = [task.id for task in board.tasks.values() if task.status == "completed" and not task.creator]
-            if stalled := tuple(task.id for task in board.waiting.values() if any(wait.mail for wait in task.waits)):
-                yield ev.MailSent(id=mail_id, sender=HOST, to="run", text=follow_up, tasks=stalled)
-            yield from tasks.create(board, _goal(follow_up, board.start.agents[0], done), "goal")
+        yield from _follow_up(board, request, follow_up)
     for task in reopened:
         limits = request.limits if task.error and task.error.code == "budget_exceeded" else {}
-        yield ev.TaskReopened(task_id=task.id, follow_up=follow_up is not None and task.id == GOAL, limits=limits)
+        is_asked = follow_up is not None and task.id == GOAL
+        anew = _goal_anew(task, request) if is_asked and _was_turned_down(task) else None
+        yield ev.TaskReopened(task_id=task.id, follow_up=is_asked, limits=limits, anew=anew)
+    for task in board.tasks.values() if request.accept_changes else ():
+        if task.is_workflow and task.status not in ENDED:
+            yield ev.ChangesAccepted(task_id=task.id)
+
+
+def _follow_up(board: Board, request: RunRequest, text: str) -> Events:
+    if request.supersede:
+        yield from requests.withdraw(board)
+    mail = partial(ev.MailSent, id=f"m{len(board.mail) + 1}", sender=HOST, text=text, screened_by=request.screened_by)
+    if GOAL not in board.tasks:
+        done = [task.id for task in board.tasks.values() if task.status == "completed" and not task.creator]
+        if stalled := tuple(task.id for task in board.waiting.values() if any(wait.mail for wait in task.waits)):
+            yield mail(to="run", tasks=stalled)
+        yield from tasks.create(
+            board, _goal(text, board.start.agents[0], done), "goal", attachments=request.attachments
+        )
+    elif not _was_turned_down(board.tasks[GOAL]):
+        yield mail(to=GOAL, tasks=(GOAL,), attachments=request.attachments)
+
+
+def _was_turned_down(goal: TaskState) -> bool:
+    return goal.error is not None and goal.error.code == "hook_rejected" and not goal.meters[0].usage().turns
+
+
+def _goal_anew(goal: TaskState, request: RunRequest) -> ev.TaskCreated:
+    """The next message is the goal, or else the hook would be asked about the first one for ever."""
+    task = _goal(request.message or "", goal.agent or "", goal.task.depends_on)
+    return ev.TaskCreated(task=task, kind="goal", attachments=request.attachments, history=goal.created.history)
 
 
 def restrictions_after(board: Board, request: RunRequest) -> Restrictions:
     """A request adds its team's to the run's. Only one that says so takes any away."""
-    kept = Restrictions(
-        policies=() if request.replace_policy else board.restrictions.policies,
-        guards=() if request.accept_changes else board.restrictions.guards,
-    )
+    kept = Restrictions(policies=board.restrictions.policies) if request.accept_changes else board.restrictions
+    kept = kept.model_copy(update={"policies": ()}) if request.replace_policy else kept
     return restrictions.combine(kept, request.restrictions)
 
 
@@ -201,6 +279,8 @@ def cancel(board: Board, target: str | None, reason: str) -> Events:
 
 
 def _changes_budget(board: Board, request: RunRequest) -> bool:
+    if request.account not in (None, board.account):
+        return True
     return any(board.meter.limits.get(name, -1) != value for name, value in request.limits.items())
 
 

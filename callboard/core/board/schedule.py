@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from callboard.core.board import tasks
+from callboard.core.board import requests, tasks
 from callboard.core.board.budget import Exceeded, Meter
 from callboard.core.board.restrictions import missing_guards
 from callboard.core.board.state import GOAL, AgentPath, Board, Events, TaskState
@@ -12,6 +12,7 @@ from callboard.messages.tasks import Failure, Limits, Wait, limits_of
 
 PATIENCE = 300.0
 """Seconds for which a run sits out a timer. A longer one stops it as waiting."""
+PATIENCE_WITH_REQUESTS = 5.0
 WAIT_FOR_EMPTY_WORKER = 3.0
 """Seconds for which a task on its last attempt waits for a worker that holds nothing else."""
 CLOCK_TOLERANCE = 1.0
@@ -39,6 +40,7 @@ def schedule(board: Board, me: Claimant) -> Events:
     """Wake the tasks whose time has come, stop those that are out of time, claim some, and see if the run stops."""
     if board.ended or not (board.pooled or board.driver == me.worker):
         return
+    yield from requests.expire(board)
     while (alarm := board.next_alarm()) and alarm[0] <= board.now:
         yield ev.TaskWoken(task_id=alarm[1].id)
     if board.stop:
@@ -65,6 +67,7 @@ def next_look(board: Board, me: Claimant) -> float | None:
         return None
     mine = held_by(board, me.worker)
     times = [meter.deadline(board.now) for task in mine for meter in task.meters]
+    times += [state.request.expires_at for state in board.open_requests.values() if state.request.kind != "signal"]
     if alarm := board.next_alarm():
         times.append(alarm[0])
     if _stop(board, me) or board.now < board.time - CLOCK_TOLERANCE:
@@ -83,6 +86,7 @@ def to_approve(board: Board, me: Claimant) -> list[str]:
         name
         for name, state in board.open_requests.items()
         if state.attendant in (None, me.worker) and (idle or not state.request.for_lead) and name not in me.answered
+        if state.request.kind in requests.FOR_PEOPLE
     ]
 
 
@@ -168,7 +172,7 @@ def _stop(board: Board, me: Claimant) -> ev.RunStopped | None:
     if board.exhausted:
         return _failed("budget_exceeded", board.exhausted)
     alarm = board.next_alarm()
-    if board.ready or (alarm and alarm[0] <= board.now + me.patience):
+    if board.ready or any(_is_sat_out(wait, board.now, me) for task in board.waiting.values() for wait in task.waits):
         return None
     if board.open_requests or alarm:
         attended = to_approve(board, me) or any(state.attendant for state in board.open_requests.values())
@@ -179,6 +183,12 @@ def _stop(board: Board, me: Claimant) -> ev.RunStopped | None:
     ]
     failed = _causes([task for task in board.tasks.values() if task.status == "failed"])
     return _failed("stalled", f"No one can go on: {'; '.join(stuck)}. {failed}".rstrip())
+
+
+def _is_sat_out(wait: Wait, now: float, me: Claimant) -> bool:
+    """A request's deadline is no reason to keep its caller from hearing of it, unless it is upon us."""
+    patience = min(me.patience, PATIENCE_WITH_REQUESTS) if wait.request else me.patience
+    return wait.until is not None and wait.until <= now + patience
 
 
 def _ending(board: Board) -> ev.RunStopped:

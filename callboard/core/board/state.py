@@ -8,7 +8,7 @@ transaction, on the newest board, and folds each event before the decision goes 
 """
 
 import heapq
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +19,7 @@ from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall
 from callboard.messages.effects import ToolDefinition
 from callboard.messages.tasks import (
+    Account,
     Decision,
     Failure,
     Limits,
@@ -71,9 +72,16 @@ class CallState(NamedTuple):
     doubt: RequestState | None = None
     """An `in_doubt` request opened since the call last started."""
     wait: Wait | None = None
-    """What a board tool waits for."""
+    """What a board tool, a deferred call or a workflow's own step waits for."""
+    first_try: str = ""
+    """The earlier call whose idempotency key this one has."""
     result: ev.ToolCallFinished | None = None
     """A result that hooks have yet to see."""
+
+    @property
+    def edited(self) -> dict[str, Any] | None:
+        """The arguments that a person approved in place of the call's own."""
+        return self.approval.decision.arguments if self.approval and self.approval.decision else None
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -92,6 +100,7 @@ class TaskState:
     """Its own, those of the tasks above a subagent, and last the run's."""
     agent: str | None
     since: float
+    created: ev.TaskCreated
     status: TaskStatus = "pending"
     completion: ev.TaskCompleted | None = None
     error: Failure | None = None
@@ -123,6 +132,8 @@ class TaskState:
     plan_approved: bool = False
     rejections: int = 0
     """Answers that a hook sent back."""
+    handoffs: int = 0
+    """Since the user's last message."""
     # Its model.
     reservation: ev.ModelCallStarted | None = None
     busy_since: float | None = None
@@ -136,6 +147,15 @@ class TaskState:
         return self.completion.output if self.completion else None
 
     @property
+    def is_workflow(self) -> bool:
+        return self.created.arguments is not None
+
+    @property
+    def is_step(self) -> bool:
+        """Whether a workflow asked for it."""
+        return self.creator is not None and self.creator.is_workflow
+
+    @property
     def lineage(self) -> list["TaskState"]:
         """The tasks from the member of the team down to this one."""
         return [*self.parent.lineage, self] if self.parent else [self]
@@ -143,7 +163,7 @@ class TaskState:
     @property
     def has_effect_in_flight(self) -> bool:
         """Whether a call that changes something has started under the present lease and not ended."""
-        intents = (state.intent for state in self.calls.values() if state.intent and not state.result)
+        intents = (state.intent for state in self.calls.values() if state.intent and not (state.result or state.wait))
         return any(intent.seq > self.lease_seq and intent.operations != ("read",) for intent in intents)
 
     @property
@@ -186,6 +206,7 @@ class Board:
         self.round = Round(1)
         self.keyed_rounds: dict[str, Round] = {}
         self.meter = Meter("the run")
+        self.account: Account | None = None
         self.largest_call: dict[str, int] = {}
         self.toolsets: dict[str, tuple[ToolDefinition, ...]] = {}
         self.teammates: dict[str, ev.TeammateSpawned] = {}
@@ -220,9 +241,20 @@ class Board:
         self.topics: dict[str, dict[str, None]] = defaultdict(dict)
         self.unrelayed: dict[str, ev.MailSent] = {}
 
+        self.signals: dict[str, deque[ev.SignalSent]] = {}
+        """By name, those that no step has taken."""
+        self.signal_keys: set[str] = set()
+        self.contents: list[bytes] = []
+        """What a decision wants put into the content store with its events. The writer empties this."""
+        self.successor: ev.ContinuedAsNew | None = None
+
     @property
     def status(self) -> RunStatus:
-        return self.stop.status if self.stop else "running" if self.running else "queued"
+        """A run that a process drives, or that only sits out a timer in a pool, counts as running."""
+        if self.stop:
+            return self.stop.status
+        is_asleep = self.pooled and not self.ready and self.next_alarm() is not None
+        return "running" if self.running or self.driver or is_asleep else "queued"
 
     @property
     def ended(self) -> bool:
@@ -276,6 +308,7 @@ class Board:
         return bool(
             (wait.request and wait.request not in self.open_requests)
             or (wait.mail and task.inbox)
+            or wait.signal in self.signals
             or (wait.until is not None and wait.until <= self.now)
             or (wait.tasks and all(ended))
         )

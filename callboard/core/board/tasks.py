@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
+from typing import Any
 
 from callboard.core.board import budget
 from callboard.core.board.budget import Exceeded
@@ -50,11 +51,9 @@ def check_plan(board: Board, members: Sequence[str], tasks: Sequence[Task], pref
     return [named[name] for name in order if name in named]
 
 
-def create(
-    board: Board, task: Task, kind: TaskKind = "task", creator: str | None = None, preset: bool = False
-) -> Events:
+def create(board: Board, task: Task, kind: TaskKind = "task", creator: str | None = None, **fields: Any) -> Events:
     """Add a task that `check_plan` has passed."""
-    yield ev.TaskCreated(task_id=task.id, task=task, kind=kind, creator=creator, preset=preset)
+    yield ev.TaskCreated(task_id=task.id, task=task, kind=kind, creator=creator, **fields)
     if kind == "subagent":
         yield ev.SubagentChanged(type="subagent_spawned", task_id=task.id)
     for other in (board.tasks[name] for name in task.depends_on):
@@ -84,11 +83,17 @@ def wait(board: Board, task: TaskState, waits: tuple[Wait, ...]) -> Events:
     yield ev.TaskWaiting(task_id=task.id, waits=waits)
 
 
+def hand_over(board: Board, task: TaskState, to: str) -> Events:
+    yield ev.TaskReleased(task_id=task.id, reason="handoff")
+    yield ev.HandedOver(task_id=task.id, to=to)
+
+
 def goes_idle(board: Board, task: TaskState) -> bool:
     """Whether this task is the last work in sight for its agent."""
     agent = task.agent or ""
     others = any(other != task.id for other in board.conversations[agent])
-    return task.kind != "subagent" and not others and board.first_ready(board.role_of(agent)) is None
+    is_teammate = task.kind != "subagent" and not task.is_workflow
+    return is_teammate and not others and board.first_ready(board.role_of(agent)) is None
 
 
 def fail(board: Board, task: TaskState, code: str, message: str) -> Events:
@@ -121,8 +126,8 @@ def hand_back(board: Board, task: TaskState, reason: ev.ReleaseReason, detail: s
 
 
 def run_out(board: Board, task: TaskState, exceeded: Exceeded) -> Events:
-    """The run's budget leaves the task pending; any other fails it."""
-    if exceeded.owner != board.meter.owner:
+    """The budget of the run or its account leaves the task pending; any other fails it."""
+    if any(exceeded.owner == meter.owner for meter in task.meters[:-1]):
         yield from fail(board, task, "budget_exceeded", str(exceeded))
         return
     if not board.exhausted:
@@ -148,6 +153,7 @@ def close_calls(task: TaskState, why: str, started_only: bool = False) -> Events
             call_id=opened.call.id,
             tool=opened.call.name,
             status="cancelled",
+            closed=True,
             text=f"Cancelled before it {'finished' if opened.intent else 'ran'}: {why}",
         )
         if opened.intent and opened.intent.operations != ("read",):
@@ -163,7 +169,7 @@ def _end(board: Board, task: TaskState, ending: ev.TaskFailed | ev.TaskCancelled
     if task.kind == "subagent":
         yield ev.SubagentChanged(type="subagent_failed", task_id=task.id)
     for child in [board.tasks[name] for name in task.unreported]:
-        if child.kind == "subagent":
+        if child.kind == "subagent" or child.is_step:
             yield from cancel(board, child, f"Its parent, '{task.id}', ended.")
     causes = [task]
     while causes:

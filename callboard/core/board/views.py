@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from callboard.core.board.mail import HOST
 from callboard.core.board.state import AgentPath, Board, CallState, TaskState
 from callboard.core.values import duplicate
 from callboard.messages import events as ev
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.tasks import Restrictions, Task, TaskKind
+from callboard.messages.tasks import Account, Restrictions, Task, TaskKind
 
 
 class Ancestor(NamedTuple):
@@ -30,12 +31,20 @@ class TaskView(NamedTuple):
     parent: str
     from_lead: bool
     """The lead made it with `task_create`."""
+    created: ev.TaskCreated
+    is_handed_over: bool
+    has_new_message: bool
+    """From the user."""
     lineage: tuple[Ancestor, ...]
     """From the member of the team down to this task's agent."""
     spawned: ev.TeammateSpawned | None
     members: tuple[str, ...]
     inputs: dict[str, Any]
     restrictions: Restrictions
+    first_guards: tuple[str, ...]
+    """Those of the team that began the run, whose hooks saw its goal."""
+    account: Account | None
+    memory_scope: str | None
     is_pooled: bool
     limits_money: bool
     tools: tuple[ToolDefinition, ...] | None
@@ -69,14 +78,20 @@ def view_of(board: Board, task: TaskState) -> TaskView:
         kind=task.kind,
         number=task.number,
         parent=task.parent.id if task.parent else "",
-        from_lead=task.creator is not None and task.parent is None,
+        from_lead=task.creator is not None and task.parent is None and not task.is_step,
+        created=task.created,
+        is_handed_over=task.handoffs > 0,
+        has_new_message=any(mail.sender == HOST for mail in task.inbox),
         lineage=tuple(Ancestor(t.agent or "", board.path_of(t, t.agent or ""), t.preset) for t in task.lineage),
         spawned=board.teammates.get(task.lineage[0].agent or ""),
         members=tuple(board.members),
         inputs={name: duplicate(board.tasks[name].output) for name in task.task.depends_on},
         restrictions=board.restrictions,
+        first_guards=board.start.restrictions.guards,
+        account=board.account,
+        memory_scope=board.start.memory_scope,
         is_pooled=board.pooled,
-        limits_money=any(meter.limits.get("usd") is not None for meter in task.meters),
+        limits_money=any(each.limits.get("usd") is not None for each in (*task.meters, board.account) if each),
         tools=board.toolsets[task.tools] if task.tools else None,
         calls=dict(task.calls),
         notes=duplicate(task.notes),

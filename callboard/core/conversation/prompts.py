@@ -18,6 +18,7 @@ LEAD = (
     "Then call task_wait, and answer from the outputs."
 )
 TEAMMATE = "You are part of a team: {names}. Your reply is your task's output."
+HANDOFFS = "You can hand this conversation over, with handoff, to:\n{roster}"
 PLAN_FIRST = "You can only read until your plan is approved. Look first, then call plan_submit."
 TYPED = "As your last step, give your result by calling final_answer."
 PRESETS = {
@@ -40,6 +41,9 @@ EMPTY = "Your reply was empty. Go on with the task, or give your answer."
 TRUNCATED = "Your reply hit the output limit. Answer again, more briefly."
 WRONG_TYPE = "Your answer does not fit the type that is wanted: {problem}\nCall final_answer in this form: {form}"
 REPEATED = "You have made the same call three times or more and got the same result. Do something else, or answer."
+EDITED = "[The person who approved this call changed its arguments to: {arguments}]\n"
+EARLIER = "An earlier conversation follows."
+TURNED_DOWN = "The user sent a message that was turned down, so you cannot see it: {feedback}"
 SENT_BACK = "Your answer was sent back: {feedback}"
 OUTPUTS = "The tasks that you started have ended. Write your final answer with their outputs.\n\n{report}"
 

@@ -54,6 +54,10 @@ def take_reply(returned: Any, prefix: str, first: int, redactor: Redactor, salt:
     return taken, usage or Usage()
 
 
+def is_answer(reply: ChatMessage) -> bool:
+    return not reply.tool_calls or any(call.name == "final_answer" for call in reply.tool_calls)
+
+
 def judge_answer(
     conversation: Conversation, kind: OutputType | None, tools: Collection[str], small_model: bool
 ) -> Output | Correction | Unusable:

@@ -8,7 +8,8 @@ from callboard.core.board.mail import HOST
 from callboard.core.conversation.prompts import NOTE
 from callboard.core.tools.output import Output
 from callboard.messages import events as ev
-from callboard.messages.chat import ChatMessage, ToolCall
+from callboard.messages.chat import Attachment, ChatMessage, Image, ToolCall
+from callboard.text import as_text
 
 OPENING = 2
 """The system prompt and the task, which no compaction touches."""
@@ -16,6 +17,8 @@ DROPPED = "[This output was dropped to save room. The call itself is done.{way}]
 READ_IT = ' To read the output, call read_resource(uri="{uri}").'
 DROPPED_SIZE = 190
 NO_PICTURE = "\n[A picture was removed here, because the model's provider refused it.]"
+HANDOFF = "callboard.handoff"
+"""The note in which the result of a handoff names the next agent."""
 IMAGE_SIZE = 4800
 """About what a picture takes of a context, in bytes of text."""
 
@@ -54,6 +57,11 @@ class Conversation:
         """Those of the last reply whose results the model may not see yet."""
         self.has_answer = False
         self.typed_answer: Output | None = None
+        self.handoff: str | None = None
+        """The agent who is to take over once the open calls have their results."""
+        self.has_stale_prompt = False
+        """Its system prompt is that of the agent who handed it over."""
+        self.briefings: tuple[str, ...] = ()
         self.calls_made = 0
         self.corrections = 0
         """Replies in a row that were sent back."""
@@ -85,20 +93,29 @@ class Conversation:
         """Whether the history has any "reasoning" or "picture" that could be taken out."""
         return any(_without(part, message) is not message for message in self.messages)
 
-    def fold(self, event: ev.StoredEvent) -> None:
+    def fold(self, event: ev.StoredEvent, pictures: Sequence[Image] = ()) -> None:
+        """`pictures` are those among a message's attachments."""
         match event.type:
             case "model_replied":
                 self._add_reply(event)
             case "tool_call_finished":
                 self._results[event.call_id] = event
+                self.handoff = event.notes.get(HANDOFF, self.handoff)
                 if not event.review:
                     self._close_call(event.call_id)
             case "hook_passed" if event.point == "AfterToolCall":
+                if event.replaced:
+                    changes = {"text": as_text(event.value), "images": ()}
+                    self._results[event.call_id] = self._results[event.call_id].model_copy(update=changes)
                 self._close_call(event.call_id)
+            case "hook_passed" if event.replaced and self.messages and self.messages[-1].role == "assistant":
+                self.messages = [*self.messages[:-1], ChatMessage.assistant(as_text(event.value))]
+            case "handed_over":
+                self.handoff, self.has_stale_prompt, self.has_answer, self.typed_answer = None, True, False, None
             case "hook_rejected" if event.point == "AfterToolCall":
                 self._withhold(event.call_id, event.feedback)
             case "message_added":
-                self._add_message(event)
+                self._set_prompt(event) if event.source == "system" else self._add_message(event, pictures)
             case "answer_given":
                 self.has_answer, self.typed_answer = True, Output(event.output, event.given)
             case "model_call_failed":
@@ -111,13 +128,20 @@ class Conversation:
             case "task_reopened":
                 self.has_answer, self.typed_answer = False, None
                 self.corrections = self.model_failures = self.compactions = 0
+                self.handoff = None
             case "task_failed" | "task_cancelled":
                 for call_id in list(self.open_calls):
                     self._withhold(call_id, "the task ended before it was reviewed.")
 
-    def _add_message(self, event: ev.MessageAdded) -> None:
-        self.messages.append(ChatMessage(role="system" if event.source == "system" else "user", text=event.text))
-        if event.sender == HOST:
+    def _set_prompt(self, event: ev.MessageAdded) -> None:
+        self.messages = [ChatMessage.system(event.text), *(_without("reasoning", each) for each in self.messages[1:])]
+        self.briefings, self.has_stale_prompt = event.briefings, False
+        self.counted_tokens = self._uncounted_size = self._measured = 0
+
+    def _add_message(self, event: ev.MessageAdded, pictures: Sequence[Image]) -> None:
+        text = "\n\n".join([event.text, *(each.text for each in event.attachments if each.text)])
+        self.messages += [*event.history, ChatMessage.user(text, pictures)]
+        if event.sender == HOST or event.history:
             self._request = self.messages[-1]
         self.has_answer, self.typed_answer, self.repeats = False, None, 0
         self.corrections = self.corrections + 1 if event.source == "correction" else 0
@@ -138,6 +162,7 @@ class Conversation:
 
     def _withhold(self, call_id: str, why: str) -> None:
         result = self._results[call_id]
+        self.handoff = None if HANDOFF in result.notes else self.handoff
         text = f"The call ran ({result.status}), but its result was withheld: {why}"
         self._results[call_id] = result.model_copy(update={"text": text, "images": (), "status": "denied"})
         self._close_call(call_id)
@@ -170,6 +195,10 @@ class Conversation:
 
 def is_droppable(message: ChatMessage) -> bool:
     return message.role == "tool" and (len(message.text) > 2 * DROPPED_SIZE or bool(message.images))
+
+
+def size_of_attachment(attachment: Attachment) -> int:
+    return len(attachment.text.encode()) + IMAGE_SIZE * bool(attachment.media_type)
 
 
 def size_of(message: ChatMessage) -> int:

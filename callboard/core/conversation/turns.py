@@ -1,11 +1,12 @@
 """Whether a model may be called: the reservation before a call, and the wait after one that failed."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from callboard.core.board import budget, mail, tasks
 from callboard.core.board.budget import Exceeded, Grant, Quote
 from callboard.core.board.state import Board, Deciding, Events, TaskState
 from callboard.core.conversation.compaction import PromptSize
+from callboard.core.conversation.state import size_of_attachment
 from callboard.errors import ModelError
 from callboard.messages import events as ev
 from callboard.messages.tasks import Retry, Wait
@@ -27,16 +28,20 @@ class Turn(NamedTuple):
 
 
 class NotYet(NamedTuple):
-    """The turn must wait until the run has events after `seq`, or give way to a summary that someone asked for."""
+    """The turn must wait until the run has events after `seq`, or until something else has been done first."""
 
     seq: int
-    compaction_due: bool = False
+    first: Literal["summarise", "screen mail"] | None = None
 
 
-def reserve(board: Board, task: TaskState, turn: Turn, may_compact: bool) -> Deciding[Grant | NotYet]:
+def reserve(
+    board: Board, task: TaskState, turn: Turn, may_compact: bool, hooks: tuple[str, ...]
+) -> Deciding[Grant | NotYet]:
     """Hold the most that the call can cost, so that calls side by side cannot overspend together."""
     if task.compaction_due and may_compact:
-        return NotYet(board.seq, compaction_due=True)
+        return NotYet(board.seq, "summarise")
+    if task.inbox and mail.unscreened(task, hooks):
+        return NotYet(board.seq, "screen mail")
     grant = budget.grant_turn(task.meters, task.turns, _quote(board, task, turn))
     if isinstance(grant, Exceeded):
         yield from tasks.run_out(board, task, grant)
@@ -78,14 +83,22 @@ def ride_out(
 def _quote(board: Board, task: TaskState, turn: Turn) -> Quote:
     size = turn.prompt
     if task.inbox and not turn.summarises:
-        size = PromptSize(size.counted, size.added + sum(len(item.text.encode()) + 100 for item in task.inbox))
+        mailed = sum(
+            len(item.text.encode()) + 100 + sum(map(size_of_attachment, item.attachments)) for item in task.inbox
+        )
+        size = PromptSize(size.counted, size.added + mailed)
+    return quote(turn._replace(prompt=size), board.largest_call.get(turn.model))
+
+
+def quote(turn: Turn, largest: int | None) -> Quote:
+    """`largest` is the size of this model's largest call so far."""
+    size = turn.prompt
     if turn.max_tokens:
         # A byte is never more than a token, so the prompt cannot cost more than is reserved for it.
         tokens, output, least, guess = size.counted + size.added, turn.max_tokens, budget.SMALLEST_REPLY, False
     else:
         # This client cannot be told to be brief, so a call has to fit at the size of its largest.
-        tokens, largest = size.likely, board.largest_call.get(turn.model)
-        tokens = tokens if largest is None else min(tokens, max(largest, tokens - size.counted))
+        tokens = size.likely if largest is None else min(size.likely, max(largest, size.likely - size.counted))
         output = ASSUMED_OUTPUT if largest is None else max(1, largest - tokens)
         least, guess = 1 if largest is None else output, largest is None
     return Quote(tokens, output, tokens * turn.usd_for_input_token, output * turn.usd_for_output_token, least, guess)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from callboard.messages import events as ev
-from callboard.messages.chat import ToolCall, ToolResult
+from callboard.messages.chat import Attachment, ToolCall, ToolResult
 from callboard.messages.tasks import Task
 
 REJECTIONS = 3
@@ -25,6 +25,14 @@ class HookEvent:
     run_id: str = field(default="", kw_only=True)
     agent: str = field(default="", kw_only=True)
     metadata: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+
+
+@dataclass(frozen=True)
+class MessageReceived(HookEvent):
+    """A goal, a follow-up or mail from the host program, before it is stored. A rejection turns down that one alone."""
+
+    text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 class TaskCreated(HookEvent, ABC):
@@ -85,7 +93,14 @@ class Reject:
     feedback: str
 
 
-HookResult = Continue | Reject
+@dataclass(frozen=True)
+class Replace:
+    """Let `value` take the place of an incoming message, a call's result or an answer. Later hooks see it."""
+
+    value: Any
+
+
+HookResult = Continue | Reject | Replace
 
 
 class Hook:
@@ -93,6 +108,8 @@ class Hook:
 
     gates: bool = True
     """False for an observer: it cannot reject, and its errors are only logged."""
+    judges_answers: bool = False
+    """True holds each answer back from live streams until the hooks have passed it."""
     timeout: float = 30
 
     def on_event(self, event: HookEvent) -> HookResult | Awaitable[HookResult | None] | None:

@@ -86,6 +86,8 @@ class Append(NamedTuple):
     """False if the writer has no observers, so that a process that has some should report these events."""
     queue: Sequence[QueueEntry] | None = None
     """In place of the run's entries so far. With none left, the run gives up its concurrency key if it has ended."""
+    contents: Mapping[str, bytes] = {}
+    """For the content store, by URI."""
 
     @property
     def ends_run(self) -> bool:
@@ -106,9 +108,10 @@ class Listing(NamedTuple):
     limit: int | None = None
 
 
-def labels_of(metadata: Mapping[str, Any]) -> list[str]:
+def labels_of(metadata: Mapping[str, Any], memory_scope: str | None = None) -> list[str]:
     """A digest of each item, by which a store finds the runs that have it. 1 and 1.0 are the same value."""
-    return [digest(item)[:32] for item in json.loads(json.dumps([*metadata.items()]), parse_float=_number)]
+    items = json.loads(json.dumps([*metadata.items()]), parse_float=_number)
+    return [digest(item)[:32] for item in (*items, *filter(None, [memory_scope]))]
 
 
 def _number(text: str) -> float:
@@ -181,8 +184,11 @@ class JournalConnection(Protocol):
 
     async def list_content(self, run: RunKey) -> list[str]: ...
 
-    async def update_shared(self, key: str, change: Callable[[str | None, float], str]) -> None:
-        """Replace a value that all runs share with `change(value, now)`, atomically."""
+    async def update_shared(self, key: str, change: Callable[[str | None, float], str | None]) -> None:
+        """Replace a value that all runs share with `change(value, now)`, atomically. None deletes it."""
+
+    async def read_shared(self, prefix: str) -> tuple[dict[str, str], float]:
+        """The shared values whose keys start like this, and the journal's time."""
 
     async def heartbeat(self, worker: WorkerInfo, lease: float) -> None:
         """Say that this worker is alive for `lease` seconds more. Closing the connection says that it is dead."""

@@ -1,17 +1,19 @@
 """Tools that act on the board. They are decisions, so their change commits together with their result."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from callboard.core.board import mail, requests, tasks
 from callboard.core.board.state import ENDED, GOAL, Board, Events, TaskState
+from callboard.core.conversation.state import HANDOFF
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.output import Output, OutputType
 from callboard.core.tools.signature import Signature, TypedTool
+from callboard.core.workflow.spec import Workflow
 from callboard.errors import Refusal, RunConflict
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall, ToolResult
@@ -25,10 +27,21 @@ MOST_TEAMMATES = 100
 LONGEST_VALUE = 16 * 1024
 MOST_KEYS = 1000
 LONGEST_SLEEP = 30 * 24 * 3600
+TEXT = {"type": "string"}
 REVIEW_PLAN = "I need your approval. Call plan_review with request_id {request}. My plan:\n{plan}"
 Offset = Annotated[int, Field(ge=0)]
 
-Outcome = Generator[ev.StoredEvent, None, str | Wait]
+MOST_HANDOFFS = 8
+
+
+class Noted(NamedTuple):
+    """A result with notes, which take effect only if the hooks let the result through."""
+
+    text: str
+    notes: dict[str, Any]
+
+
+Outcome = Generator[ev.StoredEvent, None, str | Noted | Wait]
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,11 @@ class Caller:
 
 class BoardTool(TypedTool):
     built_in = True
+
+    @property
+    def delegates(self) -> bool:
+        """Whether it sets others to work under rules of their own, which an agent that may only read must not do."""
+        return self.definition.name in DELEGATING
 
     def __init__(self, function: Callable[..., Outcome], name: str = "", description: str = "") -> None:
         self.function = function
@@ -70,10 +88,13 @@ class BoardTool(TypedTool):
         except (Refusal, RunConflict) as refusal:
             yield ev.ToolCallFinished(**ids, tool=name, status="failed", text=str(refusal), review=review)
             return
+        if caller.task.status in ENDED:
+            return
         if isinstance(outcome, Wait):
             yield ev.ToolCallWaiting(**ids, wait=outcome)
         else:
-            yield ev.ToolCallFinished(**ids, tool=name, text=clip(outcome, LONGEST_VALUE), review=review)
+            text, notes = outcome if isinstance(outcome, Noted) else (outcome, {})
+            yield ev.ToolCallFinished(**ids, tool=name, text=clip(text, LONGEST_VALUE), notes=notes, review=review)
 
 
 class AnswerTool(BoardTool):
@@ -94,6 +115,41 @@ class AnswerTool(BoardTool):
             raise Refusal(f"The answer does not fit: {problem} Call again in the form {self._output.form}") from None
 
 
+class WorkflowTool(BoardTool):
+    """A workflow as a tool of an agent. It runs as a task of its own, and the call waits for its result."""
+
+    delegates = True
+
+    def __init__(self, workflow: Workflow[..., Any]) -> None:
+        self._workflow = workflow
+        self.function, self.signature = self._start, workflow.signature
+        self.definition = ToolDefinition(
+            name=workflow.name, description=self.signature.description, parameters=self.signature.schema, effects="read"
+        )
+
+    def _start(self, caller: Caller, /, **arguments: Any) -> Outcome:
+        name = self._workflow.name
+        return _spawn(caller, name, name, background=False, arguments=self._workflow.dump(arguments))
+
+
+class HandoffTool(BoardTool):
+    delegates = True
+
+    def __init__(self, names: Sequence[str]) -> None:
+        def handoff(caller: Caller, to: str) -> Outcome:
+            """Hand this conversation over to another agent, who then talks with the user in your place."""
+            yield from ()
+            if to not in names:
+                raise Refusal(f"You cannot hand over to '{to}'. Choose from: {', '.join(names)}.")
+            if caller.task.handoffs >= MOST_HANDOFFS:
+                message = f"The conversation was handed over {MOST_HANDOFFS} times without an answer."
+                yield from tasks.fail(caller.board, caller.task, "handoff_loop", message)
+            return Noted(f"Handed over to {to}.", {HANDOFF: to})
+
+        super().__init__(handoff)
+        self.definition.parameters["properties"]["to"]["enum"] = list(names)
+
+
 def agent_tool(name: str, description: str) -> BoardTool:
     """An agent as a tool of another."""
 
@@ -103,14 +159,13 @@ def agent_tool(name: str, description: str) -> BoardTool:
     return BoardTool(delegate, name, f"{description} It sees only the task that you give it.".strip())
 
 
-def wake_result(board: Board, task: TaskState, wait: Wait) -> tuple[ToolResult, tuple[str, ...]]:
-    """The result of a call whose wait is over, and the tasks whose endings it reports."""
+def wake_result(board: Board, task: TaskState, wait: Wait) -> tuple[ToolResult, tuple[str, ...]] | None:
+    """If a call's wait is over: its result, and the tasks whose endings that reports."""
+    if not board.is_met(wait, task):
+        return None
     if wait.request:
-        decision = board.requests[wait.request].decision
-        assert decision is not None
-        if decision.verdict == "approve":
-            return ToolResult(text=f"Your plan is approved. Carry it out. {decision.text}".strip()), ()
-        return ToolResult(text=f"Your plan was rejected: {decision.text or 'no reason given'}", status="failed"), ()
+        request, _, decision = board.requests[wait.request]
+        return (requests.result_of(request, decision), ()) if decision else None
     ended = tuple(name for name in wait.tasks if board.tasks[name].status in ENDED)
     if not wait.mail and (child := board.tasks[wait.tasks[0]]).status == "completed":
         return ToolResult(text=as_text(child.output)), ended
@@ -225,10 +280,13 @@ def mail_topic(caller: Caller, topic: str, leave: bool = False) -> Outcome:
 
 def team_memory(caller: Caller, key: str = "", value: str | None = None, offset: Offset = 0) -> Outcome:
     """The team's shared notes. Give key and value to store (empty to delete), key to read, and neither to list keys."""
-    memory = caller.board.memory
-    if value is not None:
-        yield from remember(caller.board, key, value or None)
-        return "Stored." if value else "Deleted."
+    if value is None:
+        return look_up(caller.board.memory, key, offset)
+    yield from remember(caller.board, key, value or None)
+    return "Stored." if value else "Deleted."
+
+
+def look_up(memory: Mapping[str, Any], key: str, offset: int) -> str:
     if key and key not in memory:
         return f"Nothing is stored under '{key}'. The nearest keys: {nearest(key, memory)}."
     return as_text(memory[key]) if key else _page(list(memory), offset) if memory else "Nothing is stored."
@@ -237,18 +295,24 @@ def team_memory(caller: Caller, key: str = "", value: str | None = None, offset:
 def plan_submit(caller: Caller, plan: Annotated[str, Field(min_length=1, max_length=32_000)]) -> Outcome:
     """Submit your plan and wait for its approval."""
     board, lead = caller.board, caller.board.tasks.get(GOAL)
-    reachable = lead and lead is not caller.task and lead.status not in ENDED and len(lead.inbox) < mail.MOST_UNREAD
+    lead = lead if lead and lead is not caller.task and not lead.is_workflow else None
+    reachable = lead and lead.status not in ENDED and len(lead.inbox) < mail.MOST_UNREAD
     for_lead = bool(caller.lead_reviews and reachable)
     attendant = None if for_lead else caller.attendant
-    opened = requests.ask(
-        board, caller.task, caller.call, {"plan": plan}, "plan", "a plan needs approval", plan, attendant, for_lead
-    )
     yield ev.PlanSubmitted(task_id=caller.task.id, text=plan)
-    yield opened
+    shown = {"arguments": {"plan": plan}, "preview": plan, "for_lead": for_lead}
+    wait = yield from requests.ask(
+        board, caller.task, caller.call, "plan", "a plan needs approval", attendant, None, **shown
+    )
     if for_lead:
-        text = REVIEW_PLAN.format(request=opened.request.id, plan=plan)
-        yield from mail.send(board, GOAL, text, origin=caller.task)
-    return Wait(request=opened.request.id)
+        yield from mail.send(board, GOAL, REVIEW_PLAN.format(request=wait.request, plan=plan), origin=caller.task)
+    return wait
+
+
+def ask_user(caller: Caller, question: Annotated[str, Field(min_length=1, max_length=32_000)]) -> Outcome:
+    """Ask the user something that you cannot find out yourself, and wait for the answer."""
+    board, call = caller.board, caller.call
+    return (yield from requests.ask(board, caller.task, call, "question", question, caller.attendant, json_schema=TEXT))
 
 
 def plan_review(caller: Caller, request_id: str, approve: bool, feedback: str = "") -> Outcome:
@@ -263,11 +327,15 @@ def plan_review(caller: Caller, request_id: str, approve: bool, feedback: str = 
 
 
 def remember(board: Board, key: str, value: Any) -> Events:
+    check_note(board.memory, key, value)
+    yield ev.MemoryChanged(key=key, value=value)
+
+
+def check_note(memory: Mapping[str, Any], key: str, value: Any) -> None:
     if not key or len(key) > 200 or len(as_text(value)) > LONGEST_VALUE:
         raise Refusal(f"A key has 1 to 200 characters, and a value {LONGEST_VALUE:,} at most.")
-    if value is not None and key not in board.memory and len(board.memory) >= MOST_KEYS:
+    if value is not None and key not in memory and len(memory) >= MOST_KEYS:
         raise Refusal(f"The shared memory holds {MOST_KEYS:,} keys at most. Delete one first.")
-    yield ev.MemoryChanged(key=key, value=value)
 
 
 GROUPS: dict[str, tuple[Callable[..., Outcome], ...]] = {
@@ -279,9 +347,9 @@ GROUPS: dict[str, tuple[Callable[..., Outcome], ...]] = {
     "wait": (task_wait,),
     "plan": (plan_submit,),
     "review": (plan_review,),
+    "ask": (ask_user,),
 }
 DELEGATING = frozenset({"task_create", "task_cancel", "teammate_spawn", "plan_review"})
-"""These set others to work, which an agent that may only read must not do."""
 
 
 @cache
@@ -313,7 +381,7 @@ def _final_answer(caller: Caller, output: Output) -> Outcome:
     return "Recorded."
 
 
-def _spawn(caller: Caller, agent: str, text: str, background: bool, preset: bool = False) -> Outcome:
+def _spawn(caller: Caller, agent: str, text: str, background: bool, **fields: Any) -> Outcome:
     board = caller.board
     if len(caller.task.meters) - 1 > DEEPEST:
         raise Refusal(f"Subagents go {DEEPEST} deep at most. Do this yourself.")
@@ -323,7 +391,7 @@ def _spawn(caller: Caller, agent: str, text: str, background: bool, preset: bool
         raise Refusal("The task is empty. Say what the helper should do.")
     proposed = Task(title=text.strip().partition("\n")[0][:80], description=text, assignee=agent)
     [task] = tasks.check_plan(board, [agent], [proposed], prefix="s")
-    yield from tasks.create(board, task, "subagent", caller.task.id, preset)
+    yield from tasks.create(board, task, "subagent", caller.task.id, **fields)
     return f"Started as task '{task.id}'. Get its output with task_wait." if background else Wait(tasks=(task.id,))
 
 

@@ -73,8 +73,8 @@ def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unk
     ruling = state.doubt.decision if state.doubt else None
     if state.doubt and ruling is None:
         return Wait(request=state.doubt.request.id)
-    if ruling and ruling.verdict == "settle":
-        return ToolResult(text=ruling.text)
+    if state.doubt and ruling and ruling.verdict == "settle":
+        return requests.result_of(state.doubt.request, ruling)
     if ruling and ruling.verdict == "deny":
         return refuse(denied(f"It was decided not to run it again: {ruling.text or 'no reason given'}"))
 
@@ -100,11 +100,12 @@ def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unk
     if state.approval:
         request, _, decision = state.approval
         if decision is None:
-            return Wait(request=request.id)
+            return Wait(request=request.id, until=request.expires_at)
         if request.digest != call_digest(state.call):
             return refuse(denied("The decision that was recorded is about another call."))
         if decision.verdict != "approve":
-            return refuse(denied(f"Denied by {decision.by or 'a person'}: {decision.text or 'no reason given'}"))
+            by = "" if decision.expired else f" by {decision.by or 'a person'}"
+            return refuse(denied(f"Denied{by}: {decision.text or 'no reason given'}"))
         return Run(_approved_by(decision))
     if checked.verdict.answer == "ask" and not state.intent:
         return Ask("approval", checked.verdict.reason)
@@ -125,10 +126,9 @@ def begin(
     step = next_step(state, passed, recovery, board.unknown)
     assert not isinstance(step, Reconcile)
     if isinstance(step, Ask):
-        preview = prepared.preview if prepared else ""
-        opened = requests.ask(board, task, state.call, passed.arguments, step.kind, step.reason, preview, attendant)
-        yield opened
-        return Wait(request=opened.request.id)
+        shown = {"arguments": passed.arguments, "preview": prepared.preview if prepared else ""}
+        shown["json_schema"] = definition.parameters if step.kind == "approval" else {}
+        return (yield from requests.ask(board, task, state.call, step.kind, step.reason, attendant, None, **shown))
     if not isinstance(step, Run):
         return step
     is_free = state.intent is not None or definition.name == "final_answer"
@@ -138,7 +138,7 @@ def begin(
         task_id=task.id,
         call_id=call_id,
         tool=definition.name,
-        arguments=state.call.arguments,
+        arguments=state.call.arguments if state.edited is None else state.edited,
         operations=definition.effects.operations,
         idempotent=definition.idempotent,
         digest=passed.digest,
@@ -146,6 +146,17 @@ def begin(
         prepared=prepared,
     )
     return step
+
+
+def defer(board: Board, task: TaskState, call_id: str, note: str, timeout: float | None) -> Deciding[Wait]:
+    """The tool has run, and its result will come from outside."""
+    state = task.calls[call_id]
+    assert state.intent is not None
+    wait = yield from requests.ask(
+        board, task, state.call, "deferred", note, None, timeout, arguments=state.intent.arguments
+    )
+    yield ev.ToolCallWaiting(task_id=task.id, call_id=call_id, wait=wait)
+    return wait
 
 
 def not_run(state: CallState, recovery: Recovery | None, result: ToolResult) -> ToolResult:

@@ -48,7 +48,7 @@ class OutputType:
 
     def from_arguments(self, arguments: dict[str, Any]) -> Output:
         if self._wrapped:
-            return self._validate(arguments.get("answer", arguments))
+            return self.validate(arguments.get("answer", arguments))
         fields = self.parameters["properties"]
         if fields and not arguments.keys() & fields.keys():
             # Whatever the model meant, a type whose fields all have defaults would accept this as an empty answer.
@@ -58,7 +58,7 @@ class OutputType:
         for name in arguments.keys() - fields.keys():
             if meant := get_close_matches(name.lower(), fields.keys() - arguments.keys(), n=1, cutoff=0.8):
                 raise Refusal(f"There is no field '{name}'. Did you mean '{meant[0]}'?")
-        return self._validate(arguments)
+        return self.validate(arguments)
 
     def from_text(self, text: str) -> Output:
         """The whole text, or else the one JSON value in it that stands apart. Of two, either might be a draft."""
@@ -74,7 +74,7 @@ class OutputType:
             if any(other != value for other in found):
                 raise Refusal("It holds several different answers. Give only the final one.") from None
         if not isinstance(value, dict):
-            return self._validate(value)
+            return self.validate(value)
         is_call = value.get("name") == "final_answer" and isinstance(value.get("arguments"), dict)
         return self.from_arguments(value["arguments"] if is_call else value)
 
@@ -87,7 +87,7 @@ class OutputType:
             return self._loader.validate_json(to_json(stored.value))
         return stored.value
 
-    def _validate(self, given: Any) -> Output:
+    def validate(self, given: Any) -> Output:
         try:
             try:
                 answer = self._adapter.validate_json(to_json(given))
@@ -109,25 +109,25 @@ class OutputType:
 
     @cached_property
     def _loader(self) -> SchemaValidator:
-        return SchemaValidator(_without_checks(self._adapter.core_schema))
+        return SchemaValidator(without_checks(self._adapter.core_schema))
 
 
-def _without_checks(schema: Any) -> Any:
+def without_checks(schema: Any) -> Any:
     """A core schema that only converts: it has no constraints, and none of the program's validators."""
     if isinstance(schema, list | tuple):
-        return type(schema)(map(_without_checks, schema))
+        return type(schema)(map(without_checks, schema))
     if not isinstance(schema, dict):
         return schema
     if not isinstance(kind := schema.get("type"), str):
-        return {name: _without_checks(item) for name, item in schema.items()}
+        return {name: without_checks(item) for name, item in schema.items()}
     reference = {"ref": schema["ref"]} if "ref" in schema else {}
     if kind in ("function-before", "function-after", "function-wrap") and not _is_pydantics(schema["function"]):
-        return _without_checks(schema["schema"]) | reference
+        return without_checks(schema["schema"]) | reference
     if kind in ("model", "dataclass"):
         build = partial(_build, schema["cls"], kind, schema.get("root_model", False))
-        return core_schema.no_info_after_validator_function(build, _without_checks(schema["schema"]), **reference)
+        return core_schema.no_info_after_validator_function(build, without_checks(schema["schema"]), **reference)
     plain_parts = ("default", "expected", "metadata", "serialization")
-    loose = {name: part if name in plain_parts else _without_checks(part) for name, part in schema.items()}
+    loose = {name: part if name in plain_parts else without_checks(part) for name, part in schema.items()}
     if kind.endswith("-field"):
         loose.pop("validation_alias", None)
         loose |= {"validation_alias": schema["serialization_alias"]} if "serialization_alias" in schema else {}

@@ -89,6 +89,8 @@ class Rules:
         uses_network = "network" in effects.operations or bool(targets.hosts)
         if uses_network and policy.network == "deny":
             return Verdict("deny", "the policy denies the network")
+        if rule := next((rule for rule in self._binding(policy.ask) if self._denies(rule, targets)), None):
+            return Verdict("ask", f"the ask rule ({rule}) matches")
         for place in targets.places:
             if place.host_code and not self.allows_path(place.real):
                 return Verdict("ask", f"'{place.given}' {place.host_code}, so changing it needs approval")
@@ -140,12 +142,17 @@ class Rules:
 
     @cached_property
     def _deny(self) -> list[Rule]:
+        return self._binding(self.policy.deny)
+
+    def _binding(self, rules: Sequence[Rule]) -> list[Rule]:
+        """Those of these deny or ask rules that hold for this tool."""
+
         def binds(glob: str, has_path: bool) -> bool:
             table = SAME_EFFECT_ON_A_PATH if has_path else SAME_EFFECT
             names = [self.tool, *(name for name, others in table.items() if self.tool in others)]
             return any(name_matches(glob, name, ignore_case=True) for name in names)
 
-        return [rule for rule in self.policy.deny if rule.tool is None or binds(rule.tool, bool(rule.path))]
+        return [rule for rule in rules if rule.tool is None or binds(rule.tool, bool(rule.path))]
 
     @cached_property
     def _allowed_paths(self) -> dict[str, re.Pattern[str]]:
@@ -154,7 +161,7 @@ class Rules:
 
     @cached_property
     def _denied_paths(self) -> dict[str | None, re.Pattern[str]]:
-        paths = filter(None, (rule.path for rule in self._deny))
+        paths = filter(None, (rule.path for rule in (*self.policy.deny, *self.policy.ask)))
         return {path: compile_globs(map(_composed, _deny_globs(path, self.roots)), ignore_case=True) for path in paths}
 
     @cached_property

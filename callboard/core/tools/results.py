@@ -2,12 +2,14 @@
 
 import json
 import sys
+from contextlib import suppress
 from typing import Any
 
 from callboard.core.ports.content import PAGE_BYTES, ContentStore
 from callboard.core.tools.json_values import to_json_value
 from callboard.core.tools.pictures import take_picture
 from callboard.core.values import clean_text
+from callboard.core.workflow.values import ValueType
 from callboard.errors import Refusal, describe
 from callboard.messages.chat import Image, ToolResult
 
@@ -16,14 +18,16 @@ LARGEST_IMAGES = 15 * 1024 * 1024
 SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8")
 
 
-def take_result(value: Any) -> ToolResult:
+def take_result(value: Any, kind: ValueType | None = None) -> ToolResult:
     """A tool's return value. Its effect has happened, so no value turns it into a failure."""
     try:
         if isinstance(value, ToolResult):
             return _with_pictures(value.text, list(value.images)).model_copy(update={"status": value.status})
         parts = list(value) if type(value) in (list, tuple) else [value]
         if not (pictures := [part for part in parts if _is_picture(part)]):
-            return ToolResult(text=_as_text(value))
+            with suppress(ValueError):  # What the type cannot write is written as for a model.
+                value = kind.dump(value) if kind and kind.kind is not Any else value
+            return ToolResult(text=_as_text(value), is_json=not isinstance(value, str | bytes | bytearray))
         return _with_pictures(
             "\n".join(_as_text(part) for part in parts if not _is_picture(part)) or "(image)", pictures
         )
@@ -39,16 +43,16 @@ def is_slight(value: Any) -> bool:
     return isinstance(value, str | int | float | None) or (isinstance(value, ToolResult) and not value.images)
 
 
-async def fit(text: str, content: ContentStore) -> str:
-    """The text, or its head and tail and where to read on."""
+async def fit(text: str, content: ContentStore) -> tuple[str, str | None]:
+    """The text, or else its head and tail, and the URI under which all of it was stored."""
     if len(text) <= PAGE_BYTES // 4 or len(data := text.encode()) <= PAGE_BYTES:
-        return text
+        return text, None
     uri = await content.put(data[:LARGEST_RESULT])
     head = data[: PAGE_BYTES // 4].decode(errors="ignore")
     tail = data[-PAGE_BYTES // 16 :].decode(errors="ignore")
     kept = f" (the first {LARGEST_RESULT >> 20} MiB are kept)" if len(data) > LARGEST_RESULT else ""
     way_on = f'read_resource(uri="{uri}", offset={len(head.encode())})'
-    return f"{head}\n[... {len(data):,} bytes in all{kept}. To read on, call {way_on} ...]\n{tail}"
+    return f"{head}\n[... {len(data):,} bytes in all{kept}. To read on, call {way_on} ...]\n{tail}", uri
 
 
 def _as_text(value: Any) -> str:

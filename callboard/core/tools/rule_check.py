@@ -16,7 +16,7 @@ def check_rules(policy: Policy, definitions: Iterable[ToolDefinition]) -> None:
     A rule may name a built-in tool that the team lacks, so that one policy can serve several teams.
     """
     known = {definition.name: definition for definition in definitions}
-    for denies, rules in ((False, policy.allow), (True, policy.deny)):
+    for denies, rules in ((False, policy.allow), (True, (*policy.deny, *policy.ask))):
         for rule in rules:
             if rule.tool is None:
                 continue

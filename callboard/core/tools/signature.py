@@ -35,7 +35,11 @@ class Signature:
         bound = {keyword for layer in layers if isinstance(layer, partial) for keyword in layer.keywords}
         parameters = _named([each for each in list(whole.parameters.values())[skip:] if each.name not in bound], name)
         self.description, notes = split_docstring(_docstring(layers), whole.parameters)
-        with suppress(Exception):  # Nothing depends on this type, so it need not be one that can be found.
+        self.returns: Any = Any
+        self.hints: dict[str, Any] = {}
+        with suppress(Exception):  # A function works without this type, so it need not be one that can be found.
+            if whole.return_annotation is not whole.empty:
+                self.returns = for_pydantic(_resolved(whole.return_annotation, layers[-1]), {})
             if returns := " ".join(remarks(_resolved(whole.return_annotation, layers[-1]))):
                 self.description = f"{self.description}\n\nReturns: {returns}".strip()
         self.positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
@@ -51,7 +55,7 @@ class Signature:
                 continue
             # Fields get neutral names, since a parameter may be called `schema` or `_id`.
             field = f"p{len(fields)}"
-            self._names[field] = parameter.name
+            self._names[field], self.hints[parameter.name] = parameter.name, hint
             note = notes.get(parameter.name, Note())
             said[parameter.name] = [*remarks(hint), note.text, f"({note.type})" if note.type and hint is Any else ""]
             extra: list[Any] = [Field(alias=parameter.name)]

@@ -25,6 +25,7 @@ from callboard import (
 from callboard.api.definition import ToolSource
 from callboard.hosts.acp.updates import OPTIONS, Updates
 from callboard.hosts.cli.launch import Mode
+from callboard.hosts.cli.lines import typed_value
 from callboard.hosts.cli.progress import decision
 from callboard.hosts.cli.teams import with_servers
 from callboard.protocol.codec import INTERNAL_ERROR, INVALID_PARAMS
@@ -101,8 +102,13 @@ class Session:
         # An editor may bring other MCP servers to each session that it loads, and sets the mode for each prompt.
         later = {"message": text, "accept_changes": True, "replace_policy": True}
         order: dict[str, Any] = later if self._begun else first
-        for request in (await self.team.get(self.id)).waiting if self._begun else ():
+        waiting = (await self.team.get(self.id)).waiting if self._begun else []
+        for request in waiting:
             self._announced[request.id].set()
+        # The protocol has no way to ask for text, so a question ends the turn and the next prompt answers it.
+        if question := next((request for request in waiting if request.kind == "question"), None):
+            await self.team.decide(self.id, question.id, decision("answer", value=typed_value(text, question)))
+            order["message"] = None
         async with self.team.start(id=self.id, budget=self._budget, **order) as run:
             self._begun = True
 
@@ -137,8 +143,7 @@ class Session:
         if result.status == "cancelled" or self._cancelled.is_set():
             return schema.PromptResponse(stop_reason="cancelled")
         if result.status == "waiting":
-            waiting = ", ".join(f"{request.id} ({request.tool})" for request in result.waiting)
-            await self._send(self._updates.say(f"Waiting for a decision on {waiting}. The next prompt asks again."))
+            await self._send(self._updates.say(_what_waits(result)))
         elif result.error and result.error.code == "budget_exceeded":
             await self._send(self._updates.say(result.error.message))
             by_size = result.error.message.startswith(("The tokens", "The usd"))
@@ -158,6 +163,8 @@ class Session:
         return with_servers(team, self._servers).replace(approver=approver)
 
     async def _ask(self, request: Request) -> Decision | None:
+        if request.kind == "question":
+            return None
         await self._announced[request.id].wait()  # The editor hears of a call before it is asked about it.
         outcome = (await self._editor.request_permission(session_id=self.id, **self._updates.question(request))).outcome
         if outcome.outcome != "selected":
@@ -168,6 +175,16 @@ class Session:
 
     async def _send(self, update: Any) -> None:
         await self._editor.session_update(session_id=self.id, update=update)
+
+
+def _what_waits(result: RunResult) -> str:
+    if question := next((request for request in result.waiting if request.kind == "question"), None):
+        return question.reason
+    waiting = ", ".join(f"{request.id} ({request.tool})" for request in result.waiting) or "a timer"
+    outside = any(request.kind in ("deferred", "signal") for request in result.waiting)
+    return (
+        f"Waiting for {'a result from outside' if outside else 'a decision'} on {waiting}. The next prompt asks again."
+    )
 
 
 class _Optional(ToolSource):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from callboard.hosts.cli import decide, manage, read, run, views, worker
+from callboard.hosts.cli import decide, manage, read, run, standing, views, worker
 
 app = typer.Typer(
     help="Teams of LLM agents that are safe to leave running.\n\nTry it: callboard demo",
@@ -44,12 +44,19 @@ for command, example in [
     (decide.approve, "callboard approve 3f2a9c r1"),
     (decide.deny, 'callboard deny 3f2a9c r1 "Use the staging server"'),
     (decide.settle, 'callboard settle 3f2a9c r1 "refund 88 was made"'),
+    (decide.answer, "callboard answer 3f2a9c r1 yes"),
+    (decide.signal, 'callboard signal 3f2a9c bank \'{"ref": "A-17"}\''),
     (decide.cancel, "callboard cancel 3f2a9c --agent writer"),
     (worker.worker, "callboard worker app:team --processes 4"),
     (worker.workers, "callboard workers --json"),
+    (standing.schedule, 'callboard schedule app:team digest "0 7 * * *" "Sum up yesterday"'),
+    (standing.schedules, "callboard schedules"),
+    (standing.unschedule, "callboard unschedule digest"),
+    (standing.spending, "callboard spending"),
     (manage.undo, "callboard undo 3f2a9c --preview"),
     (views.replay, "callboard replay app:team 3f2a9c"),
     (manage.delete, "callboard delete --older-than 30"),
+    (standing.forget, "callboard forget --memory-scope customer-7"),
     (read.read, "callboard read report.pdf --start 3"),
     (run.acp, "callboard acp --model anthropic:claude-sonnet-5-5"),
     (views.doctor, "callboard doctor --model openai:gpt-6.2-sol"),

@@ -10,7 +10,7 @@ from typing import Any
 from callboard import AgentEvent, AgentTeam, Budget, CallboardError, RunNotFound, RunResult
 from callboard.api.audit import GOAL
 from callboard.hosts.cli import driving, journals, listing, showing, signals, terminal
-from callboard.hosts.cli.lines import usage_text
+from callboard.hosts.cli.lines import request_text, usage_text
 from callboard.hosts.cli.progress import Progress
 from callboard.hosts.cli.terminal import one_line, safe, say, stderr
 from callboard.text import as_text, nearest
@@ -152,7 +152,10 @@ class Chat:
         elif result.status == "cancelled":
             say("\nInterrupted.", "yellow")
         elif result.status == "waiting":
-            say(f"Waiting on {', '.join(request.id for request in result.waiting)}. /resume asks again.", "magenta")
+            for request in [each for each in result.waiting if each.kind in ("deferred", "signal")]:
+                say(request_text(request))
+            waiting = ", ".join(request.id for request in result.waiting) or "a timer"
+            say(f"Waiting on {waiting}. /resume asks again.", "magenta")
         elif result.error:
             say(f"{result.error.code}: {result.error.message}", "red")
         stderr.print()

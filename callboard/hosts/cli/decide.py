@@ -17,12 +17,49 @@ By = Annotated[str | None, typer.Option(help="Who decides. By default your user 
 def approve(
     run: options.RunId,
     request: RequestId,
+    arguments: Annotated[str | None, typer.Option(metavar="JSON", help="Run the call with these instead.")] = None,
     by: By = None,
     journal: options.Journal = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Let a call run or a plan go ahead. For a call in doubt: run it again."""
-    _record(run, by, journal, as_json, lambda pool, who: pool.approve(run, request, by=who))
+    from callboard.hosts.cli.lines import json_object
+
+    edited = None if arguments is None else json_object(arguments, "--arguments")
+    _record(run, by, journal, as_json, lambda pool, who: pool.approve(run, request, by=who, arguments=edited))
+
+
+def answer(
+    run: options.RunId,
+    request: RequestId,
+    value: Annotated[str, typer.Argument(help="Text, yes or no, or JSON, as the request wants.")],
+    by: By = None,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Answer a question, or give a deferred call its result."""
+    from callboard.hosts.cli.lines import typed_value
+
+    async def give(pool: "AgentPool", who: str | None) -> None:
+        opened = [event.request async for event in pool.events(run) if event.type == "request_opened"]
+        asked = next((each for each in opened if each.id == request), None)
+        await pool.answer(run, request, typed_value(value, asked), by=who)
+
+    _record(run, by, journal, as_json, give)
+
+
+def signal(
+    run: options.RunId,
+    name: Annotated[str, typer.Argument(help="The name that the workflow receives.")],
+    value: Annotated[str, typer.Argument(help="JSON, or else text.")] = "null",
+    key: Annotated[str | None, typer.Option(help="A signal whose key was used before is not sent again.")] = None,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Send a signal to a workflow."""
+    from callboard.hosts.cli.lines import typed_value
+
+    _record(run, None, journal, as_json, lambda pool, _: pool.signal(run, name, typed_value(value), key=key))
 
 
 def deny(

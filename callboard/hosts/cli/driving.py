@@ -3,6 +3,7 @@
 import sys
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -17,6 +18,17 @@ from callboard.hosts.cli.signals import INTERRUPTED, interruptible
 from callboard.hosts.cli.terminal import say
 from callboard.text import as_text
 
+DENY = ("deny", '"REASON"')
+WAYS: dict[str, list[tuple[str, ...]]] = {
+    "approval": [("approve",), DENY],
+    "plan": [("approve",), DENY],
+    "in_doubt": [("approve",), DENY, ("settle", '"RESULT"')],
+    "question": [("answer", '"ANSWER"'), DENY],
+    "deferred": [("answer", '"RESULT"'), DENY],
+    "signal": [("signal", "VALUE")],
+}
+"""By the kind of a request, the commands that decide it."""
+
 
 @dataclass(frozen=True)
 class Driver:
@@ -26,7 +38,7 @@ class Driver:
     spec: str | None = None
     """The team's name, if the command that resumes the run must give it."""
 
-    async def drive(self, goal: str | None, on_screen: bool = False, **options: Any) -> int:
+    async def drive(self, goal: Any, on_screen: bool = False, **options: Any) -> int:
         if on_screen and terminal.has_screen():
             result = await tui.drive(self.team, goal, **options)
             return self.suspended(result.id) if result.status in ("queued", "running") else self.stopped(result)
@@ -34,18 +46,22 @@ class Driver:
         if self.asks:
             team = team.replace(approver=progress.ask)
         with interruptible():
-            try:
-                with redirect_stdout(sys.stderr):  # What the team's code prints or logs is not the command's result.
-                    async with team.start(goal, **options) as run:
-                        progress.begin(run_id := run.id)
-                        with suppress(BrokenPipeError):
-                            await progress.follow(run.events(after=run.resumed_at))
-                        result = await run.result()
-                return self.stopped(result)
-            except JournalError as error:
-                if not error.misuse:
-                    self.suspended(run_id)
-                raise
+            while True:
+                try:
+                    # What the team's code prints is not the command's result.
+                    with redirect_stdout(sys.stderr):
+                        async with team.start(goal, **options) as run:
+                            progress.begin(run_id := run.id)
+                            with suppress(BrokenPipeError):
+                                await progress.follow(run.events(after=run.resumed_at))
+                            result = await run.result()
+                    if not result.continued_as:
+                        return self.stopped(result)
+                    goal, options = None, {"id": result.continued_as}
+                except JournalError as error:
+                    if not error.misuse:
+                        self.suspended(run_id)
+                    raise
         return self.suspended(run_id)
 
     @property
@@ -75,9 +91,11 @@ class Driver:
             say(f"To go on: {self._resume(result.id)} {advice.get(result.error.code, '--retry-failed')}")
         for request in result.waiting:
             say(request_text(request))
-            for verb, more in (("approve", ""), ("deny", ' "REASON"'), ("settle", ' "RESULT"')):
-                if verb != "settle" or request.kind == "in_doubt":
-                    say(f"  {command(self.team, verb, result.id, request.id)}{more}", "dim")
+            for verb, *more in WAYS[request.kind]:
+                about = request.reason if verb == "signal" else request.id
+                say(f"  {' '.join([command(self.team, verb, result.id, about), *more])}", "dim")
+        if result.wake_at:
+            say(f"A timer ends at {datetime.fromtimestamp(result.wake_at):%Y-%m-%d %H:%M:%S}.")
         if result.status == "waiting":
             say(f"Then: {self._resume(result.id)}")
         return {"completed": 0, "waiting": 3}.get(result.status, 1)

@@ -1,16 +1,46 @@
 """Events and requests in words, for every view."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from rich.text import Text
 
 from callboard.api.audit import Meter
+from callboard.errors import ConfigurationError
 from callboard.hosts.cli.terminal import diff_text, one_line, safe
 from callboard.messages.chat import Usage
 from callboard.messages.events import AgentEvent
 from callboard.messages.tasks import Request
 from callboard.text import as_text
+
+VERBS = {
+    "approval": "wants to call",
+    "in_doubt": "may already have called",
+    "plan": "submits a plan with",
+    "question": "asks",
+    "deferred": "waits for the result of",
+    "signal": "waits for the signal",
+}
+SIMPLE = (None, "string", "boolean")
+
+
+def typed_value(text: str, request: Request | None = None) -> Any:
+    """What a person means by an answer that they typed: text where text is wanted, and otherwise JSON if it is that."""
+    wanted = request.json_schema.get("type") if request else None
+    if wanted == "boolean":
+        return {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}.get(
+            text.strip().lower(), text
+        )
+    with suppress(ValueError):
+        return text if wanted == "string" else json.loads(text)
+    return text
+
+
+def json_object(text: str, what: str) -> dict[str, Any]:
+    if not isinstance(value := typed_value(text), dict):
+        raise ConfigurationError(f'{what} must be a JSON object, like {{"name": "value"}}; got {one_line(text)}')
+    return value
 
 
 def line_for(event: AgentEvent) -> Text | None:
@@ -56,6 +86,14 @@ def words_for(event: AgentEvent) -> tuple[str, str] | None:
             return f"{event.request_id}: {event.decision.verdict}{by}", "magenta"
         case "mail_sent" if not event.task_id:
             return f"mail from {one_line(event.sender)} to {one_line(event.to)}: {one_line(event.text)}", ""
+        case "handed_over":
+            return f"hands over to {one_line(event.to)}", "cyan"
+        case "step_started" if event.call.name in ("flow.sleep", "flow.ask"):
+            return call_text(event.call.name, event.call.arguments), ""
+        case "signal_sent":
+            return f"signal {one_line(event.name)}: {one_line(as_text(event.value))}", "magenta"
+        case "continued_as_new":
+            return f"goes on as run {one_line(event.next_id)}", "cyan"
         case "custom":
             return f"{one_line(event.name)}: {one_line(as_text(event.data))}", "dim"
     return None
@@ -68,9 +106,17 @@ def call_text(tool: str, arguments: dict[str, Any], most: int = 100) -> str:
 
 def request_text(request: Request) -> Text:
     """All that would run: every argument in full, unless a diff shows the same better."""
-    titles = {"approval": "wants to call", "in_doubt": "may already have called", "plan": "submits a plan with"}
+    if request.kind in ("question", "signal"):
+        wanted = (
+            f"\n  The answer's form: {json.dumps(form)}"
+            if (form := request.json_schema).get("type") not in SIMPLE
+            else ""
+        )
+        return Text.assemble(
+            (safe(f"{request.id}: {request.agent} {VERBS[request.kind]}: {request.reason}"), "bold"), safe(wanted)
+        )
     parts = [
-        Text(safe(f"{request.id}: {request.agent} {titles[request.kind]} {request.tool}: {request.reason}"), "bold")
+        Text(safe(f"{request.id}: {request.agent} {VERBS[request.kind]} {request.tool}: {request.reason}"), "bold")
     ]
     diff = request.preview if request.tool in ("edit", "write") else ""
     # A preview that was cut short, or that is no diff, has a line that says so.

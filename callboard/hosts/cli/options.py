@@ -26,11 +26,19 @@ Log = Annotated[
     Literal["console", "json"] | None,
     typer.Option(envvar="CALLBOARD_LOG", callback=logs.configure, help="Log events to stderr in place of progress."),
 ]
+WorkflowName = Annotated[
+    str | None, typer.Option("--workflow", help="One of the team's workflows, in place of a goal.")
+]
+WorkflowInput = Annotated[
+    str | None, typer.Option("--input", metavar="JSON", help="The workflow's arguments, by name.")
+]
 Tui = Annotated[bool, typer.Option("--tui", help="Show the run full-screen, as `callboard watch` does.")]
 Limits = Annotated[
     list[str] | None,
     typer.Option(
-        "--budget", metavar="NAME=N", help="usd, tokens, turns, tool_calls, tool_failures or seconds. Repeatable."
+        "--budget",
+        metavar="NAME=N",
+        help="usd, tokens, turns, tool_calls, tool_failures, seconds or account. Repeatable.",
     ),
 ]
 
@@ -43,7 +51,8 @@ def budget_of(items: list[str] | None) -> "Budget | None":
         name, found, value = (part.strip().lower() for part in item.partition("="))
         if not found:
             raise ConfigurationError(f"--budget takes NAME=N, as in usd=2 or turns=50; got '{item}'.")
-        limits[name.replace("-", "_")] = None if value == "none" else value.removeprefix("$")
+        number = None if value == "none" else value.removeprefix("$")
+        limits[name.replace("-", "_")] = item.partition("=")[2].strip() if name == "account" else number
     return Budget(**limits) if limits else None  # type: ignore[arg-type]
 
 

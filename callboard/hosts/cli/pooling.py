@@ -4,9 +4,10 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import Any
 
 from callboard import AgentEvent, Budget, Request, RunResult, WorkerPool
-from callboard.errors import CallboardError, ConfigurationError, RunConflict, RunNotFound
+from callboard.errors import CallboardError, ConfigurationError, Refusal, RunConflict, RunNotFound
 from callboard.hosts.cli import logs
 from callboard.hosts.cli.driving import Driver
 from callboard.hosts.cli.lines import count
@@ -34,7 +35,7 @@ async def serve(pool: WorkerPool, name: str) -> int:
 
 
 async def drive(
-    driver: Driver, journal: str | None, workers: int, goal: str, id: str | None, budget: Budget | None
+    driver: Driver, journal: str | None, workers: int, goal: Any, id: str | None, budget: Budget | None
 ) -> int:
     """Submit a run and serve it until it stops."""
     team, run_id, after = driver.team, None, 0
@@ -87,7 +88,7 @@ class _Follower:
                 question.cancel()
 
     async def _events(self) -> AsyncIterator[AgentEvent]:
-        async for event in self._team.events(self._id, self._after, follow=True):
+        async for event in self._team.events(self._id, self._after, follow=True, live=False):
             self._after = event.seq
             yield event
             if event.type == "request_opened":
@@ -97,7 +98,7 @@ class _Follower:
 
     def _open(self, request: Request) -> asyncio.Task[None] | None:
         """Each is asked once, so that "later" holds."""
-        if not self._asks or request.id in self._questions:
+        if not self._asks or request.kind in ("deferred", "signal") or request.id in self._questions:
             return None
         return self._questions.setdefault(request.id, asyncio.create_task(self._ask(request)))
 
@@ -105,5 +106,5 @@ class _Follower:
         async with self._turn:
             decision = await self._progress.ask(request)
         if decision:
-            with suppress(RunConflict):  # Someone else was quicker.
+            with suppress(RunConflict, Refusal):  # Someone else was quicker, or the answer does not fit.
                 await self._team.decide(self._id, request.id, decision)

@@ -15,14 +15,15 @@ from rich.text import Text
 
 from callboard import threads
 from callboard.hosts.cli import logs
-from callboard.hosts.cli.lines import line_for, request_text
+from callboard.hosts.cli.lines import line_for, request_text, typed_value
 from callboard.hosts.cli.options import SETTLED
 from callboard.hosts.cli.terminal import one_line, say, stderr, take_typed_ahead
 from callboard.messages.events import AgentEvent
 from callboard.messages.tasks import Decision, Request
 
 CHOICES = {
-    "approval": "Allow? [y]es, [n]o and a reason, [l]ater: ",
+    "approval": "Allow? [y]es, [n]o and a reason, [e]dit and JSON arguments, [l]ater: ",
+    "question": "Your answer, or nothing for later: ",
     "plan": "Approve? [y]es, [n]o and feedback, [l]ater: ",
     "in_doubt": "[r]un it again, it is [d]one and its result, [n]o leave it, [l]ater: ",
 }
@@ -90,6 +91,11 @@ class Progress:
             if early := self._drop_typed_ahead():
                 say(f"Typed before the question, so not taken as an answer: {one_line(early, 500)}", "yellow")
             while (typed := await self.read_line(CHOICES[request.kind])) is not None:
+                if request.kind == "question":
+                    return decision("answer", value=typed_value(typed, request)) if typed else None
+                edit = re.fullmatch(r"(?i:e|edit)\s+(\{.*)", typed) if request.kind == "approval" else None
+                if edit and isinstance(edited := typed_value(edit[1]), dict):
+                    return decision("approve", arguments=request.arguments | edited)
                 if re.fullmatch(r"l|later", typed, re.IGNORECASE):
                     return None
                 for verdict, answer in ANSWERS["in_doubt" if request.kind == "in_doubt" else "approval"].items():
@@ -151,10 +157,10 @@ class Progress:
         return self._spinner
 
 
-def decision(verdict: str, text: str = "") -> Decision:
+def decision(verdict: str, text: str = "", **more: object) -> Decision:
     """One that the person at this machine made."""
     text = text or SETTLED * (verdict == "settle")
-    return Decision.model_validate({"verdict": verdict, "text": text, "by": user_name()})
+    return Decision.model_validate({"verdict": verdict, "text": text, "by": user_name(), **more})
 
 
 def user_name() -> str | None:

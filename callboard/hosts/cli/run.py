@@ -17,6 +17,8 @@ def run(
     launch: Launch,
     id: Annotated[str | None, typer.Option(help="A name for the run. One that exists is continued.")] = None,
     budget: options.Limits = None,
+    workflow: options.WorkflowName = None,
+    given: options.WorkflowInput = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Spread the tasks over this many processes.")] = None,
     journal: options.Journal = None,
     tui: options.Tui = False,
@@ -29,13 +31,14 @@ def run(
 
     from callboard.hosts.cli import driving, pooling, teams
 
-    *named, goal = words
-    if len(named) > 1 or (not named and teams.SPEC.fullmatch(goal)):
+    named, text = (words, None) if workflow else (words[:-1], words[-1])
+    if len(named) > 1 or (not named and teams.SPEC.fullmatch(text or "")):
         raise typer.BadParameter('Give one goal, in quotes: callboard run [app:team] "GOAL"')
     if workers and tui:
         raise typer.BadParameter("--tui drives the run here. With --workers, use `callboard watch` beside it.")
     limits = options.budget_of(budget)
     driver = driving.Driver(teams.make(replace(launch, spec=named[0] if named else None), journal), as_json, quiet)
+    goal = teams.goal_of(driver.team, text, workflow, given)
     if workers:
         raise typer.Exit(asyncio.run(pooling.drive(driver, journal, workers, goal, id, limits)))
     raise typer.Exit(asyncio.run(driver.drive(goal, tui, id=id, budget=limits)))

@@ -18,6 +18,8 @@ from callboard.hosts.cli.terminal import one_line, safe, stdout
 from callboard.messages.events import Event, StoredEvent
 from callboard.text import as_text
 
+SHOWN_STEPS = 50
+
 
 async def choose_run(pool: AgentPool, run_id: str | None) -> str:
     """The run named, if it exists. By default the newest that is under way, or else the newest."""
@@ -40,6 +42,7 @@ async def show_run(pool: AgentPool, run_id: str, as_json: bool) -> None:
         result, audit = await pool.get(run_id), await audit_of(pool, run_id)
     if as_json:
         more = {"agents": audit.usage_by_agent(), "audit": list(audit.effects.values())}
+        more["steps"] = list(audit.steps.values())
         return terminal.show_json(to_jsonable_python(result) | more)
     show_status(result, audit)
     if result.status == "completed":
@@ -47,13 +50,20 @@ async def show_run(pool: AgentPool, run_id: str, as_json: bool) -> None:
         terminal.show(as_text(result.output))
     _heading("Tasks")
     show_tasks(result)
+    if audit.steps:
+        _heading("Steps")
+        steps = [([step.name, "/".join(step.branch) or "-", step.status], ()) for step in audit.steps.values()]
+        show_table(["STEP", "BRANCH", "STATUS"], steps[-SHOWN_STEPS:])
+        if len(steps) > SHOWN_STEPS:
+            terminal.show(f"These are the last of {len(steps):,}. --json has them all.")
     _heading("Cost by agent")
     show_costs(audit.usage_by_agent())
     _heading("Audit trail")
     rows: list[Row] = []
     for each in audit.effects.values():
         earlier = [f"earlier: {d['verdict']} by {d['by'] or 'a person'}" for d in each.decisions[:-1]]
-        notes = filter(None, [call_text(each.tool, each.arguments, 300), *earlier, each.reason])
+        asked = each.asked is not None and f"edited from: {call_text(each.tool, each.asked, 300)}"
+        notes = filter(None, [call_text(each.tool, each.arguments, 300), asked or "", *earlier, each.reason])
         rows.append(([_clock(each.time), each.agent, each.verdict, each.by or "-", each.status], notes))
     if not rows:
         return terminal.show("Nothing was changed, asked about or refused.")
@@ -63,7 +73,8 @@ async def show_run(pool: AgentPool, run_id: str, as_json: bool) -> None:
 def show_status(result: RunResult, audit: Audit) -> None:
     head = Text(safe(f"Run {result.id} of team {result.team}: "), "bold")
     stdout.print(head.append(result.status, COLOURS.get(result.status, "")))
-    if goal := audit.board.start.goal:
+    start = audit.board.start
+    if goal := call_text(start.workflow, start.arguments, 300) if start.workflow else start.goal:
         terminal.show(f"Goal: {one_line(goal, 300)}")
     terminal.show(f"Used: {usage_text(result.usage)}")
     if budget := budget_text(audit.board.meter):
@@ -91,7 +102,7 @@ async def show_events(
     pool: AgentPool, run_id: str | None, after: int, follow: bool, as_json: bool, brief: bool = False
 ) -> int:
     with signals.interruptible():
-        async with pool, closing(pool.events(await choose_run(pool, run_id), after, follow)) as events:
+        async with pool, closing(pool.events(await choose_run(pool, run_id), after, follow, live=False)) as events:
             async for event in events:
                 if as_json:
                     print(json.dumps(event.model_dump(mode="json")), flush=follow)

@@ -15,6 +15,7 @@ from callboard.errors import ConfigurationError
 from callboard.hosts.cli import ready_made, trust
 from callboard.hosts.cli.journals import existing_pool, policies_of, start_of
 from callboard.hosts.cli.launch import MODEL, Launch
+from callboard.hosts.cli.lines import json_object
 from callboard.hosts.cli.loading import SPEC as SPEC
 from callboard.hosts.cli.loading import load as load
 from callboard.hosts.cli.options import DEFAULT_JOURNAL, price_of
@@ -77,9 +78,21 @@ def under_amended_policy(team: AgentTeam, run_id: str, given: Launch) -> AgentTe
         workspace_only=any(each.workspace_only for each in every),
         allow=[rule for rule in own.allow if rule in named or all(rule in each.allow for each in every)],
         deny=list(dict.fromkeys(rule for each in every for rule in each.deny)),
+        ask=list(dict.fromkeys(rule for each in every for rule in each.ask)),
+        expire_after=min((each.expire_after for each in every if each.expire_after), default=None),
         unattended="deny" if any(each.unattended == "deny" for each in every) else "wait",
     )
     return team.replace(policy=policy)
+
+
+def goal_of(team: AgentTeam, goal: str | None, workflow: str | None, given: str | None) -> Any:
+    """The text, or else a call of the named workflow."""
+    if (goal is None) == (workflow is None) or (given and not workflow):
+        raise ConfigurationError("Give either a goal in quotes, or --workflow NAME with its --input JSON.")
+    known = {each.name: each for each in team.options["workflows"]}
+    if workflow is not None and workflow not in known:
+        raise ConfigurationError(f"The team has no workflow '{workflow}'. It has: {', '.join(known) or 'none'}.")
+    return goal if workflow is None else known[workflow](**json_object(given or "{}", "--input"))
 
 
 def has_journal(team: AgentTeam) -> bool:
@@ -88,6 +101,8 @@ def has_journal(team: AgentTeam) -> bool:
 
 def with_servers(team: AgentTeam, servers: Iterable[ToolSource]) -> AgentTeam:
     """The lead gets these MCP servers, unless it has one of the same name."""
+    if not team.agents:
+        return team
     lead = copy.copy(team.agents[0])
     taken = {item.name for item in lead.tools if isinstance(item, ToolSource)}
     lead.tools = [*lead.tools, *(server for server in servers if server.name not in taken)]

@@ -55,6 +55,7 @@ def replay(
         list[str], typer.Argument(metavar="[app:team] RUN", help="Name the team if the run was started from code.")
     ],
     launch: Launch,
+    unfinished: Annotated[bool, typer.Option("--unfinished", help="Every run of app:team that has not ended.")] = False,
     journal: options.Journal = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -65,6 +66,16 @@ def replay(
     from callboard import testing
     from callboard.hosts.cli import teams, terminal
 
+    if unfinished:
+        if len(words) > 1 or not teams.SPEC.fullmatch(words[0]):
+            raise typer.BadParameter("Name the team alone: callboard replay app:team --unfinished")
+        reports = asyncio.run(testing.replay_unfinished(teams.make(replace(launch, spec=words[0]), journal)))
+        if as_json:
+            terminal.show_json([{"ok": report.ok} | asdict(report) for report in reports])
+        for report in [] if as_json else [report for report in reports if not report]:
+            terminal.stdout.print(terminal.diff_text(f"Run {report.run_id}: {report}"))
+        terminal.say(f"{sum(not report for report in reports)} of {len(reports)} unfinished runs differ.")
+        raise typer.Exit(0 if all(reports) else 1)
     if len(words) > 2 or (len(words) == 1 and words[0].endswith(".jsonl")):
         raise typer.BadParameter("Give one run, or a team and a recording: callboard replay app:team FILE.jsonl")
     launch, run = replace(launch, spec=words[0] if len(words) == 2 else None), words[-1]

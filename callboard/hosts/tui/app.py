@@ -16,7 +16,7 @@ from callboard import AgentEvent, AgentPool, AgentTeam, CallboardError, Request,
 from callboard.api.audit import ENDED, TaskState
 from callboard.hosts.cli import journals
 from callboard.hosts.cli.journals import closing
-from callboard.hosts.cli.lines import request_text
+from callboard.hosts.cli.lines import json_object, request_text, typed_value
 from callboard.hosts.cli.options import SETTLED
 from callboard.hosts.cli.progress import user_name
 from callboard.hosts.cli.terminal import one_line, safe
@@ -39,6 +39,8 @@ class WatchApp(App[None]):
     AUTO_FOCUS = "#agents"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("a", "approve", "approve"),
+        Binding("a", "answer", "answer"),
+        Binding("i", "edit", "edit"),
         Binding("d", "deny", "deny"),
         Binding("s", "settle", "settle"),
         Binding("m", "message", "message"),
@@ -191,7 +193,9 @@ class WatchApp(App[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         request, ended = self._requests.chosen, self.scene.board.ended
         offered = {
-            "approve": request,
+            "approve": request and request.kind in ("approval", "plan", "in_doubt"),
+            "answer": request and request.kind in ("question", "deferred", "signal"),
+            "edit": request and request.kind == "approval",
             "deny": request,
             "settle": request and request.kind == "in_doubt",
             "message": not ended or self._team,
@@ -209,6 +213,22 @@ class WatchApp(App[None]):
         verb = "run it again" if request.kind == "in_doubt" else "approve"
         dialog = Dialog(f"{verb.capitalize()}?", request_text(request), verb)
         self._ask(dialog, lambda _: self._pool.approve(request.run_id, request.id, by=user_name()))
+
+    def action_answer(self) -> None:
+        request, answer = self._requests.chosen, self._pool.answer
+        dialog = Dialog("Answer", request_text(request), "answer", "Text, yes or no, or JSON")
+        self._ask(dialog, lambda text: answer(request.run_id, request.id, typed_value(text, request), by=user_name()))
+
+    def action_edit(self) -> None:
+        request = self._requests.chosen
+
+        async def approve(text: str) -> None:
+            edited = request.arguments | json_object(text, "The arguments")
+            await self._pool.approve(request.run_id, request.id, by=user_name(), arguments=edited)
+
+        self._ask(
+            Dialog("Edit and approve", request_text(request), "approve", "The arguments to change, as JSON"), approve
+        )
 
     def action_deny(self) -> None:
         request = self._requests.chosen
@@ -268,7 +288,8 @@ class WatchApp(App[None]):
 
 HELP = """\
 Tab      the next pane; the arrows, PgUp, PgDn, Home and End move in it
-a d s    approve, deny or settle the chosen request
+a d s    approve or answer, deny or settle the chosen request
+i        edit the chosen call's arguments, and approve it
 m        send a message to the chosen agent or task
 c x      cancel the run, or only the chosen task
 e        expand system prompts, long results and diffs

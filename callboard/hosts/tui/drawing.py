@@ -8,7 +8,7 @@ from itertools import groupby
 from rich.text import Text
 
 from callboard.api.audit import ENDED, TaskState
-from callboard.hosts.cli.lines import call_text, count, spending, words_for
+from callboard.hosts.cli.lines import VERBS, call_text, count, spending, words_for
 from callboard.hosts.cli.terminal import one_line, safe
 from callboard.hosts.tui.scene import Node, Scene
 from callboard.messages import events as ev
@@ -50,7 +50,7 @@ def header(scene: Scene, width: int, workers: int) -> list[Text]:
     state = Text.assemble(mark("asking" if status == "waiting" else status), (status, f"bold {colour}"))
     state.append(f"  {minutes // 60}:{minutes % 60:02}:{seconds:02} ", GREY)
     title = Text.assemble((" callboard ", "bold #1a1b26 on #7aa2f7"), (f" {one_line(board.run_id, 24)}  ", GREY))
-    title.append(one_line(board.start.goal or board.start.team, 300), "bold")
+    title.append(one_line(board.start.goal or board.start.workflow or board.start.team, 300), "bold")
 
     usage, done = board.meter.usage(), scene.counts["completed"]
     limited = {name: (spent, limit) for name, spent, limit in spending(board.meter)}
@@ -100,9 +100,10 @@ def task_row(scene: Scene, task: TaskState, width: int) -> Text:
 
 
 def request_row(request: Request, width: int) -> Text:
-    kind = {"approval": "wants to call", "in_doubt": "may have called", "plan": "submits"}[request.kind]
+    kind = {"in_doubt": "may have called", "plan": "submits"}.get(request.kind) or VERBS[request.kind]
+    about = one_line(request.reason, 300) if request.kind in ("question", "signal") else None
     who = (f"{request.id} {one_line(request.agent)} {kind} ", PINK)
-    return _cell(Text.assemble(mark("asking"), who, call_text(request.tool, request.arguments, 300)), width)
+    return _cell(Text.assemble(mark("asking"), who, about or call_text(request.tool, request.arguments, 300)), width)
 
 
 def activity(scene: Scene, width: int, height: int) -> list[Text]:

@@ -12,6 +12,7 @@ TOLD = frozenset(
         *("message_added", "model_replied", "model_call_failed", "rate_limited", "compacted", "custom"),
         *("tool_call_started", "tool_call_finished", "hook_rejected", "request_opened", "request_decided"),
         *("task_released", "task_completed", "task_failed", "task_cancelled", "task_skipped"),
+        *("handed_over", "step_started"),
     }
 )
 """The events that a transcript shows."""
@@ -95,7 +96,7 @@ class Scene:
         return "running" if board.driver and not self.abandoned else "suspended"
 
     def tree(self) -> list[Node]:
-        members = self.board.members
+        members = [*filter(None, [self.board.start.workflow]), *self.board.members]
         if len(self._tree) != len(members) + len(self._subagents):
             below: dict[int | str | None, list[TaskState]] = defaultdict(list)
             for task in self._subagents:
@@ -138,4 +139,4 @@ class Scene:
         if self.abandoned:
             return "pending", "stopped"
         tool = next((opened.call.name for opened in task.calls.values() if opened.intent), None)
-        return "running", tool or ("writing" if task.id in self.streams else "thinking")
+        return "running", tool or "runs" * task.is_workflow or ("writing" if task.id in self.streams else "thinking")

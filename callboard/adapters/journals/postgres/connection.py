@@ -138,10 +138,11 @@ class PostgresConnection(JournalConnection):
         return missed
 
     async def _store(self, appends: Mapping[str, Append], heads: Mapping[str, Head], values: Mapping[str, Any]) -> None:
-        events, runs, entries, requeued, ended = [], [], [], [], []
+        events, runs, entries, requeued, ended, contents = [], [], [], [], [], []
         for run_id, append in appends.items():
-            team, nonce, records, summary, observed, its_entries = append
+            team, nonce, records, summary, observed, its_entries, its_contents = append
             name = _key(run_id)
+            contents += [(name, _key(uri), data) for uri, data in its_contents.items()]
             requeued += [name] * (its_entries is not None)
             ended += [name] * append.ends_run
             for entry in its_entries or ():
@@ -159,15 +160,22 @@ class PostgresConnection(JournalConnection):
             line: dict[str, Any] = {"i": name, "n": nonce, "h": records[-1].seq}
             line["u"] = None if observed else records[0].seq
             if summary:
+                labels = labels_of(summary.metadata, summary.memory_scope)
                 line |= {"t": _key(summary.team), "s": summary.status, "p": summary.pooled}
-                line |= {"j": summary.model_dump_json(), "l": [] if heads[run_id].seq else labels_of(summary.metadata)}
+                line |= {"j": summary.model_dump_json(), "l": [] if heads[run_id].seq else labels}
             line["w"] = None if heads[run_id].status in UNDER_WAY else records[0].seq
             runs.append(line)
         values = {**values, "events": json.dumps(events, ensure_ascii=False), "runs": json.dumps(runs)}
         values |= {"requeued": requeued, "ended": ended, "entries": json.dumps(entries)}
         statements = f"{queue.REPLACE}; {STORE}" if requeued else STORE
+
+        def work(db: link.Db) -> None:
+            for row in contents:
+                db.execute("INSERT INTO callboard_contents VALUES (%s, %s, %s) ON CONFLICT DO NOTHING", row)
+            db.execute(statements, values)
+
         try:
-            await self._writer.do(lambda db: db.execute(statements, values), again=False)
+            await self._writer.do(work, again=False)
         except link.Dropped:
             if not events:
                 return  # The entries that stay will bring a worker back to the run.
@@ -211,6 +219,8 @@ class PostgresConnection(JournalConnection):
         return Wakings(mark, rows.earliest((_text(name), first) for name, first in found))
 
     async def delete(self, heads: Mapping[str, Head]) -> list[str]:
+        if not heads:
+            return []
         # The rows are locked first, so that the deletion sees all that was committed under those locks.
         query = f"""BEGIN; {LOCK};
             WITH run AS (DELETE FROM callboard_runs
@@ -273,7 +283,7 @@ class PostgresConnection(JournalConnection):
         query = f"SELECT uri FROM callboard_contents WHERE run_id IN ({EXISTS})"
         return [_text(uri) for (uri,) in await self._rows_of(run, query)]
 
-    async def update_shared(self, key: str, change: Callable[[str | None, float], str]) -> None:
+    async def update_shared(self, key: str, change: Callable[[str | None, float], str | None]) -> None:
         lock = f"""BEGIN; INSERT INTO callboard_counters VALUES (%s) ON CONFLICT (key)
             DO UPDATE SET key = excluded.key RETURNING value, {NOW}, {schema.VERSION}"""
         written = None
@@ -284,10 +294,20 @@ class PostgresConnection(JournalConnection):
             schema.check_format(version)
             if written is None or stored != written:
                 written = json.dumps(change(stored and json.loads(stored), now))
-            db.execute("UPDATE callboard_counters SET value = %s WHERE key = %s; COMMIT", [written, _key(key)])
+            store = (
+                "DELETE FROM callboard_counters" if written == "null" else "UPDATE callboard_counters SET value = %(v)s"
+            )
+            db.execute(f"{store} WHERE key = %(k)s; COMMIT", {"v": written, "k": _key(key)})
 
         async with self._turn:
             await self._writer.do(work)
+
+    async def read_shared(self, prefix: str) -> tuple[dict[str, str], float]:
+        query = f"""SELECT key, value FROM callboard_counters WHERE key >= %s AND key < %s AND value IS NOT NULL
+            UNION ALL SELECT NULL, ({NOW})::text"""
+        found: dict[Any, str] = dict(await self._rows(query, _key(prefix), f"{_key(prefix)}\x7f"))
+        now = float(found.pop(None))
+        return {_text(key): json.loads(value) for key, value in found.items()}, now
 
     async def heartbeat(self, worker: WorkerInfo, lease: float) -> None:
         query = f"""INSERT INTO callboard_leases SELECT %s, {NOW}, %s, %s, %s WHERE {CURRENT} ON CONFLICT (id)

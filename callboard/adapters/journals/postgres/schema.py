@@ -35,7 +35,7 @@ TABLES = {
         CREATE INDEX ON callboard_queue (made)""",
     "keys": """CREATE TABLE callboard_keys (team text, key text, run_id text COLLATE "C" NOT NULL UNIQUE,
         PRIMARY KEY (team, key))""",
-    "counters": "CREATE TABLE callboard_counters (key text PRIMARY KEY, value text)",
+    "counters": 'CREATE TABLE callboard_counters (key text COLLATE "C" PRIMARY KEY, value text)',
     "leases": """CREATE TABLE callboard_leases (id text PRIMARY KEY, beat double precision NOT NULL,
         lease double precision NOT NULL, locks text NOT NULL, info text NOT NULL)""",
 }

@@ -82,18 +82,20 @@ class SqliteConnection(JournalConnection):
         return await self._database.write(work, durable)
 
     def _store(self, run_id: str, head: Head, append: Append, now: float) -> None:
-        _, nonce, records, summary, observed, entries = append
+        _, nonce, records, summary, observed, entries, contents = append
         if entries is not None:
             queue.replace(self._database.db, run_id, append, now)
         if not records:
             return
         self._database.db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", [(run_id, *r) for r in records])
+        for uri, data in contents.items():
+            self._execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", run_id, uri, data)
         if summary:
             query = """INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?7, NULL) ON CONFLICT (id)
                 DO UPDATE SET status = ?3, pooled = ?4, head = ?6, time = ?7, summary = ?8, changed = ?7"""
             line = summary.team, summary.status, summary.pooled, nonce, records[-1].seq, now, summary.model_dump_json()
             self._execute(query, run_id, *line)
-            for label in () if head.seq else labels_of(summary.metadata):
+            for label in () if head.seq else labels_of(summary.metadata, summary.memory_scope):
                 self._execute("INSERT INTO labels SELECT ?, number, id FROM runs WHERE id = ?", label, run_id)
         else:
             self._execute("UPDATE runs SET head = ?, time = ? WHERE id = ?", records[-1].seq, now, run_id)
@@ -129,8 +131,8 @@ class SqliteConnection(JournalConnection):
                     self._execute(f"DELETE FROM {table} WHERE run_id = ?", run_id)
             return unchanged
 
-        if deleted := await self._database.write(work, durable=True, slow=True):
-            await self._database.clear_log()
+        deleted = await self._database.write(work, durable=True, slow=True)
+        await self._database.clear_log()
         return deleted
 
     async def claim(self, wanted: Wanted) -> Claimed:
@@ -177,12 +179,19 @@ class SqliteConnection(JournalConnection):
     async def list_content(self, run: RunKey) -> list[str]:
         return [uri for (uri,) in await self._rows(f"SELECT uri FROM contents WHERE run_id = ?1 AND {EXISTS}", *run)]
 
-    async def update_shared(self, key: str, change: Callable[[str | None, float], str]) -> None:
+    async def update_shared(self, key: str, change: Callable[[str | None, float], str | None]) -> None:
         def work() -> None:
             [(stored,)] = self._execute("SELECT max(value) FROM counters WHERE key = ?", key)
-            self._execute("REPLACE INTO counters VALUES (?, ?)", key, change(stored, time.time()))
+            if (value := change(stored, time.time())) is None:
+                self._execute("DELETE FROM counters WHERE key = ?", key)
+            else:
+                self._execute("REPLACE INTO counters VALUES (?, ?)", key, value)
 
         await self._database.write(work)
+
+    async def read_shared(self, prefix: str) -> tuple[dict[str, str], float]:
+        query = "SELECT key, value FROM counters WHERE key >= ? AND key < ?"
+        return dict(await self._rows(query, prefix, f"{prefix}\U0010ffff")), time.time()
 
     async def heartbeat(self, worker: WorkerInfo, lease: float) -> None:
         def work() -> list[str]:

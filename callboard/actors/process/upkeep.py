@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
+from callboard.actors.process.drafts import DRAFT
 from callboard.actors.process.runtime import Runtime
 from callboard.actors.process.transaction import RunState
 from callboard.actors.process.writer import read_page
@@ -73,4 +74,9 @@ async def _damage(runtime: Runtime, run_id: str, head: Head) -> UnreadableRun | 
 async def _remove(runtime: Runtime, heads: Mapping[str, Head]) -> list[str]:
     deleted = await runtime.journal.delete(heads) if heads else []
     runtime.runs.forget(deleted)
+    # A process that died while it shared a draft has left its text behind.
+    nonces = {heads[run_id].nonce for run_id in deleted}
+    for key in (await runtime.journal.read_shared(DRAFT))[0] if deleted else ():
+        if key.split(":")[1] in nonces:
+            await runtime.journal.update_shared(key, lambda stored, now: None)
     return deleted

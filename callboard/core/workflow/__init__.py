@@ -1,0 +1,1 @@
+"""What a workflow has done so far, and the decisions behind its own steps."""
