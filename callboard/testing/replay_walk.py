@@ -68,8 +68,9 @@ class Walk:
         points = await self._of_task(task, event) if task else self._of_run(event)
         fold(self._board, event)
         if task:
-            self._conversations[task.id].fold(event)
             self._last[task.id] = event
+        if task and not task.is_workflow:
+            self._conversations[task.id].fold(event)
         return points
 
     def _of_run(self, event: ev.StoredEvent) -> list[Point]:
