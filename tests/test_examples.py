@@ -1,21 +1,21 @@
 """The examples, as programs, with the model scripted."""
 
-import asyncio
 import json
 import os
 import runpy
-import socket
 import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from pathlib import Path
 
-import httpx2
 import pytest
-import uvicorn
+from PIL import Image as Picture
 
-from callboard import AgentTeam
+from benchmarks import books_team, kill_workflow
+from callboard import AgentTeam, Decision
 from callboard.hosts.cli.demo.files import write_pdf
-from callboard.testing import FunctionClient
+from callboard.testing import FunctionClient, crash_test
 from tests.commands import ROOT, callboard
 from tests.parts import need
 from tests.scripts import call, results, turn
@@ -132,45 +132,74 @@ def test_a_team_fixes_a_failing_test_and_undo_restores_the_bytes(example, questi
     assert len(questions) == 0
 
 
-async def test_the_refund_desk_streams_to_many_and_waits_for_a_manager_elsewhere(questions, tmp_path, monkeypatch):
-    everyone = asyncio.Barrier(20)
+def load(name):
+    return runpy.run_path(str(ROOT / "examples" / name))
 
-    async def model(messages):
-        if turn(messages):
-            return f"{messages[1].text}: {messages[-1].text}"
-        await everyone.wait()
-        return call("refund", amount=40) if "broken" in messages[1].text else call("order_total")
 
-    monkeypatch.chdir(tmp_path)
+def desk_model(messages):
+    said = results(messages)
+    if "Hand refunds" in messages[0].text:
+        return call("handoff", to="billing")
+    if len(said) == 1:
+        return call("ask_user", question="Which order?")
+    if len(said) == 2:
+        return call("refund", order=said[1], amount=40)
+    return f"{messages[1].text} ({len(messages[1].images)} photo) {said[-1]}"
+
+
+def refunds():
+    with closing(sqlite3.connect("payments.db")) as db:
+        return db.execute("SELECT order_id, amount FROM refunds").fetchall()
+
+
+@pytest.fixture
+def photo(tmp_path):
+    Picture.new("RGB", (8, 8)).save(tmp_path / "lamp.png")
+    return tmp_path / "lamp.png"
+
+
+async def test_the_refund_desk_is_worked_from_several_processes(monkeypatch, capsys, photo):
     monkeypatch.setenv("CALLBOARD_MODEL", "anthropic:any")
-    monkeypatch.setattr("callboard.adapters.providers.create_client", lambda name: FunctionClient(model))
-    app = runpy.run_path(str(ROOT / "examples" / "refund_desk.py"))["app"]
-    listener = socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
-    serving = asyncio.create_task(server.serve([listener]))
+    monkeypatch.setattr("callboard.adapters.providers.create_client", lambda name: FunctionClient(desk_model))
+    await load("refund_desk.py")["main"]("t1", "Broken. Card 4111 1111 1111 1111", [photo])
+    assert "r1 waits: ask_user" in capsys.readouterr().out
+    assert callboard(".", "answer", "t1", "r1", "A-1").returncode == 0
+    await load("refund_desk.py")["main"]("t1", None, [])
+    assert callboard(".", "approve", "t1", "r2", "--arguments", '{"amount": 25}').returncode == 0
+    await load("refund_desk.py")["main"]("t1", None, [])
+    shown = capsys.readouterr().out
+    assert "Card [card number] (1 photo)" in shown and "Refunded 25.00.\n[completed]" in shown
+    assert refunds() == [("A-1", 25)]
+    assert not any(b"4111 1" in path.read_bytes() for path in Path(".callboard").glob("journal.db*") if path.is_file())
 
-    async def customer(name, text, *verdict):
-        lines = []
-        async with client.stream("POST", f"/tickets/{name}", json={"order": "A-1", "text": text}) as response:
-            async for line in response.aiter_lines():
-                lines.append(line)
-                if "waiting" in line:
-                    assert (
-                        await asyncio.to_thread(callboard, tmp_path, verdict[0], name, "r1", *verdict[1:])
-                    ).returncode == 0
-        return lines
 
-    async with httpx2.AsyncClient(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60) as client:
-        approved, denied, *others = await asyncio.gather(
-            customer("yes", "broken", "approve"),
-            customer("no", "broken too", "deny", "Too late", "--by", "ops"),
-            *(customer(f"t{n}", f"question {n}") for n in range(18)),
-        )
-        assert (await customer("yes", "broken"))[-2:] == approved[-2:]
-    server.should_exit = True
-    await serving
-    assert approved == ["[waiting for a manager]", "broken: Refunded 40.00.", "[completed]"]
-    assert denied[1] == "broken too: Denied by ops: Too late"
-    assert others == [[f"question {n}: 40.0", "[completed]"] for n in range(18)]
-    assert sqlite3.connect("refunds.db").execute("SELECT order_id, amount FROM refunds").fetchall() == [("A-1", 40)]
-    assert len(questions) == 2
+async def test_the_refund_desk_survives_every_crash(photo):
+    team = load("refund_desk.py")["team"].replace(model=FunctionClient(desk_model))
+
+    def scenario():
+        Path("payments.db").unlink(missing_ok=True)
+        return team, refunds
+
+    def respond(request):
+        return "A-1" if request.kind == "question" else Decision(verdict="approve", arguments={"amount": 25})
+
+    assert (await crash_test(scenario, "Broken", attachments=[photo], respond=respond)).problems == []
+    assert refunds() == [("A-1", 25)]
+
+
+async def test_closing_the_books_survives_every_crash(tmp_path, monkeypatch):
+    expected = books_team.write_invoices(tmp_path, 2)
+    monkeypatch.setenv("INVOICES", str(tmp_path))
+    example = load("close_books.py")
+
+    def scenario():
+        Path("postings.txt").unlink(missing_ok=True)
+        return books_team.scripted(example["team"]), kill_workflow.posted
+
+    assert (await crash_test(scenario, example["close_books"]("2026-11"))).problems == []
+    assert (sorted(kill_workflow.posted()), Path("report.md").read_text()) == (expected, "Mended report.")
+
+
+def test_closing_the_books_survives_real_kills():
+    command = [sys.executable, "-m", "benchmarks.kill_workflow", "6", "4"]
+    assert json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)["kills"] >= 6

@@ -25,7 +25,9 @@ class Shop:
         self.pay, self.ship = pay, ship
 
     def team(self, *workflows, agents=(), **options):
-        return AgentTeam(agents, name="shop", workflows=workflows, **{"journal": self.journal, "policy": FULL} | options)
+        return AgentTeam(
+            agents, name="shop", workflows=workflows, **{"journal": self.journal, "policy": FULL} | options
+        )
 
 
 @pytest.fixture
