@@ -34,8 +34,8 @@ async def reply(messages):
         return ToolCall(name="final_answer", arguments={"approved": "Mended" in last.text, "advice": "Be brief."})
     if "Write a short report" in system:
         return "Mended report." if "Be brief." in last.text else "First draft."
-    if last.role != "tool":
-        return ToolCall(name="read", arguments={"path": re.search(r"\d+\.(pdf|xlsx)", last.text)[0]})
+    if last.role != "tool" or last.is_error:
+        return ToolCall(name="read", arguments={"path": re.search(r"\d+\.(pdf|xlsx)", messages[1].text)[0]})
     number, total = re.search(r"(INV-\d+).*?due: ([\d.]+)", last.text, re.DOTALL).groups()
     return ToolCall(name="final_answer", arguments={"number": number, "total": total})
 

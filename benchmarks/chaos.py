@@ -51,7 +51,7 @@ def kill_a_driver(folder, kills, chance):
 
     async def drive(journal, run_id):
         async with chaos_team.team(journal) as team:
-            options = {"goal": "Close the books"}
+            options = {"goal": chaos_team.goal_of(run_id)}
             while True:
                 async with team.start(id=run_id, **options) as run:
                     progress[1] = 1
@@ -131,13 +131,14 @@ async def shake_a_pool(journal, server, seconds, chance):
     async def customer(team):
         while not troubling.done():
             run_ids.append(run_id := f"run{len(run_ids)}")
-            await patiently(team.submit, "Close the books", id=run_id)
+            await patiently(team.submit, chaos_team.goal_of(run_id), id=run_id)
             await patiently(see_through, team, run_id)
 
     async def fickle_customer(team):
         """Cancels each run at some point of its work, and deletes every other one at once."""
         while not troubling.done():
-            await patiently(team.submit, "Close the books", id=(run_id := f"fickle{len(cancelled)}"))
+            run_id = f"fickle{len(cancelled)}"
+            await patiently(team.submit, chaos_team.goal_of(run_id), id=run_id)
             effects, deadline = chance.randrange(6), time.monotonic() + 2
             while len(chaos_team.entries(run_id)) < effects and time.monotonic() < deadline:
                 await asyncio.sleep(0.01)

@@ -6,7 +6,7 @@ import random
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from callboard import Agent, AgentTeam, ToolContext, tool
+from callboard import Agent, AgentTeam, ToolContext, tool, workflow
 from callboard.core.conversation.state import Conversation
 from callboard.testing import FunctionClient
 from tests.scripts import FULL, assert_valid, call
@@ -97,6 +97,22 @@ def model(name, before=(), after=()):
     return FunctionClient(reply)
 
 
+@workflow
+async def closing(flow):
+    """The same effects, but the auditor's are steps."""
+
+    async def make(flow, effect):
+        await flow.sleep(0.001)
+        return await flow.call(effect[0], item=effect[1])
+
+    await flow.gather(lambda flow: flow.ask("clerk", "clerk"), lambda flow: flow.map(make, EFFECTS["auditor"], key=str))
+
+
+def goal_of(run_id):
+    """Every other run is a workflow."""
+    return closing() if run_id[-1] in "13579" else "Close the books"
+
+
 def team(journal=None):
     tools = [charge, upsert, post, books]
     courier = Agent("courier", model("courier"), tools=tools)
@@ -104,10 +120,10 @@ def team(journal=None):
     errands = [call("courier", task="Deliver")], [call("mail_send", to="auditor", text=SIGNAL)]
     agents = [
         Agent("lead", model("lead", plan, [call("task_wait")]), tools=[books]),
-        Agent("clerk", model("clerk", *errands), tools=[*tools, courier]),
+        Agent("clerk", model("clerk", *errands), tools=[*tools, courier], teamwork=["mail"]),
         Agent("auditor", model("auditor"), tools=tools),
     ]
-    return AgentTeam(agents, name="chaos", journal=journal, policy=FULL)
+    return AgentTeam(agents, name="chaos", journal=journal, policy=FULL, workflows=[closing])
 
 
 async def decide(team, request):
@@ -161,12 +177,13 @@ async def audit(team, run_ids):
             times = len(set(keys) if name == "upsert" else keys)
             wrong.update({"repeated": times > 1, "lost": times < 1})
             seen.update({"effects": times, "idempotent reruns": len(keys) - times})
+        seen["workflows"] += (is_workflow := events[0].workflow is not None)
         mails = sum(event.type == "mail_sent" for event in events)
-        wrong.update({"repeated": mails > 1, "lost": mails < 1 or len(assigned(result)) < 3})
+        wrong.update({"repeated": mails > 1, "lost": mails < 1 or len(assigned(result)) < 3 - is_workflow})
         conversations = defaultdict(Conversation)
         for event in events:
             seen["events"] += 1
-            if event.task_id and event.type != "task_created":
+            if event.task_id and event.type != "task_created" and event.agent != "closing":
                 conversations[event.task_id].fold(event)
             if event.type == "task_released" and event.reason == "lost":
                 seen[f"tasks taken from the {'silent' if event.maybe_running else 'dead'}"] += 1
@@ -174,7 +191,7 @@ async def audit(team, run_ids):
                 seen[f"in doubt, {'settled' if event.decision.verdict == 'settle' else 'run again'}"] += 1
             elif event.type == "task_failed":
                 seen[f"tasks failed with {event.error.code}"] += 1
-                wrong["unfinished runs"] += event.error.code != "worker_lost"
+                wrong["unfinished runs"] += event.error.code not in ("worker_lost", "step_failed")
         for conversation in conversations.values():
             try:
                 assert_valid(conversation.messages)

@@ -39,9 +39,9 @@ async def drive(example):
                     await team.settle("nov", request.id)
                 else:
                     await team.approve("nov", request.id)
-            if result.error:
-                raise RuntimeError(result.error.message)
-            result = await team.resume("nov")
+            # A task that is killed three times in a row fails, since it may be what kills its process.
+            assert result.error is None or "died" in result.error.message, result.error
+            result = await team.resume("nov", retry_failed=result.error is not None)
         kinds = Counter([event.request.kind async for event in team.events("nov") if event.type == "request_opened"])
         Path("doubts").write_text(str(kinds["in_doubt"]))
 
@@ -51,8 +51,7 @@ def progress():
 
 
 def one_run(example, dice):
-    """Returns how often it was killed. A task that is killed three times in a row fails, so some lives are spared."""
-    kills = 0
+    """Returns how often it was killed."""
     for life in range(10_000):
         process = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(drive(example)))
         process.start()
@@ -64,9 +63,8 @@ def one_run(example, dice):
         process.kill()
         process.join()
         if process.exitcode == 0:
-            return kills
+            return life
         assert process.exitcode == -9, "the run failed"
-        kills += 1
     raise AssertionError("the run never ended")
 
 

@@ -6,6 +6,7 @@
     callboard resume examples.close_books:team nov
 
 Kill it at any moment and resume it. No invoice is posted twice: a posting that was cut off waits for your decision.
+If an invoice fails, the others are still posted, and `callboard resume ... --retry-failed` tries that one again.
 """
 
 import os
@@ -53,10 +54,9 @@ extractor = Agent(
     tools=build_tools(FOLDER, ["read"]),
     output=Invoice,
     budget=Budget(turns=8),
-    teamwork=[],
 )
-writer = Agent("writer", instructions="Write a short report for the owner of the firm.", teamwork=[])
-critic = Agent("critic", instructions="Check a report against its facts.", output=Review, teamwork=[])
+writer = Agent("writer", instructions="Write a short report for the owner of the firm.")
+critic = Agent("critic", instructions="Check a report against its facts.", output=Review)
 
 
 @workflow
@@ -67,12 +67,9 @@ async def close_books(flow: Flow, month: str) -> Decimal:
         return invoice
 
     names = await flow.call(list_invoices)
-    outcomes = await flow.map(book, names, key=str, concurrency=4, return_exceptions=True)
-    total = sum((each.total for each in outcomes if isinstance(each, Invoice)), Decimal())
-    lines = [
-        f"{name}: {each.number}, {each.total}" if isinstance(each, Invoice) else f"{name}: not posted ({each})"
-        for name, each in zip(names, outcomes, strict=True)
-    ]
+    invoices = await flow.map(book, names, key=str, concurrency=4)
+    total = sum((invoice.total for invoice in invoices), Decimal())
+    lines = [f"{invoice.number}: {invoice.total}" for invoice in invoices]
     facts = "\n".join([f"The invoices of {month}:", *lines, f"Posted in all: {total}"])
 
     report = await flow.ask(writer, facts)

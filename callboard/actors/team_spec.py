@@ -67,6 +67,8 @@ class AgentSpec:
     builder: PromptBuilder
     handoffs: Sequence[str] = ()
     can_ask: bool = False
+    teamwork_in_steps: bool = False
+    """It named its teamwork, and so keeps it in the tasks that a workflow gives it."""
     workflow: Workflow[..., Any] | None = None
     """Set if a function drives its tasks, and no model."""
 

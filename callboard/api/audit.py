@@ -43,6 +43,7 @@ class StepRecord:
     task_id: str
     call_id: str
     name: str
+    arguments: dict[str, Any]
     branch: tuple[str, ...]
     began: float
     ended: float | None = None
@@ -85,7 +86,7 @@ class Audit:
     def _note(self, event: ev.StoredEvent) -> None:
         if event.type == "step_started":
             self.steps[event.call.id] = StepRecord(
-                event.task_id, event.call.id, event.call.name, event.branch, event.time
+                event.task_id, event.call.id, event.call.name, event.call.arguments, event.branch, event.time
             )
         elif event.type == "tool_call_finished" and (step := self.steps.get(event.call_id)):
             step.status, step.ended = event.status, event.time

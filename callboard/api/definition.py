@@ -41,7 +41,7 @@ class AgentDefinition(Generic[OutputT]):
     plan_approval: who must approve its plan before it may do more than read. True means "lead".
     subagents: whether it may hand work to the presets `explore`, `plan` and `general`.
     teamwork: the board tools that it gets, out of "tasks" and "spawn" (which only a lead uses),
-        "mail" and "memory". By default all in a team, and none alone.
+        "mail" and "memory". By default all in a team, but none alone, with handoffs or for a workflow.
     """
 
     def __init__(

@@ -59,6 +59,11 @@ def members_of(
     """Clients are made when a run first needs them, so reading and deciding take no API key."""
     models: dict[object, Callable[[], list[Model]]] = {}
 
+    def default_teamwork(agent: AgentDefinition[Any]) -> Sequence[str]:
+        """Agents who pass a conversation between them take turns, so none of them leads the others."""
+        takes_turns = agent.handoffs or any(agent.name in other.handoffs for other in agents)
+        return TEAMWORK if len(agents) > 1 and not takes_turns else ()
+
     def spec_of(agent: AgentDefinition[Any] | Workflow[..., Any], inherited: Any) -> AgentSpec:
         if isinstance(agent, Workflow):
             return AgentSpec.of_workflow(agent)
@@ -83,7 +88,8 @@ def members_of(
                 item.name: spec_of(item, chosen) for item in agent.tools if not isinstance(item, Tool | ToolSource)
             },
             presets=agent.subagents,
-            teamwork=(TEAMWORK if len(agents) > 1 else ()) if agent.teamwork is None else list(agent.teamwork),
+            teamwork=default_teamwork(agent) if agent.teamwork is None else list(agent.teamwork),
+            teamwork_in_steps=agent.teamwork is not None,
             output=agent.output_type,
             limits=limits_of(agent.budget),
             plan_approval=agent.plan_approval,

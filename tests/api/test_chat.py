@@ -79,6 +79,7 @@ class Outcome(BaseModel):
 async def test_a_specialist_takes_over_with_its_own_prompt_tools_and_output():
     def specialist(messages):
         assert "You bill" in messages[0].text and "You sort" not in messages[0].text
+        assert "task_create" not in messages[0].text
         return call("final_answer", total=len(said(messages))) if messages[-1].text == "3" else call("add", a=1, b=2)
 
     def team():

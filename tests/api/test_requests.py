@@ -2,7 +2,19 @@ import asyncio
 
 import pytest
 
-from callboard import Agent, AgentPool, AgentTeam, BeforeToolCall, Deferred, Hook, Policy, Reject, Rule, tool
+from callboard import (
+    Agent,
+    AgentPool,
+    AgentTeam,
+    BeforeToolCall,
+    Deferred,
+    Hook,
+    Policy,
+    Reject,
+    Rule,
+    ToolEffectDeclaration,
+    tool,
+)
 from callboard.errors import Refusal, RunConflict
 from callboard.testing import crash_test, replay
 from tests.scripts import FULL, call, echo_results, ledger_tool, steps, stored
@@ -84,7 +96,12 @@ class NoGuns(Hook):
 
 @pytest.mark.parametrize("by", ["hook", "rule"])
 async def test_an_edit_is_judged_again(by):
-    rule = Rule(tool="charge", arguments={"item": "gun"})
-    team = cashier(ledger := [], **{"hooks": [NoGuns()]} if by == "hook" else {"policy": Policy(deny=[rule])})
+    @tool(effects=ToolEffectDeclaration("write", paths="item"))
+    def charge(item: str) -> None:
+        ledger.append(item)
+
+    ledger, policy = [], Policy(ask=[Rule(tool="charge")], deny=[Rule(path="gun")] if by == "rule" else [])
+    agent = Agent("a", steps(call("charge", item="a"), echo_results), tools=[charge])
+    team = AgentTeam([agent], policy=policy, hooks=[NoGuns()] if by == "hook" else [])
     await team.approve("c", (await team.chat("c", "Buy")).waiting[0].id, arguments={"item": "gun"})
-    assert ((await team.resume("c")).status, ledger) == ("completed", [])
+    assert ("No guns" if by == "hook" else "Denied by the policy") in (await team.resume("c")).output and ledger == []

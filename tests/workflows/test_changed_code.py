@@ -103,8 +103,8 @@ async def test_replay_checks_the_unfinished_runs_before_a_deployment(shop):
     old, new = order((shop.pay, {"item": "a"}), ...), order((shop.pay, {"item": "b"}), ...)
     await shop.team(old).run(old(), id="r")
     assert (await replay(shop.team(old), "r")).ok
-    reports = await replay_unfinished(shop.team(new))
-    assert list(reports) == ["r"] and "recorded the step 'pay'" in str(reports["r"])
+    [report] = await replay_unfinished(shop.team(new))
+    assert report.run_id == "r" and "recorded the step 'pay'" in str(report)
     assert shop.effects == ["a"]
 
 

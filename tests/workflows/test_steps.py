@@ -304,3 +304,14 @@ async def test_no_crash_repeats_or_loses_a_step():
     [everything] = scenario()[0].options["workflows"]
     report = await crash_test(scenario, everything(), respond=lambda r: "home" if r.kind == "signal" else None)
     assert report.problems == [] and report.commits > 8
+
+
+async def test_an_agent_that_a_workflow_asks_gets_team_tools_only_if_it_names_them(shop):
+    plain, chatty = steps("done"), steps("done")
+
+    @workflow
+    async def both(flow):
+        return [await flow.ask(name, "Work") for name in ("plain", "chatty")]
+
+    await shop.team(both, agents=[Agent("plain", plain), Agent("chatty", chatty, teamwork=["memory"])]).run(both())
+    assert not plain.tools and "team_memory" in [each.name for each in chatty.tools]

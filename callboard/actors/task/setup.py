@@ -192,7 +192,7 @@ def _groups(team: TeamSpec, view: TaskView, agent: AgentSpec) -> Iterator[str]:
         yield from (group for group in agent.teamwork if group in ("tasks", "spawn"))
         if any(other.plan_approval == "lead" for other in team.members.values() if other is not agent):
             yield "review"
-    if view.kind != "subagent":
+    if view.kind != "subagent" and (agent.teamwork_in_steps or not view.is_step):
         yield from (group for group in agent.teamwork if group in ("mail", "memory"))
     if agent.presets:
         yield "subagents"

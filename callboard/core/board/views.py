@@ -31,6 +31,8 @@ class TaskView(NamedTuple):
     parent: str
     from_lead: bool
     """The lead made it with `task_create`."""
+    is_step: bool
+    """A workflow made it with `flow.ask`."""
     created: ev.TaskCreated
     is_handed_over: bool
     has_new_message: bool
@@ -79,6 +81,7 @@ def view_of(board: Board, task: TaskState) -> TaskView:
         number=task.number,
         parent=task.parent.id if task.parent else "",
         from_lead=task.creator is not None and task.parent is None and not task.is_step,
+        is_step=task.is_step,
         created=task.created,
         is_handed_over=task.handoffs > 0,
         has_new_message=any(mail.sender == HOST for mail in task.inbox),

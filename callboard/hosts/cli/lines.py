@@ -130,7 +130,7 @@ def request_text(request: Request) -> Text:
 
 
 def usage_text(usage: Usage) -> str:
-    tokens = "unknown" if usage.input_tokens is None else f"{usage.total_tokens:,}"
+    tokens = "unknown" if usage.turns and usage.input_tokens is None else f"{usage.total_tokens:,}"
     cost = f", ${usage.usd:.4f}" if usage.usd else ""
     return f"{count(usage.turns, 'turn')}, {count(usage.tool_calls, 'tool call')}, {tokens} tokens{cost}"
 

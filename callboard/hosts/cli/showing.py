@@ -52,8 +52,11 @@ async def show_run(pool: AgentPool, run_id: str, as_json: bool) -> None:
     show_tasks(result)
     if audit.steps:
         _heading("Steps")
-        steps = [([step.name, "/".join(step.branch) or "-", step.status], ()) for step in audit.steps.values()]
-        show_table(["STEP", "BRANCH", "STATUS"], steps[-SHOWN_STEPS:])
+        steps = [
+            (["/".join(step.branch) or "-", step.status, call_text(step.name, step.arguments)], ())
+            for step in audit.steps.values()
+        ]
+        show_table(["BRANCH", "STATUS", "STEP"], steps[-SHOWN_STEPS:])
         if len(steps) > SHOWN_STEPS:
             terminal.show(f"These are the last of {len(steps):,}. --json has them all.")
     _heading("Cost by agent")
