@@ -119,6 +119,13 @@ class AgentPool:
                 raise await self._not_found(after)
             return await runtime.journal.runs(Listing(self._team, statuses, labels, after=after, limit=limit))
 
+    async def summary(self, id: str) -> RunSummary | None:
+        """One run's line, or None if there is no such run. `changed` is the time of its last event."""
+        async with self._open(id, may_be_new=True) as (_, run):
+            return await run.read(
+                lambda board: reports.summary(board).model_copy(update={"changed": board.time}) if board.seq else None
+            )
+
     async def events(
         self, run_id: str, after: int = 0, follow: bool = False, *, live: bool = True
     ) -> AsyncIterator[AgentEvent]:

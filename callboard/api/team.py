@@ -211,7 +211,15 @@ class AgentTeam(AgentPool):
 
     async def submit(self, goal: Goal = None, **options: Unpack[RunOptions]) -> str:
         """Queue a run for the team's workers and return its id."""
-        request, run_id = self._request_for_workers(goal, options), options.get("id")
+        return await self._submit(self._request_for_workers(goal, options), options)
+
+    async def submit_chat(self, id: str, text: str, **options: Any) -> str:
+        """`chat` for the team's workers: queue the first or any later message, and do not wait for its answer."""
+        given: Any = options | {"id": id, "message": text}
+        return await self._submit(self._request_for_workers(None, given, opens=True), given)
+
+    async def _submit(self, request: RunRequest, options: RunOptions) -> str:
+        run_id = options.get("id")
         async with self._open(_new_id() if run_id is None else run_id, not request.continues) as (runtime, run):
             request = await intake.admit(self._spec, run, request, options)
             await run.commit_from_outside(await preflight.decision(runtime, run, request, driver=None))
@@ -278,10 +286,10 @@ class AgentTeam(AgentPool):
             launch=self.launch and inputs.take_json(self.launch, "The launch", self._spec.redactor),
         )
 
-    def _request_for_workers(self, goal: Goal, options: RunOptions) -> RunRequest:
+    def _request_for_workers(self, goal: Goal, options: RunOptions, opens: bool = False) -> RunRequest:
         if options.get("deps") is not None:
             raise ConfigurationError("deps cannot travel to a worker. Give the team deps_for=, and the run metadata.")
-        return self._request(goal, options)
+        return self._request(goal, options, opens)
 
     async def _run(self, request: RunRequest, options: RunOptions) -> RunResult:
         async with self._drive(request, options, streamed=False) as run:
