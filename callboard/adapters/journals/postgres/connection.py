@@ -46,8 +46,12 @@ LOCK = """INSERT INTO callboard_runs (id) SELECT unnest(%(ids)s::text[]) ORDER B
 HEAD = "id, nonce, head, time, coalesce(status, '')"
 MISSED = """SELECT name, seq, task_id, format, type, body FROM unnest(%s::text[], %s::bigint[]) AS known (name, head),
     LATERAL (SELECT * FROM callboard_events WHERE run_id = name AND seq > head ORDER BY seq) AS later ORDER BY seq"""
-STORE = """INSERT INTO callboard_events SELECT * FROM json_to_recordset(%(events)s)
-        AS (r text, s bigint, t text, f integer, k text, b text);
+EVENTS = """INSERT INTO callboard_events SELECT * FROM json_to_recordset(%(events)s)
+    AS (r text, s bigint, t text, f integer, k text, b text)"""
+# Most commits only move the heads of runs that are under way, and the server plans this statement far more quickly.
+ADVANCE = f"""{EVENTS}; UPDATE callboard_runs SET head = h, time = %(now)s
+    FROM json_to_recordset(%(runs)s) AS (i text, h bigint) WHERE id = i AND id = ANY(%(ids)s::text[]); COMMIT"""
+STORE = f"""{EVENTS};
     WITH changed AS (SELECT * FROM json_to_recordset(%(runs)s)
             AS (i text, n text, h bigint, t text, s text, p boolean, j text, u bigint, w bigint, l text[])),
         noted AS (INSERT INTO callboard_unobserved SELECT i, u, h FROM changed WHERE u IS NOT NULL),
@@ -167,7 +171,10 @@ class PostgresConnection(JournalConnection):
             runs.append(line)
         values = {**values, "events": json.dumps(events, ensure_ascii=False), "runs": json.dumps(runs)}
         values |= {"requeued": requeued, "ended": ended, "entries": json.dumps(entries)}
-        statements = f"{queue.REPLACE}; {STORE}" if requeued else STORE
+        only_advances = all(head.seq for head in heads.values()) and not any(
+            line["u"] or line["w"] or "j" in line for line in runs
+        )
+        statements = f"{queue.REPLACE}; " * bool(requeued) + (ADVANCE if only_advances else STORE)
 
         def work(db: link.Db) -> None:
             for row in contents:
