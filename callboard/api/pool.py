@@ -17,7 +17,7 @@ from callboard.actors.task import memory
 from callboard.actors.task.opening import take_in
 from callboard.actors.team_spec import TeamSpec
 from callboard.api import forgetting, inputs, intake, watching, wiring
-from callboard.core.board import accounts, cron, mail, reports, requests, runs, schedule, signals
+from callboard.core.board import accounts, cron, mail, queue, reports, requests, runs, schedule, signals
 from callboard.core.board.reports import Report
 from callboard.core.board.state import GOAL, Board, Decide, Deciding, Events
 from callboard.core.conversation.replies import LARGEST_ARGUMENTS
@@ -29,6 +29,7 @@ from callboard.core.tools import board_tools
 from callboard.core.tools.output import Output
 from callboard.core.values import duplicate
 from callboard.errors import ConfigurationError, Refusal, RunBusy, RunNotFound, UnreadableRun, WaitTimeout
+from callboard.log import warn
 from callboard.messages import events as ev
 from callboard.messages.chat import ChatMessage
 from callboard.messages.events import AgentEvent
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 STATUSES = get_args(RunStatus)
+LOOK_FOR_OBSTACLE = 10.0
+"""Seconds after which `wait` checks that some worker could take the run, and logs it if none can."""
 
 
 class AgentPool:
@@ -68,6 +71,8 @@ class AgentPool:
         async with self._open(id) as (runtime, run):
             report, holders = await run.read(lambda board: (reports.report(board), schedule.holders(board)))
             result = self._present(report)
+            if result.status in UNDER_WAY:
+                result = result.model_copy(update={"obstacle": await _obstacle(run)})
             is_abandoned = result.status == "running" and holders and len(await runtime.gone(holders)) == len(holders)
             return result.model_copy(update={"status": "queued"}) if is_abandoned else result
 
@@ -183,14 +188,18 @@ class AgentPool:
     async def wait(self, id: str, timeout: float | None = None) -> RunResult:
         """The result at the run's next stop."""
         async with self._open(id) as (_, run):
+            told = None
             with anyio.move_on_after(timeout):
                 while True:
-                    await run.feed.until(lambda: run.feed.has_stopped)
+                    with anyio.move_on_after(LOOK_FOR_OBSTACLE):
+                        await run.feed.until(lambda: run.feed.has_stopped)
                     if report := await run.read(lambda board: board.stop and reports.report(board)):
                         return self._present(report)
+                    if (obstacle := await _obstacle(run)) not in (None, told):
+                        warn("run cannot go on", run=id, why=(told := obstacle))
             status, is_pooled = await run.read(lambda board: (board.status, board.pooled))
-            hint = "Is a worker serving its team?" if is_pooled else "Is a process driving it?"
-            raise WaitTimeout(f"Run '{id}' is still {status} after {timeout:g} s. {hint}")
+            hint = await _obstacle(run) or ("" if is_pooled else "Is a process driving it?")
+            raise WaitTimeout(f"Run '{id}' is still {status} after {timeout:g} s. {hint}".strip())
 
     async def workers(self) -> list[WorkerInfo]:
         """The processes that serve a pool or drive a run, unless they are known to be dead."""
@@ -430,6 +439,12 @@ class AgentPool:
 
     def _as_text(self, value: Any) -> str:
         return as_text(inputs.take_json(value, "The text", self._spec.redactor))
+
+
+async def _obstacle(run: RunJournal) -> str | None:
+    if not await run.read(lambda board: board.pooled and bool(board.ready)):
+        return None
+    return await run.read(partial(queue.obstacle, workers=await run.store.workers()))
 
 
 def _check_task(board: Board, task_id: str) -> None:

@@ -50,6 +50,8 @@ class RunResult(Frozen, Generic[OutputT]):
     """For a run that waits on a timer: when it ends, in Unix time."""
     continued_as: str | None = None
     """The id of the run in which its workflow goes on."""
+    obstacle: str | None = None
+    """For a submitted run, from `get` and `runs`: why no live worker can take a task that is ready."""
 
 
 class RunSummary(Frozen):

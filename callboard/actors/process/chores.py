@@ -18,6 +18,8 @@ from callboard.log import warn
 PACE = 1.0
 """Seconds between two looks at the schedules."""
 PRUNE_EVERY = 600.0
+SILENT_DAYS = 7
+"""For how long a silent worker stays listed, if the team has no `keep_days`. It is never less than a day."""
 
 
 async def do_chores(runtime: Runtime) -> None:
@@ -68,6 +70,9 @@ async def _fire(runtime: Runtime, key: str, text: str, order: StandingOrder, now
 
 
 async def _apply_retention(runtime: Runtime) -> None:
-    while (days := runtime.team.keep_days) is not None:
-        await upkeep.prune(runtime, runtime.team.name, time.time() - days * 86400)
-        await asyncio.sleep(min(PRUNE_EVERY, max(PACE, days * 86400)))
+    team, days = runtime.team.name, runtime.team.keep_days
+    while True:
+        if days is not None:
+            await upkeep.prune(runtime, team, time.time() - days * 86400)
+        await upkeep.forget_silent_workers(runtime, team, max(1, SILENT_DAYS if days is None else days) * 86400)
+        await asyncio.sleep(PRUNE_EVERY if days is None else min(PRUNE_EVERY, max(PACE, days * 86400)))

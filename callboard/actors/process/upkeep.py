@@ -47,6 +47,14 @@ async def prune(runtime: Runtime, team: str | None, cutoff: float) -> list[str]:
         spared |= set(old) - set(removed)
 
 
+async def forget_silent_workers(runtime: Runtime, team: str, seconds: float) -> None:
+    """One that still holds a task stays, so that its calls are not taken for those of a process that is dead."""
+    workers = [worker for worker in await runtime.journal.workers() if worker.team == team and worker.serving]
+    if silent := {worker.id for worker in workers if worker.state == "silent"}:
+        holding = await runtime.journal.abandoned(team, {worker.id for worker in workers} - silent)
+        await runtime.journal.forget_silent(silent.difference(*holding.values()), seconds)
+
+
 async def verify(runtime: Runtime, team: str | None) -> list[str]:
     problems = await runtime.journal.check()
     for summary in await runtime.journal.runs(Listing(team)):

@@ -4,9 +4,13 @@ The lines are worked out from the board and stored in the same transaction as th
 find work without reading any run, and a run that waits costs them nothing.
 """
 
+from collections.abc import Sequence
+
 from callboard.core.board import schedule
+from callboard.core.board.restrictions import missing_guards
 from callboard.core.board.state import Board
 from callboard.core.ports.journal import QueueEntry
+from callboard.messages.results import WorkerInfo
 
 HEAD_START = 2.0
 """Seconds for which a run that must be stopped or have its mail relayed is left to the worker that follows it."""
@@ -34,3 +38,18 @@ def ready_roles(board: Board) -> list[str]:
         return []
     roles = {role for role in list(board.queues) if role and board.first_ready(role)}
     return sorted(roles.union(map(board.role_of, board.assignable)) if board.first_ready(None) else roles)
+
+
+def obstacle(board: Board, workers: Sequence[WorkerInfo]) -> str | None:
+    """Why none of these workers can take a task of a submitted run that is ready."""
+    team, roles = board.start.team, ready_roles(board) if board.pooled else []
+    serving = [worker for worker in workers if worker.team == team and worker.serving and worker.state == "alive"]
+    if not (roles and serving):
+        return f"No live worker serves the team '{team}'. Start one with `callboard worker`." if roles else None
+    lacks = [missing_guards(board.restrictions, worker.guards) for worker in serving]
+    if all(lacks):
+        return f"The run was submitted with {' and '.join(min(lacks, key=len))}, which no live worker has."
+    able = [worker for worker, missing in zip(serving, lacks, strict=True) if not missing]
+    served = {role for worker in able for role in worker.roles or worker.agents}
+    wanted = [role for role in roles if role not in served and (board.first_ready(role) or served.isdisjoint(roles))]
+    return f"No live worker has the role or the code for '{wanted[0]}'." if wanted else None

@@ -199,6 +199,9 @@ class JournalConnection(Protocol):
     async def workers(self) -> list[WorkerInfo]:
         """Those that are alive or silent. One that has sent a heartbeat and is not listed is proven dead."""
 
+    async def forget_silent(self, workers: Collection[str], seconds: float) -> None:
+        """Remove those of these workers that have sent no heartbeat for so long. They then count as dead."""
+
     async def changed(self) -> None:
         """Return once another connection may have written since the last return. For one task only."""
 

@@ -52,6 +52,7 @@ def show_runs(runs: Sequence[RunResult]) -> None:
         changed = age(now - max(task.since for task in tasks))
         held = [task for task in tasks if task.worker and run.status == "running"]
         notes = [f"{task.id} ({task.agent}) held by {task.worker} for {age(now - task.since)}" for task in held]
+        notes += [run.obstacle] if run.obstacle else []
         notes += [f"{r.id} ({r.kind}) {r.agent}: {call_text(r.tool, r.arguments)}" for r in run.waiting]
         notes += [f"{task.id} failed: {task.error.message}" for task in tasks if task.status == "failed" and task.error]
         if len(notes) > 20:

@@ -86,6 +86,7 @@ class PostgresConnection(JournalConnection):
         self._lingers = False
 
     async def set_up(self) -> None:
+        await self._reader.do(self._reader.address.refuse_shared_sessions)
         await self._reader.do(schema.bring_up_to_date)
         self._reader.patience = link.LONGEST_WAIT
 
@@ -341,6 +342,10 @@ class PostgresConnection(JournalConnection):
                 lease_holds = min(quiet, time.monotonic() - self._reader.mended) < lease
                 listed.append(rows.worker_of(_text(name), info, state, lease_holds))
         return listed
+
+    async def forget_silent(self, workers: Collection[str], seconds: float) -> None:
+        query = f"DELETE FROM callboard_leases WHERE id = ANY(%s::text[]) AND beat < {NOW} - %s AND {CURRENT}"
+        await self._rows(query, list(map(_key, workers)), seconds)
 
     async def changed(self) -> None:
         self._listener = self._listener or link.Listener(

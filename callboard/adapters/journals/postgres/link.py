@@ -83,9 +83,28 @@ class Address:
             raise
         return db
 
+    def refuse_shared_sessions(self, db: Db) -> None:
+        """A pooler in transaction mode would drop the settings that make commits durable, and `LISTEN` too."""
+        if (first := _backend(db)) == db.info.backend_pid:
+            return  # A pooler makes up the process id that it tells its clients.
+        second = _backend(db)
+        with self.open() as other:
+            is_ours = _backend(other) != first == second == _backend(db)
+        if not is_ours:
+            raise JournalError(
+                f"The journal {self.name} is behind a pooler in transaction mode. "
+                "Connect to the server itself, or put the pooler in session mode.",
+                misuse=True,
+            )
+
     def explain(self, error: Exception, advice: str, misuse: bool = False) -> JournalError:
         cause = hide(str(error), self.secrets).partition("\n")[0].rstrip(".")
         return JournalError(f"Cannot use the journal {self.name}: {' '.join(cause.split())}. {advice}", misuse=misuse)
+
+
+def _backend(db: Db) -> int:
+    [(pid,)] = db.execute("SELECT pg_backend_pid()")
+    return int(pid)
 
 
 class Dropped(Exception):

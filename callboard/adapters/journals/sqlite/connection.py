@@ -38,6 +38,7 @@ POLL = 0.05
 """SQLite cannot wake another process, so an idle one looks at a counter in shared memory this often."""
 HEAD = "SELECT nonce, head, time, status FROM runs WHERE id = ?"
 RECORDS = "SELECT seq, task_id, format, type, body FROM events WHERE run_id = ?1"
+FORGET_SILENT = "DELETE FROM leases WHERE id = ? AND beat < ?"
 EXISTS = "EXISTS (SELECT 1 FROM runs WHERE id = ?1 AND nonce = ?2)"
 
 
@@ -214,6 +215,10 @@ class SqliteConnection(JournalConnection):
             for name, beat, lease, locks, info in await self._rows("SELECT * FROM leases")
             if (state := self._locks.state(name, locks)) != "dead"
         ]
+
+    async def forget_silent(self, workers: Collection[str], seconds: float) -> None:
+        old = [(worker, time.time() - seconds) for worker in workers]
+        await self._database.write(lambda: self._database.db.executemany(FORGET_SILENT, old))
 
     async def changed(self) -> None:
         seen, pause = self._version, POLL / 8
