@@ -64,7 +64,7 @@ def install_and_use(home: Path, requirement: str, python: str, user: str | None)
     demo = run(programs / "callboard", "demo")
     assert "Killed the team's process" in demo and "INV-1002: the invoice says 489.90" in demo, demo
 
-    with StandIn([call("publish", path="report.md")]) as server:
+    with StandIn([call("publish", text="Sales rose.")]) as server:
         assert run(programs / "python", "example.py", **server.env).startswith("waiting")
     assert "r1 (approval) lead: publish" in run(programs / "callboard", "runs")
 

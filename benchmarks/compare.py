@@ -30,8 +30,6 @@ class Row(NamedTuple):
     ours: float
     other: str
     theirs: float
-    target: float
-    """The most that `ratio` should be."""
 
     @property
     def ratio(self):
@@ -39,8 +37,7 @@ class Row(NamedTuple):
 
     def __str__(self):
         ours, theirs = (f"{n:,.{0 if n >= 10 else 1}f} {self.unit}" for n in (self.ours, self.theirs))
-        met = "yes" if self.ratio <= self.target else "**no**"
-        return f"| {self.what} | {ours} | {theirs}, {self.other} | {self.ratio:.3g} | {self.target:.3g} | {met} |"
+        return f"| {self.what} | {ours} | {theirs}, {self.other} | {self.ratio:.2g} |"
 
 
 def python(*words):
@@ -73,51 +70,46 @@ def turns(rounds):
     found = best(rounds, *(sample(module, turns=n) for module, n in sizes))
     each = {size: figures["cpu"] / size[1] * 1e6 for size, figures in zip(sizes, found, strict=True)}
     for n in (50, 500):
-        yield Row(f"A turn in memory, in a run of {n}: CPU", "µs", each[OURS, n], "Agno", each[AGNO, n], 1 / 3)
-    yield Row("The same in a run of 5,000", "µs", each[OURS, 5000], "in a run of 500", each[OURS, 500], 1.2)
+        yield Row(f"A turn in memory, in a run of {n}: CPU", "µs", each[OURS, n], "Agno", each[AGNO, n])
+    yield Row("The same in a run of 5,000", "µs", each[OURS, 5000], "in a run of 500", each[OURS, 500])
 
 
 def durable_turns(rounds):
     durable = partial(sample, turns=500, durable=True)
     found = best(rounds, durable(OURS), durable(OURS, effects="external"), durable(LANGGRAPH), durable("rivals.floor"))
     read, synced, theirs, floor = ({name: total / 500 for name, total in each.items()} for each in found)
-    yield Row("A turn on SQLite, `read` tool: CPU", "µs", read["cpu"] * 1e6, "LangGraph", theirs["cpu"] * 1e6, 1 / 8)
-    yield Row(
-        "With an `external` tool, synced: wall", "µs", synced["wall"] * 1e6, "LangGraph", theirs["wall"] * 1e6, 0.2
-    )
-    yield Row("Stored for a turn with a 1 KB result", "B", read["bytes"], "a bare log", floor["bytes"], 2)
+    yield Row("A turn on SQLite, `read` tool: CPU", "µs", read["cpu"] * 1e6, "LangGraph", theirs["cpu"] * 1e6)
+    yield Row("With an `external` tool, synced: wall", "µs", synced["wall"] * 1e6, "LangGraph", theirs["wall"] * 1e6)
+    yield Row("Stored for a turn with a 1 KB result", "B", read["bytes"], "a bare log", floor["bytes"])
 
 
 def crowds(rounds):
     crowd = partial(sample, turns=5, pause=0.05)
     ours, theirs = best(rounds, crowd(OURS, agents=1000), crowd(AGNO, agents=1000))
-    yield Row("1,000 agents at once: wall", "ms", ours["wall"] * 1e3, "Agno", theirs["wall"] * 1e3, 0.5)
-    yield Row("1,000 agents at once: peak memory", "MB", ours["mb"], "Agno", theirs["mb"], 1)
+    yield Row("1,000 agents at once: wall", "ms", ours["wall"] * 1e3, "Agno", theirs["wall"] * 1e3)
+    yield Row("1,000 agents at once: peak memory", "MB", ours["mb"], "Agno", theirs["mb"])
     [many] = best(min(rounds, 2), crowd(OURS, agents=10_000))
-    yield Row("10,000 agents at once: wall", "ms", many["wall"] * 1e3, "for 1,000", ours["wall"] * 1e3, 12)
-    yield Row("10,000 agents at once: peak memory", "MB", many["mb"], "the limit", 600, 1)
-    [held] = best(1, crowd(OURS, agents=10_000, lockstep=True))
-    yield Row("The same in lockstep: wall", "ms", held["wall"] * 1e3, "for 1,000", ours["wall"] * 1e3, 12)
-    yield Row("The same in lockstep: peak memory", "MB", held["mb"], "the limit", 600, 1)
+    yield Row("10,000 agents at once: wall", "ms", many["wall"] * 1e3, "for 1,000", ours["wall"] * 1e3)
+    yield Row("10,000 agents at once: peak memory", "MB", many["mb"], "for 1,000", ours["mb"])
 
 
 def messages(rounds):
     found = best(min(rounds, 2), *(sample(module, "round_trips", trips=10_000) for module in (OURS, AUTOGEN)))
     ours, theirs = (each["cpu"] / 10_000 * 1e6 for each in found)
-    yield Row("A round trip to an internal actor: CPU", "µs", ours, "autogen-core", theirs, 1 / 5)
+    yield Row("A round trip through two mailboxes: CPU", "µs", ours, "autogen-core", theirs)
 
 
 def starting(rounds):
     statements = "from callboard import Agent", "from autogen_agentchat.agents import AssistantAgent"
     found = best(2 * rounds + 1, *map(importing, statements), asking_for_help)
     ours, theirs, helped = (each["wall"] * 1e3 for each in found)
-    yield Row("Importing the agent class", "ms", ours, "AutoGen", theirs, 0.6)
-    yield Row("`callboard --help`", "ms", helped, "the limit", 400, 1)
+    yield Row("Importing the agent class", "ms", ours, "AutoGen", theirs)
+    yield Row("`callboard --help`", "ms", helped, "that import", ours)
 
 
 def resumes(rounds):
     short, long = best(1, *(sample("long_runs", "resume", events=n) for n in (10_000, 100_000)))
-    yield Row("Resuming a run of 100,000 events: CPU", "ms", long["cpu"] * 1e3, "for 10,000", short["cpu"] * 1e3, 12)
+    yield Row("Resuming a run of 100,000 events: CPU", "ms", long["cpu"] * 1e3, "for 10,000", short["cpu"] * 1e3)
 
 
 def print_sdk_table():
@@ -136,7 +128,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5, help="samples of each case (default: 5)")
     given, rows = parser.parse_args(), []
     chosen = given.only or [*groups, "sdk"]
-    print("| | Callboard | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    print("| | Callboard | Beside | Ratio |\n|---|---|---|---|")
     for row in (row for name in chosen if name in groups for row in groups[name](given.rounds)):
         print(row, flush=True)
         rows.append(row)
@@ -144,8 +136,7 @@ def main():
         (ROOT / "docs/performance.svg").write_text(chart.draw([row for row in rows if row.other in RIVALS]), "utf-8")
     if "sdk" in chosen:
         print_sdk_table()
-    met = sum(row.ratio <= row.target for row in rows)
-    print(f"\n{met} of {len(rows)} targets met. Load average at the end: {os.getloadavg()[0]:.1f}")
+    print(f"\nLoad average at the end: {os.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":

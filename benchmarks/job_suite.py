@@ -23,18 +23,23 @@ TURNS, MAX_TOKENS, TEMPERATURE = 20, 400, 0
 INSTRUCTIONS = "You work on the files in a folder."
 
 
-async def callboard(job, folder, options, teammates):
+async def callboard(job, folder, options, teammates, small_model=False):
     tools = build_tools(folder, ["ls", "read", "write", "edit"])
     shared = {"instructions": INSTRUCTIONS, "tools": tools}
     agents = [Agent("lead", output=job.output, teamwork=["tasks"] if teammates else [], **shared)]
     agents += [Agent(name, description="reads and writes files", teamwork=[], **shared) for name in teammates]
-    return await run_team(agents, job.goal, job, options)
+    return await run_team(agents, goal_of(job, folder), job, options, small_model)
 
 
-async def run_team(agents, goal, job, options):
-    model = create_client(
-        f"openai-chat:{options.model}", base_url=options.base_url, temperature=TEMPERATURE, max_tokens=MAX_TOKENS
-    )
+def goal_of(job, folder):
+    """Every contender is told which files there are."""
+    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return f"{job.goal}\nThe folder holds: {', '.join(names)}"
+
+
+async def run_team(agents, goal, job, options, small_model=False):
+    settings = {"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS, "small_model": small_model}
+    model = create_client(f"openai-chat:{options.model}", base_url=options.base_url, **settings)
     team = AgentTeam(agents, model=model, journal=options.out / "journal.db", concurrency=options.concurrency)
     result = await team.run(goal, budget=Budget(turns=TURNS))
     if result.error:
@@ -93,7 +98,7 @@ async def pydantic_ai(job, folder, options):
     usage, limits = pydantic_ai.RunUsage(), pydantic_ai.UsageLimits(request_limit=TURNS)
     with pydantic_ai.capture_run_messages() as messages:
         try:
-            answer = (await agent.run(job.goal, usage=usage, usage_limits=limits)).output
+            answer = (await agent.run(goal_of(job, folder), usage=usage, usage_limits=limits)).output
         except pydantic_ai.AgentRunError as error:
             print(f"{job.name}: {error}"[:200], file=sys.stderr)
             answer = None
@@ -111,6 +116,7 @@ async def no_tools(job, folder, options):
 
 CONTENDERS = {
     "agent": lambda *given: callboard(*given, []),
+    "small": lambda *given: callboard(*given, [], small_model=True),
     "team": lambda *given: callboard(*given, ["first", "second"]),
     "pydantic-ai": pydantic_ai,
     "no-tools": no_tools,

@@ -1,4 +1,4 @@
-"""How pools scale, on each store: python -m benchmarks.scaling [speedup] [tasks] [runs] [idle] [commits]
+"""How pools scale, on each store: python -m benchmarks.scaling [speedup] [tasks] [runs] [idle]
 
 Workers are real processes, started before the clock is. PostgreSQL is a throw-away server on this machine with its
 default settings. Processor time is read from /proc, so this needs Linux. Each line of JSON carries the load average:
@@ -19,8 +19,6 @@ from pathlib import Path
 
 from benchmarks import scaling_team
 from callboard import Task, WorkerPool
-from callboard.core.ports.journal import Append
-from callboard.messages import events as ev
 from tests.postgres import Server
 
 TEAM = "benchmarks.scaling_team:team"
@@ -92,35 +90,12 @@ async def idle(fresh):
     yield {"idle_percent": percent, "median_ms": statistics.median(delays), "worst_ms": max(delays)}
 
 
-async def commits(fresh):
-    """One connection appends two events of 500 characters to each of 1 or 64 runs in a commit, for 2 s."""
-    for width in (1, 64):
-        async with scaling_team.team(fresh()).store.connect() as journal:
-            heads, began = dict.fromkeys(map(str, range(width)), 0), time.perf_counter()
-
-            def decide(missed, now, heads=heads):
-                note = {"source": "note", "text": "x" * 500, "time": now}
-                return [
-                    Append(name, [ev.MessageAdded(run_id=name, seq=head + n, **note) for n in (1, 2)], None)
-                    for name, head in heads.items()
-                ]
-
-            while (spent := time.perf_counter() - began) < 2:
-                await journal.append(heads, decide, durable=True)
-                heads |= {name: head + 2 for name, head in heads.items()}
-        yield {
-            "runs_a_commit": width,
-            "commits_a_s": heads["0"] / 2 / spent,
-            "steps_a_s": heads["0"] / 2 * width / spent,
-        }
-
-
 def rounded(value):
     return list(map(rounded, value)) if isinstance(value, list) else round(value, 2) if type(value) is float else value
 
 
 async def main():
-    known = {each.__name__: each for each in (speedup, tasks, runs, idle, commits)}
+    known = {each.__name__: each for each in (speedup, tasks, runs, idle)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(known))
     parser.add_argument("--store", choices=["sqlite", "postgres"], action="append")

@@ -1,6 +1,7 @@
 """The exports, and the check that compares them with a commit."""
 
 import importlib
+import inspect
 import re
 import runpy
 import shutil
@@ -185,3 +186,19 @@ def test_python_type_checkers_the_check_and_the_docs_see_the_same_exports():
     deep = ["AgentEvent[tool_call_started].arguments", "toolkit.BoundedWorkspace.search().matches.line", "Task.title"]
     assert {f"callboard.{route}" for route in deep} <= routes.keys()
     assert {"callboard run --model", "callboard run -m", "callboard run --mode ask"} <= script["command_line"](ROOT)
+
+
+def test_every_public_name_has_a_docstring():
+    script = runpy.run_path(str(CHECK))
+    internal, bare = script["internal_members"](ROOT), []
+    for module in map(importlib.import_module, script["PUBLIC"]):
+        for name in module.__all__:
+            export = getattr(module, name)
+            members = vars(export).items() if inspect.isclass(export) else ()
+            members = [(key, value) for key, value in members if f"{export.__base__.__name__}.{key}" not in internal]
+            methods = {f"{name}.{key}": getattr(export, key) for key, value in members if inspect.isroutine(value)}
+            for route, value in ({name: export} | methods).items():
+                is_code = inspect.isclass(value) or inspect.isroutine(value)
+                if is_code and "._" not in route and ".model_" not in route and route not in internal:
+                    bare += [] if (value.__doc__ if route == name else inspect.getdoc(value)) else [route]
+    assert bare == []

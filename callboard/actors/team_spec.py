@@ -114,7 +114,7 @@ class AgentSpec:
                 raise ConfigurationError(
                     f"A money budget is set, but {model.name or type(model.client).__name__}, the model of "
                     f"'{self.name}', has no known price. Give one in dollars for a million tokens, as in "
-                    "create_client(MODEL, price=Price(input=3, output=15)), or set the client's `price`."
+                    "create_client(MODEL, price=Price(input=3, output=15)) or with --price 3,15."
                 )
 
 

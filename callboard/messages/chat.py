@@ -59,6 +59,8 @@ class NativeReply(Frozen):
 
 
 class ChatMessage(Frozen):
+    """One message of a conversation, in the same form for every provider."""
+
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
     images: tuple[Image, ...] = ()
@@ -74,18 +76,22 @@ class ChatMessage(Frozen):
 
     @classmethod
     def system(cls, text: str) -> Self:
+        """A system prompt."""
         return cls(role="system", text=text)
 
     @classmethod
     def user(cls, text: str, images: Iterable[Image] = ()) -> Self:
+        """What a user says."""
         return cls(role="user", text=text, images=tuple(images))
 
     @classmethod
     def assistant(cls, text: str | None = "", tool_calls: Iterable[ToolCall] | None = ()) -> Self:
+        """A model's reply."""
         return cls(role="assistant", text=text or "", tool_calls=tuple(tool_calls or ()))
 
     @classmethod
     def tool(cls, call_id: str, text: str, images: Iterable[Image] = (), is_error: bool = False) -> Self:
+        """The result of the call with this id."""
         return cls(role="tool", call_id=call_id, text=text, images=tuple(images), is_error=is_error)
 
 

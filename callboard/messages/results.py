@@ -14,6 +14,8 @@ OutputT = TypeVar("OutputT", default=Any)
 
 
 class TaskResult(Frozen):
+    """One task of a run, as it stands."""
+
     id: str
     title: str
     kind: TaskKind

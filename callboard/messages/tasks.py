@@ -97,6 +97,8 @@ class Retry(Setting):
 
 
 class Task(Setting):
+    """A piece of work for one agent. It starts once the tasks in `depends_on` have completed."""
+
     title: str
     description: str = ""
     id: str = Field(default="", max_length=200)

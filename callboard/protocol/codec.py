@@ -44,6 +44,7 @@ class JsonRpcLineCodec:
         self._skipping = False
 
     def encode(self, message: Message) -> bytes:
+        """One message as a line of bytes."""
         _check(message)
         try:
             frame = json.dumps(message, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()

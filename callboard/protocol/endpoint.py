@@ -87,6 +87,7 @@ class JsonRpcLineEndpoint:
         return response["result"]
 
     async def notify(self, method: str, params: Any = None) -> None:
+        """Send a message that gets no response."""
         with anyio.move_on_after(self.timeout):
             return await self._write(_call(method, params))
         raise PeerTimeout(f"The peer did not read '{method}' in {self.timeout:g} s.")

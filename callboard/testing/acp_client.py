@@ -46,9 +46,11 @@ class ScriptedAcpClient:
         return "".join(content.get("text", "") for content in said)
 
     async def new_session(self, cwd: str | Path = ".", mcp_servers: Iterable[Any] = ()) -> str:
+        """Open a session, and return its id."""
         return str((await self.endpoint.request("session/new", _place(cwd, mcp_servers)))["sessionId"])
 
     async def load_session(self, session: str, cwd: str | Path = ".", mcp_servers: Iterable[Any] = ()) -> None:
+        """Take up an earlier session."""
         await self.endpoint.request("session/load", {"sessionId": session, **_place(cwd, mcp_servers)})
 
     async def prompt(self, session: str, prompt: str | list[dict[str, Any]]) -> str:
@@ -58,6 +60,7 @@ class ScriptedAcpClient:
         return str(answer["stopReason"])
 
     async def cancel(self, session: str) -> None:
+        """Cancel the turn in progress."""
         await self.endpoint.notify("session/cancel", {"sessionId": session})
 
     async def wait_for(self, kind: str) -> dict[str, Any]:

@@ -14,10 +14,12 @@ class InMemoryToolkitContentStore:
         self._items: dict[str, bytes] = {}
 
     async def put(self, data: bytes) -> str:
+        """Keep the bytes, and return their URI."""
         self._items[uri := content_uri(data)] = bytes(data)
         return uri
 
     async def get(self, uri: str, start: int = 0, size: int | None = None) -> bytes:
+        """The bytes at a URI, or a part of them."""
         if uri not in self._items:
             raise Refusal(f"Nothing is stored at '{uri[:100]}'. Copy the URI exactly as it was given.")
         return self._items[uri][start : None if size is None else start + size]
@@ -38,4 +40,5 @@ class InMemoryJsonArgumentStore:
         return await self._content.put(text.encode())
 
     async def get(self, uri: str) -> Any:
+        """The value that `put` gave this URI for."""
         return json.loads(await self._content.get(uri))

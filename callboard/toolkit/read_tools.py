@@ -61,6 +61,8 @@ class WorkspaceTool(BuiltInTool):
 
 
 class WorkspaceReadExecutor(WorkspaceTool):
+    """The tool `read`, which gives a file as text, a page at a time."""
+
     _arguments = ReadArguments
     definition = ToolDefinition(
         name="read",
@@ -109,6 +111,8 @@ class WorkspaceFindExecutor(WorkspaceTool):
 
 
 class WorkspaceSearchExecutor(WorkspaceTool):
+    """The tool `grep`, which searches in text files and documents."""
+
     _arguments = GrepArguments
     definition = ToolDefinition(
         name="grep",

@@ -64,6 +64,7 @@ class WebFetchExecutor(BuiltInTool):
         return result_of(await self._fetch(arguments["url"], arguments.get("start"), Access.of(context)), anchors=False)
 
     async def fetch(self, url: str, *, start: int | str | None = None) -> ReadPage:
+        """One page of the text at a URL. `start` is the `next` of the page before."""
         return await self._fetch(url, start, Access())
 
     async def _fetch(self, url: str, start: int | str | None, access: Access) -> ReadPage:

@@ -70,6 +70,7 @@ class BoundedWorkspace:
         self._reply_id = ""
 
     def register_reader(self, format: reader.Reader) -> None:
+        """Add a reader for a format. It is tried before those that came earlier."""
         self._readers.insert(0, format)
 
     def under(self, context: ToolContext[Any]) -> Self:
@@ -107,6 +108,8 @@ class BoundedWorkspace:
         return page
 
     async def ls(self, path: StrPath = ".") -> list[FolderEntry]:
+        """The entries of a folder, or the one entry of a file."""
+
         def look() -> list[tuple[str, bool, int | None]]:
             place = self.bounds.resolve(path)
             return [(place.name, False, place.stat().st_size)] if place.is_file() else self.bounds.entries(place)

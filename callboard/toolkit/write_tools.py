@@ -110,6 +110,8 @@ class EditArguments(Replacement):
 
 
 class WorkspaceEditExecutor(ChangeTool):
+    """The tool `edit`, which changes a part of a text file."""
+
     _arguments = EditArguments
     definition = ToolDefinition(
         name="edit",
@@ -134,6 +136,8 @@ class WriteArguments(Arguments):
 
 
 class WorkspaceWriteExecutor(ChangeTool):
+    """The tool `write`, which creates or replaces a text file."""
+
     _arguments = WriteArguments
     definition = ToolDefinition(
         name="write",

@@ -59,9 +59,11 @@ class PromptBuilder:
     """
 
     def build_system_prompt(self, task: Assignment, source_root: Path, work_dir: Path) -> str:
+        """By default the instructions, then the notes and the tools' briefings."""
         return "\n\n".join([task.instructions or AGENT.format(name=task.assignee), *task.notes, *task.briefings])
 
     def build_user_message(self, task: Assignment) -> str:
+        """By default the title and the description, then the outputs of the dependencies."""
         repeats_title = task.description.strip().startswith(task.title)
         parts = [task.description] if repeats_title else [task.title, task.description]
         parts += [_input(name, text) for name, text in shown_inputs(task.inputs).items()]

@@ -113,4 +113,5 @@ class Hook:
     timeout: float = 30
 
     def on_event(self, event: HookEvent) -> HookResult | Awaitable[HookResult | None] | None:
+        """Give a verdict. None is no objection."""
         return None

@@ -118,6 +118,7 @@ class ToolRegistry:
             self.register(tool)
 
     def register(self, tool: Tool) -> Tool:
+        """Add a tool under its name."""
         if not isinstance(tool, Tool) or not isinstance(getattr(tool, "definition", None), ToolDefinition):
             name = getattr(tool, "__name__", type(tool).__name__)
             raise ConfigurationError(
@@ -134,9 +135,11 @@ class ToolRegistry:
         return tool
 
     def remove(self, name: str) -> None:
+        """Take a tool out, if it is there."""
         self._tools.pop(name, None)
 
     def get(self, name: str) -> Tool | None:
+        """The tool of this name, if there is one."""
         return self._tools.get(name)
 
     def __contains__(self, name: object) -> bool:

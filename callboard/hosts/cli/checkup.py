@@ -25,6 +25,9 @@ EXTRAS = {
     "tui": ("callboard watch", "textual"),
     "otel": ("Tracing", "opentelemetry-api"),
     "postgres": ("A PostgreSQL journal", "psycopg"),
+    "bedrock": ("A model on Bedrock", "boto3"),
+    "vertex": ("A model on Vertex", "google-auth"),
+    "azure": ("Signing in to Azure", "azure-identity"),
 }
 PROGRAMS = {"rg": "grep and find need it: install ripgrep.", "git": "The git tools need it: install git."}
 

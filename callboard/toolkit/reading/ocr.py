@@ -22,6 +22,7 @@ class TesseractOcr:
         self._timeout = timeout
 
     async def recognize(self, image: bytes) -> str:
+        """The text in a picture."""
         env = system.plain_environment() | {"OMP_THREAD_LIMIT": "1"}
         done = await ProcessRunner().run(self._argv, env=env, input=image, timeout=self._timeout)
         if done.exit_code != 0:

@@ -7,6 +7,8 @@ from callboard.toolkit.anchors import LINE_CHARS, anchor, clip, line_end, split_
 
 
 class WorkspaceFileKind(StrEnum):
+    """What a file was read as."""
+
     TEXT = "text"
     PDF = "pdf"
     IMAGE = "image"

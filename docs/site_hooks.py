@@ -1,0 +1,24 @@
+"""Brings the README, and the files that the pages link to outside `docs/`, into the built site."""
+
+import re
+from pathlib import Path
+
+from mkdocs.structure.files import File
+
+ROOT = Path(__file__).parent.parent
+LINK = re.compile(r"\]\((?!https?:|#)([^)#]+)")
+
+
+def on_files(files, config):
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in [page, *((page.parent / name).resolve() for name in LINK.findall(page.read_text("utf-8")))]:
+            if target.is_file() and not target.is_relative_to(ROOT / "docs"):
+                name = target.relative_to(ROOT).as_posix()
+                if not files.get_file_from_path(name):
+                    files.append(File.generated(config, name, abs_src_path=str(target)))
+    return files
+
+
+def on_page_markdown(markdown, **_):
+    """On the site, the pages and the top folder's files lie side by side."""
+    return markdown.replace("](../", "](").replace("](docs/", "](")
