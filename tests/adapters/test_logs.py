@@ -3,7 +3,7 @@ import json
 import pytest
 from structlog.testing import capture_logs
 
-from callboard import Agent, AgentPool, AgentTeam, EventLogger, tool
+from callboard import Agent, AgentPool, AgentTeam, EventLogger, tool, workflow
 from tests.commands import callboard
 from tests.scripts import add, call, ledger_tool, steps, stored
 
@@ -51,3 +51,14 @@ def test_a_teams_own_logger_neither_doubles_entries_nor_lands_in_the_output(log,
     )
     done = callboard(tmp_path, "run", "app:team", "Go", "--json", *log)
     assert (json.loads(done.stdout)["output"], done.stderr.count("run_started")) == ("Done.", 1)
+
+
+async def test_a_step_is_logged_with_its_name_and_branch_and_without_its_arguments():
+    @workflow
+    async def sums(flow):
+        await flow.map(lambda flow, n: flow.call(add, a=n, b=987654), [1], key=lambda n: "first")
+
+    with capture_logs() as entries:
+        await AgentTeam(name="t", workflows=[sums], observers=[EventLogger()]).run(sums())
+    [entry] = [each for each in entries if each["event"] == "step_started"]
+    assert (entry["step"], entry["branch"][-1]) == ("add", "first") and "987654" not in str(entries)

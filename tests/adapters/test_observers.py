@@ -6,8 +6,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from structlog.testing import capture_logs
 
-from callboard import Agent, AgentTeam, EventLogger, EventTracer, Usage
-from tests.scripts import call, ledger_tool, steps, stored
+from callboard import Agent, AgentTeam, EventLogger, EventTracer, Usage, workflow
+from tests.scripts import add, call, ledger_tool, steps, stored
 
 USAGE = Usage(input_tokens=10, output_tokens=3)
 
@@ -73,3 +73,16 @@ async def test_workers_that_each_see_one_task_share_a_trace():
             workers[event.task_id][0](event)
     first, second = ({span.context.trace_id for span in spans.get_finished_spans()} for _, spans, _ in workers.values())
     assert first == second and len(first) == 1
+
+
+async def test_each_step_of_a_workflow_is_one_span():
+    @workflow
+    async def sums(flow):
+        await flow.call(add, a=1, b=2)
+        await flow.sleep(0.01)
+
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    await AgentTeam(name="t", workflows=[sums], observers=[EventTracer(provider)]).run(sums())
+    steps = [span.name for span in spans.get_finished_spans() if "callboard.step.branch" in span.attributes]
+    assert steps == ["execute_tool add", "execute_tool flow.sleep"]

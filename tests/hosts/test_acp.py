@@ -27,9 +27,10 @@ def model(messages):
     if last.role == "tool":
         return last.text
     calls = {"charge": call("charge", item="tea"), "hang": call("hang"), "mcp": call("shop__price")}
+    calls["ask"] = call("ask_user", question="Which order?")
     return calls.get(last.text) or " ".join(m.text for m in messages if m.role == "user")
 
-team = AgentTeam([Agent("clerk", FunctionClient(model), tools=[hang, ledger_tool([])])])
+team = AgentTeam([Agent("clerk", FunctionClient(model), tools=[hang, ledger_tool([])], can_ask=True)])
 """
 
 
@@ -105,3 +106,11 @@ async def test_the_ready_made_team_streams_plans_and_edits_in_the_sessions_folde
     [edit] = [update for update in client.updates if update.get("kind") == "edit"]
     assert edit["content"][0] == {"type": "diff", "path": str(project / "a.txt"), "newText": "new"}
     assert (project / "a.txt").read_text() == "new" and (project / ".callboard/journal.db").exists()
+
+
+async def test_a_question_ends_the_turn_and_the_next_prompt_answers_it(tmp_path):
+    async with editor(tmp_path, "app:team") as client:
+        session = await client.new_session(tmp_path)
+        assert await client.prompt(session, "ask") == "end_turn" and client.text.endswith("Which order?")
+        await client.prompt(session, "A-1")
+        assert client.text.endswith("Which order?A-1")

@@ -1,6 +1,18 @@
 import pytest
 
-from callboard import Agent, AgentPool, AgentTeam, Budget, ChatMessage, LlmClient, Policy, RunSuspended, Task, Usage
+from callboard import (
+    Agent,
+    AgentPool,
+    AgentTeam,
+    Budget,
+    ChatMessage,
+    LlmClient,
+    Policy,
+    RunSuspended,
+    Task,
+    Usage,
+    workflow,
+)
 from callboard.hosts.tui.app import WatchApp
 from callboard.toolkit import BoundedWorkspace, build_tools
 from tests.scripts import FULL, Gate, call, echo_results, ledger_tool, steps, stored
@@ -131,3 +143,26 @@ async def test_the_picker_switches_runs_and_a_tiny_screen_does_no_harm():
             await pilot.resize_terminal(160, 50)
             await pilot.press("r", "down", "enter")
             await sees(pilot, "Re: First")
+
+
+async def test_a_person_answers_a_workflow_edits_its_step_and_sends_its_signal():
+    charge = ledger_tool(ledger := [])
+
+    @workflow
+    async def order(flow):
+        if await flow.question("Buy it?", answer=bool):
+            await flow.call(charge, item="a")
+        return await flow.receive("bank")
+
+    async with (
+        AgentTeam(name="shop", workflows=[order]) as team,
+        WatchApp(team, await team.start(order(), id="r"), drives=True).run_test() as pilot,
+    ):
+        await sees(pilot, "Buy it?")
+        await pilot.press("a", *"yes", "enter")
+        await sees(pilot, "wants to call")
+        await pilot.press("i", *'{"item":"b"}', "enter")
+        await sees(pilot, "r3", "bank")
+        await pilot.press("a", *"7", "enter")
+        await sees(pilot, "1/1 tasks")
+        assert ((await team.get("r")).output, ledger) == (7, ["b"])

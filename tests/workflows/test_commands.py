@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from tests.commands import callboard
+from tests.commands import callboard, on_a_terminal
 
 TEAM = "tests.workflows.app:team"
 
@@ -54,3 +54,10 @@ def test_a_type_checker_sees_arguments_results_and_answers(pytestconfig, tmp_pat
     command = [sys.executable, "-m", "mypy", program]
     checked = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+def test_on_a_terminal_a_question_is_asked_again_until_its_answer_fits(tmp_path):
+    with on_a_terminal(tmp_path, "run", TEAM, "--workflow", "total", "--input", '{"start": 1}') as terminal:
+        terminal.answer("Your answer", "many\n")
+        terminal.answer("Your answer", "20\n")
+        assert terminal.finish() == 3 and "does not fit" in terminal.screen and "callboard signal" in terminal.screen

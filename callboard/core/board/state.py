@@ -45,10 +45,6 @@ AgentPath = tuple[str, ...]
 """Names an agent of the team's code: a member of the team, and then each subagent on the way down to it."""
 
 
-def no_events(board: "Board") -> Events:
-    yield from ()
-
-
 class RequestState(NamedTuple):
     request: Request
     attendant: str | None
