@@ -14,7 +14,7 @@ from tests.postgres import programs
 
 def chaos(*words):
     argv = [sys.executable, "-m", "benchmarks.chaos", *words]
-    done = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run(argv, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout)
 

@@ -1,6 +1,6 @@
 """Two workers in network namespaces of their own, against PostgreSQL with a synchronous standby.
 
-    unshare --net python -m tests.pools.machines [CUTS] [RUNS]
+    unshare --net python -m tests.api.pools.machines [CUTS] [RUNS]
 
 It cuts a worker's link in mid-effect CUTS times. Then it kills the primary under RUNS runs, and promotes the standby.
 It needs root, and refuses to run outside a new namespace, so it touches no real network.
@@ -18,9 +18,9 @@ from collections import Counter
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 
+from tests.api.pools import app
+from tests.api.pools.watching import APP, ledger, until
 from tests.commands import ROOT
-from tests.pools import app
-from tests.pools.watching import APP, ledger, until
 from tests.postgres import PASSWORD, Server
 
 HUB = "10.0.0.1"

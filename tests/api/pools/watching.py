@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-APP = "tests.pools.app:team"
+APP = "tests.api.pools.app:team"
 on_sqlite = pytest.mark.parametrize("journal", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("journal", ["postgres"], indirect=True)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from callboard import CallboardError, WorkerPool
-from tests.pools.app import task
-from tests.pools.watching import APP, answer, ledger, on_postgres, on_sqlite, until
+from tests.api.pools.app import task
+from tests.api.pools.watching import APP, answer, ledger, on_postgres, on_sqlite, until
 from tests.scripts import stored
 
 

@@ -5,10 +5,10 @@ import anyio
 import pytest
 
 from callboard import Budget, ConfigurationError, WorkerPool
+from tests.api.pools import app
+from tests.api.pools.app import task
+from tests.api.pools.watching import APP, answer, ledger, on_postgres, on_sqlite, until
 from tests.parts import need
-from tests.pools import app
-from tests.pools.app import task
-from tests.pools.watching import APP, answer, ledger, on_postgres, on_sqlite, until
 from tests.postgres import PASSWORD
 from tests.scripts import stored
 
@@ -66,7 +66,7 @@ async def test_a_rate_limit_is_shared_by_the_workers(team):
     async def three_wait():
         return len(await stored(team, "r", "rate_limited", "task_completed")) == 8
 
-    async with WorkerPool("tests.pools.app:limited", 2, grace=0):
+    async with WorkerPool("tests.api.pools.app:limited", 2, grace=0):
         await until(three_wait)
     assert len(await stored(team, "r", "model_call_started")) == 5
 
@@ -118,7 +118,7 @@ async def test_the_password_is_on_no_command_line_and_out_of_a_shell_tools_reach
     [
         ("nowhere:team", {}, "no module 'nowhere'"),
         (APP, {"roles": ["chef"]}, "roles out of: clerk, auditor"),
-        ("tests.pools.app:in_memory", {}, "in memory"),
+        ("tests.api.pools.app:in_memory", {}, "in memory"),
     ],
 )
 async def test_a_pool_that_cannot_work_says_why_at_once(team, name, options, cause):

@@ -3,9 +3,9 @@ import os
 import signal
 from pathlib import Path
 
+from tests.api.pools.app import task
+from tests.api.pools.watching import APP, ledger, on_sqlite, until
 from tests.commands import on_a_terminal
-from tests.pools.app import task
-from tests.pools.watching import APP, ledger, on_sqlite, until
 
 
 def is_running(pid):
@@ -92,7 +92,7 @@ async def test_run_with_workers_leaves_other_runs_alone(team, command):
 
 @on_sqlite
 async def test_a_worker_for_an_unknown_team_is_misuse(command):
-    pool = command("worker", "tests.pools.app:tema", "--processes", "2")
+    pool = command("worker", "tests.api.pools.app:tema", "--processes", "2")
     _, err = pool.communicate()
     assert pool.returncode == 2
     assert err.count("is not a team") == 1

@@ -63,6 +63,6 @@ def test_a_cut_link_and_a_lost_primary_repeat_and_lose_no_effect():
     need("ip", "apt-get install iproute2")
     if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
         missing("The right to make network namespaces", "run the tests as root")
-    command = ["unshare", "--net", sys.executable, "-m", "tests.pools.machines"]
+    command = ["unshare", "--net", sys.executable, "-m", "tests.api.pools.machines"]
     report = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
     assert report == {"effects by how often they happened": {"1": 42}, "damage": []}

@@ -4,7 +4,7 @@ import sys
 
 from tests.commands import callboard, on_a_terminal
 
-TEAM = "tests.workflows.app:team"
+TEAM = "tests.actors.workflow.app:team"
 
 
 def test_a_workflow_is_started_answered_and_signalled(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pools import app
+from tests.api.pools import app
 from tests.postgres import Server
 
 
@@ -27,7 +27,7 @@ async def team(journal, tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("SHOP_JOURNAL", journal)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))
     async with app.team() as entered:
         yield entered
 

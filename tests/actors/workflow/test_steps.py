@@ -22,8 +22,8 @@ from callboard import (
 )
 from callboard.errors import ConfigurationError
 from callboard.testing import FunctionClient, crash_test
+from tests.actors.workflow.conftest import Shop
 from tests.scripts import Gate, add, call, echo_results, steps, stored
-from tests.workflows.conftest import Shop
 
 
 class Invoice(BaseModel):
