@@ -213,3 +213,18 @@ async def test_a_stall_names_the_failure_behind_it():
     agents = [Agent("a", ScriptedClient([ModelError("no credit")])), Agent("b", steps(call("mail_wait")))]
     result = await AgentTeam(agents).run(tasks=[Task(title="x", assignee="a"), Task(title="y", assignee="b")])
     assert result.error.code == "stalled" and "'t1' failed: no credit" in result.error.message
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_run_that_is_cancelled_just_as_its_clients_have_opened_ends(turns):
+    class Opening(FunctionClient):
+        async def __aenter__(self):
+            def cancel(left):
+                return asyncio.get_running_loop().call_soon(cancel, left - 1) if left else running.cancel()
+
+            cancel(turns)
+            return self
+
+    running = asyncio.create_task(AgentTeam([Agent("a", Opening(Gate()))]).run("Go"))
+    with pytest.raises(asyncio.CancelledError):
+        await running

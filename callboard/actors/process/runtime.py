@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack, suppress
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskGroup
 
 from callboard.actors.mailbox import Mailbox
 from callboard.actors.process import drafts, writer
@@ -50,8 +50,7 @@ class Runtime:
         self._sourced: dict[ToolSource, list[Tool]] = {}
         self._children: set[asyncio.Task[None]] = set()
         self._ready = asyncio.Event()
-        self._equipping = asyncio.Lock()
-        self._is_equipped = False
+        self._equipped: asyncio.Future[BaseException | None] | None = None
         self._task = asyncio.create_task(self._live(), name=f"callboard {team.name}")
 
     async def ready(self) -> None:
@@ -74,11 +73,13 @@ class Runtime:
 
     async def equip(self, roles: Collection[str] = ()) -> None:
         """Open what only executing needs: the clients and servers of these members, or of all, and the heartbeat."""
-        async with self._equipping:
-            self.check()
-            if not self._is_equipped and (error := await self._group.start(self._hold_equipment, roles)):
-                raise error
-            self._is_equipped = True
+        self.check()
+        if self._equipped is None:
+            self._equipped = asyncio.Future()
+            self._group.start_soon(self._hold_equipment, roles, self._equipped)
+        # The opening goes on for other callers if this one is cancelled.
+        if error := await asyncio.shield(self._equipped):
+            raise error
 
     async def gone(self, workers: Collection[str]) -> dict[str, bool]:
         return await gone(self.journal, set(workers) - {self.id})
@@ -186,7 +187,7 @@ class Runtime:
                         group.start_soon(_catch_up, run)
             await anyio.sleep(min(0.25, 4 * spent))  # Many open runs make a look costly.
 
-    async def _hold_equipment(self, roles: Collection[str], task_status: TaskStatus[Exception | None]) -> None:
+    async def _hold_equipment(self, roles: Collection[str], equipped: asyncio.Future[BaseException | None]) -> None:
         """Entered and left in this one task, as MCP sessions require."""
         agents = [agent for path, agent in self.team.agents.items() if not roles or path[0] in roles]
         items = list(dict.fromkeys(item for agent in agents for item in agent.tools))
@@ -200,15 +201,17 @@ class Runtime:
                     if not roles:
                         self._check_rules()
                     await self.heartbeat.beat()
-                except Exception as error:
-                    await stack.aclose()
-                    task_status.started(error)
-                    return
+                except BaseException as error:
+                    self._equipped = None  # The next caller tries again.
+                    equipped.set_result(error if isinstance(error, Exception) else self.failure or RunSuspended())
+                    if isinstance(error, Exception):
+                        return
+                    raise
                 scope.shield = True
                 self._group.start_soon(self._or_fail, self.heartbeat.run, self._is_in_pool)
                 sharing = self.journal, lambda: self.runs.in_use, self.services.draft_begun, self.id
                 self._group.start_soon(self._or_fail, drafts.share, *sharing)
-                task_status.started(None)
+                equipped.set_result(None)
                 await self.closing.wait()
                 if self._children:
                     await asyncio.wait(self._children)
