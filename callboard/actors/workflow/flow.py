@@ -35,6 +35,8 @@ SIDE_BY_SIDE = (
     "flow.map, and in each of their functions the flow that it is given."
 )
 
+CANCELLED = "A step was cancelled, as by asyncio.wait_for. Give its tool, question or signal a timeout of its own."
+
 
 class Answers(Protocol[Answer]):
     """An `Agent`, for type checkers."""
@@ -55,7 +57,7 @@ class Flow:
         self._execution = execution
         self._branch = branch
         self._counts: Counter[str] = Counter()
-        self._is_in_step = False
+        self._is_in_step = self._was_overlapped = False
         self._hidden: Step | None = None
         """A recorded step of a branch above, which the function has not come to."""
         self._handling: BaseException | None = None
@@ -343,14 +345,14 @@ class Flow:
     @contextmanager
     def _alone(self) -> Iterator[None]:
         if self._is_in_step:
+            self._was_overlapped = True
             raise ConfigurationError(SIDE_BY_SIDE)
         self._is_in_step = True
         try:
             yield
         except asyncio.CancelledError:
             # A replay could not tell that the step was given up, so the function must not go on from here.
-            advice = "Give the tool, the question or the signal a timeout of its own."
-            self._execution.end(ConfigurationError(f"A step was cancelled, as by asyncio.wait_for. {advice}"))
+            self._execution.end(ConfigurationError(SIDE_BY_SIDE if self._was_overlapped else CANCELLED))
             raise
         finally:
             self._is_in_step = False

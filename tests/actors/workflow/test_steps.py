@@ -217,7 +217,14 @@ async def test_a_step_gets_the_runs_deps(shop):
     assert result.output == ["mine", "mine", 1, "r"]
 
 
+async def in_a_task_group(flow):
+    async with asyncio.TaskGroup() as group:
+        for _ in range(2):
+            group.create_task(flow.now())
+
+
 MISUSES = {
+    "flow.map": in_a_task_group,
     "flow.gather": lambda flow: asyncio.gather(flow.call(add, a=1, b=1), flow.call(add, a=1, b=2)),
     "cannot be stored as JSON": lambda flow: flow.call(add, a=object(), b=1),
     "not in the team": lambda flow: flow.ask(Agent("stranger"), "Hello"),
