@@ -234,14 +234,21 @@ class AgentPool:
     # Deciding. These only record: workers continue a submitted run, and `resume` any other.
 
     async def approve(
-        self, run_id: str, request_id: str, *, by: str | None = None, arguments: Mapping[str, Any] | None = None
+        self,
+        run_id: str,
+        request_id: str,
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        always: bool = False,
     ) -> None:
         """Let the call run, with `arguments` instead of its own if they are given. For a call in doubt: run it again.
 
         A required argument that is left out keeps its value. The edited call is validated and judged anew.
+        With `always`, the request's `rules` hold for the rest of the run.
         """
         edited = None if arguments is None else inputs.take_json(dict(arguments), "arguments", self._spec.redactor)
-        await self.decide(run_id, request_id, Decision(verdict="approve", by=by, arguments=edited))
+        await self.decide(run_id, request_id, Decision(verdict="approve", by=by, arguments=edited, always=always))
 
     async def answer(self, run_id: str, request_id: str, value: Any, *, by: str | None = None) -> None:
         """Answer a question, or give a deferred call its result. A value of the wrong type raises `Refusal`."""

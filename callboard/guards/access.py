@@ -16,8 +16,10 @@ from callboard.core.tools.path_arguments import holds_paths, paths_in
 from callboard.core.tools.policy import Place, Rules, Targets, Verdict, changes_things, host_of, strictest
 from callboard.guards.host_code import HostCode
 from callboard.guards.secrets import DEFAULT_SECRETS, JOURNAL_FOLDER
-from callboard.messages.effects import ToolDefinition
+from callboard.messages.effects import Reach, ToolDefinition
 from callboard.messages.policy import Policy, Rule
+
+NAMES_ONLY = ("ls", "find", "git_status")
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,16 @@ class Access:
     """What may be read besides."""
     protected: tuple[Path, ...] = ()
     """The journal's files and folders, which no tool may read or write."""
+    granted: tuple[Rule, ...] = ()
 
     @staticmethod
     def of(context: ToolContext[Any]) -> "Access":
         """A context that was made by hand, outside a run, gets the default policy."""
         return context.access if isinstance(context.access, Access) else Access()
 
-    def judge(self, definition: ToolDefinition, arguments: Mapping[str, Any]) -> Verdict:
+    def judge(self, definition: ToolDefinition, arguments: Mapping[str, Any], reach: Reach = "declared") -> Verdict:
         try:
-            targets = self._targets(definition, arguments)
+            targets = self._targets(definition, arguments)._replace(reach=reach)
             every = self._rules_for_paths if targets.places else self._rules
             return strictest(rules.judge(definition.effects, targets) for rules in every)
         except ValueError as error:
@@ -58,6 +61,27 @@ class Access:
     def allows(self, path: Path) -> bool:
         """Whether an allow rule names an absolute path, which is what opens host code to a change."""
         return all(rules.allows_path(path) for rules in self._rules_for_paths)
+
+    @property
+    def has_untrusted_paths(self) -> bool:
+        return any(policy.untrusted_paths for policy in self.policies)
+
+    def is_untrusted(self, path: str | Path) -> bool:
+        return self.has_untrusted_paths and self._untrusted.denies(path)
+
+    def untrusted_file(self, definition: ToolDefinition, arguments: Mapping[str, Any]) -> str:
+        """An untrusted file that the call can read, or "". A command, or a tool given a folder, can read all in it."""
+        places = [path for place in self._targets(definition, arguments).places for path in (place.real, place.spelled)]
+        places += [self.base] * ("process" in definition.effects.operations)
+        if found := next((Path(place) for place in places if self.is_untrusted(Path(place))), None):
+            return self._from_a_root(found)
+        for place in () if self.tool in NAMES_ONLY else dict.fromkeys(places):
+            for folder, folders, files in os.walk(place):
+                folders[:] = sorted(set(folders) - {".git", JOURNAL_FOLDER})
+                paths = (os.path.join(folder, name) for name in sorted(files))
+                if inside := next(filter(self.is_untrusted, paths), None):
+                    return self._from_a_root(Path(inside))
+        return ""
 
     def may_follow(self, url: str, approved: str) -> bool:
         return all(rules.may_follow(url, approved) for rules in self._rules)
@@ -73,13 +97,20 @@ class Access:
         return any(rules.bars(definition) for rules in self._rules)
 
     @cached_property
+    def _untrusted(self) -> "Access":
+        rules = [Rule(path=path) for policy in self.policies for path in policy.untrusted_paths]
+        return replace(self, policies=(Policy(deny=rules),))
+
+    @cached_property
     def _roots(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys(root for root in (self.work_dir, self.source_root, self.base) if root))
 
     @cached_property
     def _rules(self) -> list[Rules]:
         work_dir = self.work_dir or self.base
-        return [Rules(policy, self.tool, work_dir, self.source_root, self._roots) for policy in self.policies]
+        return [
+            Rules(policy, self.tool, work_dir, self.source_root, self._roots, self.granted) for policy in self.policies
+        ]
 
     @cached_property
     def _rules_for_paths(self) -> list[Rules]:

@@ -12,6 +12,12 @@ from callboard.messages.base import Frozen
 Operation = Literal["read", "write", "process", "network", "external"]
 OPERATIONS: tuple[Operation, ...] = get_args(Operation)
 DEFAULT_TIMEOUT = 120.0
+Reach = Literal["declared", "read", "confined", "unprotected"]
+"""How far one call goes, where that differs from call to call.
+
+`read`: it only reads, whatever its tool declares. `confined`: a command without a network, which can change only what
+undo brings back. `unprotected`: a command that has asked to change what undo cannot bring back.
+"""
 
 
 class ToolEffectDeclaration(Frozen):
@@ -60,6 +66,8 @@ class ToolDefinition(Frozen):
     idempotent: bool = False
     parallel: bool = False
     timeout: float = DEFAULT_TIMEOUT
+    untrusted: bool = False
+    """Strangers can write what it returns."""
 
     def __init__(self, *, name: str, effects: Effects | dict[str, Any] | None = None, **fields: Any) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):

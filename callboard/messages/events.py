@@ -78,6 +78,8 @@ class RunStarted(Event):
     """That of a chat's first message."""
     account: Account | None = None
     memory_scope: str | None = None
+    untrusted: tuple[str, ...] = ()
+    """The sources of untrusted content in the run that this one continues."""
 
 
 class RunResumed(Event):
@@ -337,6 +339,8 @@ class ToolCallStarted(Event):
     """Of an unsafe call, by its validated arguments, so that 5 and "5" are one call."""
     allowed_by: str = ""
     prepared: Preparation | None = None
+    untrusted: str = ""
+    """If its result will be untrusted, the source in words."""
 
 
 class ToolCallWaiting(Event):
@@ -495,6 +499,8 @@ class MailSent(Event):
     attachments: tuple[Attachment, ...] = ()
     screened_by: tuple[str, ...] = ()
     """Of mail from the host program, the gating hooks that have seen it."""
+    untrusted: tuple[str, ...] = ()
+    """Of mail from another run, the sources of untrusted content there."""
 
 
 class MailScreened(Event):

@@ -22,20 +22,26 @@ MATCHES_NOTHING = (
 """A field, what it must not hold outside of braces and quotes, and what to write instead."""
 
 
+class _Implied(str):
+    """A setting that follows from the mode, and so changes when a copy of the policy gets another mode."""
+
+
 @dataclass(frozen=True)
 class Rule:
     """Matches a call when every field that is set matches.
 
     `tool`, `path` and `host` are globs. `command` is an argv prefix, such as "git status".
+    An allow rule holds after a run has taken in untrusted content only if it has `when_untrusted`.
     """
 
     tool: str | None = None
     path: str | None = None
     command: str | None = None
     host: str | None = None
+    when_untrusted: bool = False
 
     def __post_init__(self) -> None:
-        given = [value for value in vars(self).values() if value is not None]
+        given = [value for value in (self.tool, self.path, self.command, self.host) if value is not None]
         if not given or not all(isinstance(value, str) and value.strip() for value in given):
             raise ConfigurationError("A Rule needs a tool, path, command or host, each as text.")
         for name, mistake, advice in MATCHES_NOTHING:
@@ -49,7 +55,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Policy:
-    mode: Literal["ask", "assisted", "full"] = "assisted"
+    mode: Literal["ask", "assisted", "auto", "full"] = "assisted"
     network: Literal["ask", "allow", "deny"] | None = None
     """By default `ask`, or `allow` in `full` mode."""
     workspace_only: bool = True
@@ -60,12 +66,25 @@ class Policy:
     """Calls that need approval in every mode, whatever the allow rules say."""
     expire_after: float | None = None
     """Seconds after which an approval, a plan or an agent's question that no one has answered is denied."""
+    untrusted: Literal["ask", "allow", "deny"] | None = None
+    """For a call that sends, acts outside or cannot be undone, once the run has taken in untrusted content.
+
+    By default `ask`, or `allow` in `full` mode.
+    """
+    untrusted_paths: Sequence[str] = ()
+    """Globs for the files whose content is untrusted, such as a folder of mail. They match as in a deny rule."""
 
     def __post_init__(self) -> None:
         if self.network is None:
             object.__setattr__(self, "network", "allow" if self.mode == "full" else "ask")
+        if self.untrusted is None or isinstance(self.untrusted, _Implied):
+            object.__setattr__(self, "untrusted", _Implied("allow" if self.mode == "full" else "ask"))
+        if isinstance(self.untrusted_paths, str):
+            raise ConfigurationError('Policy untrusted_paths is a list of globs, like ["inbox"].')
+        object.__setattr__(self, "untrusted_paths", tuple(Rule(path=path).path for path in self.untrusted_paths))
         choices = {
-            "mode": ("ask", "assisted", "full"),
+            "mode": ("ask", "assisted", "auto", "full"),
+            "untrusted": ("ask", "allow", "deny"),
             "network": ("ask", "allow", "deny"),
             "unattended": ("wait", "deny"),
         }
@@ -81,6 +100,8 @@ class Policy:
             if not isinstance(rules, Sequence) or not all(isinstance(rule, Rule) for rule in rules):
                 raise ConfigurationError('Policy allow, deny and ask are lists of rules, like [Rule(tool="bash")].')
             object.__setattr__(self, name, tuple(rules))
+        if any(rule.when_untrusted for rule in (*self.deny, *self.ask)):
+            raise ConfigurationError("when_untrusted is for allow rules. Deny and ask rules always hold.")
         for rule in self.allow:
             if re.search(r"^\S*\*|[ :]\*$", rule.command or ""):
                 raise ConfigurationError(

@@ -6,7 +6,7 @@ from pydantic import Field, ValidationError, field_validator, model_serializer
 
 from callboard.errors import ConfigurationError
 from callboard.messages.base import Frozen
-from callboard.messages.policy import Policy
+from callboard.messages.policy import Policy, Rule
 
 Limits = dict[str, float | None]
 """A budget's fields that were set. None lifts a default."""
@@ -157,6 +157,8 @@ class Request(Frozen):
     expires_at: float | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     """The run's."""
+    rules: tuple[Rule, ...] = ()
+    """The allow rules that an approval with `always` adds to the run. Without any, it cannot be given."""
 
 
 class Decision(Setting):
@@ -172,6 +174,8 @@ class Decision(Setting):
     """With an approval: the call runs with these instead."""
     expired: bool = False
     """No one decided in time."""
+    always: bool = False
+    """With an approval: the request's `rules` hold for the rest of the run."""
 
 
 class Wait(Frozen):
@@ -195,6 +199,8 @@ class Restrictions(Frozen):
     """Checks that are code, and so cannot be stored: gating hooks and plan approvals, by name."""
     holds_answers: bool = False
     """One of those hooks judges answers, so no live stream shows an answer before it has passed."""
+    granted: tuple[Rule, ...] = ()
+    """Allow rules that a person added at a question. They count for each of the policies."""
 
 
 class SecretFingerprint(Frozen):

@@ -10,7 +10,7 @@ from callboard.api.team import AgentTeam
 from callboard.core.ports.model import LlmClient
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
-from callboard.messages.effects import Preparation
+from callboard.messages.effects import Preparation, Reach
 
 
 class ToolProxy(Tool):
@@ -23,6 +23,9 @@ class ToolProxy(Tool):
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.tool.validate(arguments)
+
+    def reach(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Reach:
+        return self.tool.reach(arguments, context)
 
     async def prepare(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Preparation | None:
         return await self.tool.prepare(arguments, context)

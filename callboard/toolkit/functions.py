@@ -122,6 +122,7 @@ def define_tool(
     reconcile: Function | None = None,
     parallel: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    untrusted: bool = False,
 ) -> FunctionTool:
     """A tool from any callable, sync or async. Its schema comes from the type hints and the docstring.
 
@@ -133,6 +134,7 @@ def define_tool(
             or None if the call did not happen.
         parallel: it may run beside other calls of the same turn although it changes things.
         timeout: seconds.
+        untrusted: strangers can write what it returns, as in a mail or a ticket.
     """
     name = name or name_of(function)
     signature = Signature(function, name, skip=int(_is_method(function)))
@@ -144,6 +146,7 @@ def define_tool(
         idempotent=idempotent,
         parallel=parallel,
         timeout=timeout,
+        untrusted=untrusted,
     )
     return FunctionTool(definition, function, reconcile, signature)
 
@@ -160,6 +163,7 @@ def tool(
     reconcile: Function | None = None,
     parallel: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    untrusted: bool = False,
 ) -> Callable[[Function], FunctionTool]:
     """The decorator form of `define_tool`."""
 
@@ -174,6 +178,7 @@ def tool(
             reconcile=reconcile,
             parallel=parallel,
             timeout=timeout,
+            untrusted=untrusted,
         )
 
     if function is not None and not callable(function):
@@ -193,6 +198,7 @@ def adapt_tool(
     reconcile: Function | None = None,
     parallel: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    untrusted: bool = False,
 ) -> CallableTool:
     """A tool from a JSON Schema and a callable that takes the arguments by name or as one dict."""
     from jsonschema import Draft202012Validator, SchemaError, validators
@@ -209,6 +215,7 @@ def adapt_tool(
         idempotent=idempotent,
         parallel=parallel,
         timeout=timeout,
+        untrusted=untrusted,
     )
     return CallableTool(definition, function, reconcile)
 

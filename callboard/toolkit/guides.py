@@ -34,7 +34,7 @@ async def read_guides(roots: Sequence[Path], access: Access, redactor: Redactor)
 
 
 def _text(bounds: Bounds) -> str:
-    if not os.path.isfile(bounds.root / NAME):
+    if not os.path.isfile(path := bounds.root / NAME) or (bounds.access and bounds.access.is_untrusted(path)):
         return ""
     try:
         with system.open_file(bounds.root, bounds.resolve(NAME)) as file:

@@ -55,6 +55,7 @@ class WebFetchExecutor(BuiltInTool):
         effects=ToolEffectDeclaration("network", urls="url"),
         idempotent=True,
         parallel=True,
+        untrusted=True,
     )
 
     def __init__(self, *, allow_private: bool = False, timeout: float = 30) -> None:

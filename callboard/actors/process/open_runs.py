@@ -71,7 +71,14 @@ class OpenRuns:
                 run.feed.fail(RunNotFound(f"Run '{run_id}' has been deleted."))
 
     async def broadcast(
-        self, team: str | None, text: str, key: str, sender: str, skip: str = "", screened_by: tuple[str, ...] = ()
+        self,
+        team: str | None,
+        text: str,
+        key: str,
+        sender: str,
+        skip: str = "",
+        screened_by: tuple[str, ...] = (),
+        untrusted: tuple[str, ...] = (),
     ) -> list[str]:
         """Mail every run of the team that has not ended. Returns those that have the mail."""
         reached = []
@@ -79,7 +86,9 @@ class OpenRuns:
             with suppress(Refusal, RunConflict, RunNotFound, UnreadableRun):
                 async with self.open(run_id) as run:
                     if run.feed.seq:
-                        send = partial(mail.send, to="pool", key=key, sender=sender, screened_by=screened_by)
+                        send = partial(
+                            mail.send, to="pool", key=key, sender=sender, screened_by=screened_by, untrusted=untrusted
+                        )
                         await run.commit_from_outside(partial(send, text=await run.without_secrets(text)))
                         reached.append(run_id)
         return reached

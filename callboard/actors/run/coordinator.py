@@ -258,7 +258,8 @@ class Coordinator:
                 yield ev.MailRelayed(id=sent.id)
 
         key, sender = f"{self.run.feed.key.nonce}-{sent.id}", f"{sent.sender} of run {self.run.id}"
-        await self._services.runs.broadcast(self._services.team.name, sent.text, key, sender, skip=self.run.id)
+        team, untrusted = self._services.team.name, await self.run.read(lambda board: board.untrusted.sources)
+        await self._services.runs.broadcast(team, sent.text, key, sender, skip=self.run.id, untrusted=untrusted)
         await self.run.commit(record)
 
     async def _ask_for_turn(self) -> None:

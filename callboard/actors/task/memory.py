@@ -1,8 +1,10 @@
 """Memory that all runs of one scope share. It is kept among the journal's shared values, a key for each note."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
+from callboard.core.board import untrusted
 from callboard.core.ports.journal import JournalConnection
 from callboard.core.tools import board_tools
 from callboard.core.tools.context import ToolContext
@@ -10,14 +12,19 @@ from callboard.core.tools.signature import TypedTool
 
 
 async def recall(journal: JournalConnection, scope: str) -> dict[str, Any]:
-    stored, _ = await journal.read_shared(prefix := _key(scope))
-    return {key.removeprefix(prefix): json.loads(value) for key, value in stored.items()}
+    return {key: value for key, (value, _) in (await _notes(journal, scope)).items()}
 
 
-async def remember(journal: JournalConnection, scope: str, key: str, value: Any) -> None:
-    """None deletes the note."""
+async def remember(journal: JournalConnection, scope: str, key: str, value: Any, sources: Sequence[str] = ()) -> None:
+    """None deletes the note. `sources` are those of the untrusted content that its writer had taken in."""
     board_tools.check_note(await recall(journal, scope), key, value)
-    await journal.update_shared(_key(scope) + key, lambda stored, now: None if value is None else json.dumps(value))
+    note = None if value is None else json.dumps([value, sources])
+    await journal.update_shared(_key(scope) + key, lambda stored, now: note)
+
+
+async def _notes(journal: JournalConnection, scope: str) -> dict[str, tuple[Any, list[str]]]:
+    stored, _ = await journal.read_shared(prefix := _key(scope))
+    return {key.removeprefix(prefix): json.loads(note) for key, note in stored.items()}
 
 
 class ScopedMemory(TypedTool):
@@ -35,8 +42,13 @@ class ScopedMemory(TypedTool):
         assert self._journal is not None
         key, value = context.redactor.value([arguments["key"], arguments["value"]])
         if value is None:
-            return board_tools.look_up(await recall(self._journal, self._scope), key, arguments["offset"])
-        await remember(self._journal, self._scope, key, value or None)
+            notes = await _notes(self._journal, self._scope)
+            # Any answer but a note's own value shows the other keys, and those are a writer's words too.
+            shown = [notes[key]] if key in notes else notes.values()
+            if sources := list(dict.fromkeys(source for _, sources in shown for source in sources)):
+                context.notes[untrusted.NOTE] = sources[: untrusted.MOST_NAMED]
+            return board_tools.look_up({name: note[0] for name, note in notes.items()}, key, arguments["offset"])
+        await remember(self._journal, self._scope, key, value or None, context.untrusted)
         return "Stored." if value else "Deleted."
 
 

@@ -103,7 +103,13 @@ class TaskSetup:
     def access_from(self, base: Path, tool: str) -> Access:
         team = self.team
         return Access(
-            team.policies_for(self.view.restrictions), tool, base, team.work_dir, team.source_root, team.protected
+            team.policies_for(self.view.restrictions),
+            tool,
+            base,
+            team.work_dir,
+            team.source_root,
+            team.protected,
+            self.view.restrictions.granted,
         )
 
     def context(self, tool: Tool, call_id: str = "", first_try: str = "", **fields: Any) -> ToolContext[Any]:

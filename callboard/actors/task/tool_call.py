@@ -40,13 +40,15 @@ from callboard.core.tools.policy import Verdict, strictest
 from callboard.core.tools.results import fit, take_result
 from callboard.core.values import digest, plain
 from callboard.errors import Deferred, describe
+from callboard.guards.access import Access
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall, ToolResult
-from callboard.messages.effects import Preparation
+from callboard.messages.effects import Preparation, Reach, ToolDefinition, ToolEffectDeclaration
 from callboard.messages.tasks import Wait
 from callboard.text import as_text, clip, nearest
 
 TRUNCATED = "Your reply hit the output limit, so this call did not run. Make smaller calls."
+READS = ToolEffectDeclaration("read")
 MOST_STALE = 100
 """How often a call is prepared again because its target changed under it."""
 Blocker = Wait | Exceeded | None
@@ -81,7 +83,11 @@ async def check(
         return failed(describe(error)), []
 
     # 2. Policy
-    verdict = await _judge(setup, tool, [as_json] if tool.built_in else [given, as_json])
+    asks_tool = tool.built_in and type(tool).reach is not Tool.reach
+    reach = tool.reach(arguments, setup.context(tool, call.id)) if asks_tool else "declared"
+    definition = tool.definition.model_copy(update={"effects": READS}) if reach == "read" else tool.definition
+    verdict = await _judge(setup.access(tool), definition, reach, [as_json] if tool.built_in else [given, as_json])
+    verdict = verdict._replace(reason=setup.team.redactor.text(verdict.reason))
     if verdict.answer == "deny":
         adviser = Tool if tool.built_in and call.name in setup.barred else type(tool)
         advice = await adviser.advice(tool, arguments, setup.context(tool, call.id))
@@ -98,8 +104,11 @@ async def check(
             if verdicts[-1].type == "hook_rejected":
                 return denied(f"Rejected: {verdicts[-1].feedback}"), verdicts
 
-    is_unsafe = not (tool.definition.effects.read_only or tool.definition.idempotent)
-    passed = Passed(tool.definition, verdict, shown, digest([call.name, shown]) if is_unsafe else "")
+    if setup.team.redactor.text(str(verdict.rules)) != str(verdict.rules):
+        verdict = verdict._replace(rules=())  # They would be stored with the request.
+    is_unsafe = not (definition.effects.read_only or definition.idempotent)
+    source = clip(setup.team.redactor.text(await _source(setup, tool, as_json)), 300)
+    passed = Passed(definition, verdict, shown, digest([call.name, shown]) if is_unsafe else "", source)
     return Cleared(passed, tool, arguments), verdicts
 
 
@@ -172,6 +181,8 @@ class Call:
             step = calls.next_step(state, cleared.passed, recovery)
         if isinstance(step, Wait):
             return step
+        if not is_due and isinstance(step, Run) and cleared.passed.verdict.if_untrusted == "ask":
+            step = await self._journal.read(partial(self._step_under_mark, passed=cleared.passed))
         if not (is_due or isinstance(step, Ask)):
             return None
         if isinstance(step, ToolResult):
@@ -197,7 +208,7 @@ class Call:
                     return await self._after_board_tool(events)
 
                 # 6. Execution and result
-                context.prepared = prepared.data if prepared else {}
+                context.prepared, context.untrusted = prepared.data if prepared else {}, begun.untrusted
                 order = Execute(cleared.tool, cleared.arguments, context, self._variables, self._order.returns)
                 result, raised = await self._path.executor.mailbox.ask(order)
                 if isinstance(result, Deferred):
@@ -206,6 +217,10 @@ class Call:
                     return await self._finish(result, has_run=True, raised=raised)
             recovery = Recovery(has_ended=True)  # It did nothing, since its target had changed after `prepare`.
         return await self._finish(failed("Its target keeps changing, so nothing was done. Try later."))
+
+    def _step_under_mark(self, board: Board, task: TaskState, passed: Passed) -> calls.Step:
+        state = task.calls[self._state.call.id]
+        return calls.next_step(state, calls.under_mark(board, state, passed), None)
 
     def _begin(
         self, board: Board, task: TaskState, cleared: Cleared, recovery: Recovery | None, prepared: Preparation | None
@@ -344,16 +359,27 @@ def _validate(setup: TaskSetup, tool: Tool, state: CallState) -> tuple[dict[str,
     return given, tool.validate(given | pinned) if pinned else arguments
 
 
-async def _judge(setup: TaskSetup, tool: Tool, readings: list[dict[str, Any]]) -> Verdict:
+async def _judge(access: Access, definition: ToolDefinition, reach: Reach, readings: list[dict[str, Any]]) -> Verdict:
     """The arguments have to pass both as the model gave them and as the tool will get them."""
-    access, definition = setup.access(tool), tool.definition
     distinct = readings[:1] if readings[0] == readings[-1] else readings
 
     def judge() -> Verdict:
-        return strictest(access.judge(definition, arguments) for arguments in distinct)
+        return strictest(access.judge(definition, arguments, reach) for arguments in distinct)
 
     verdict: Verdict = await threads.call(judge) if definition.effects.paths else judge()
-    return verdict._replace(reason=setup.team.redactor.text(verdict.reason))
+    return verdict
+
+
+async def _source(setup: TaskSetup, tool: Tool, arguments: dict[str, Any]) -> str:
+    """Where the call's result comes from, if it is untrusted."""
+    access, definition = setup.access(tool), tool.definition
+    if definition.untrusted:
+        urls = [as_text(arguments[name]) for name in definition.effects.urls if arguments.get(name)]
+        return f"{definition.name} ({', '.join(urls)})" if urls else definition.name
+    if access.has_untrusted_paths and (definition.effects.paths or "process" in definition.effects.operations):
+        file = await threads.call(access.untrusted_file, definition, arguments)
+        return f"{definition.name} ({file})" if file else ""
+    return ""
 
 
 def _hook_points(call: ToolCall, arguments: dict[str, Any]) -> Iterator[tuple[type[HookEvent], dict[str, Any]]]:

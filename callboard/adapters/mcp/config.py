@@ -26,6 +26,7 @@ class _Entry(BaseModel):
     cwd: str | None = None
     effects: str | list[str] | dict[str, Any] | None = None
     trusted: StrictBool | None = None
+    untrusted: StrictBool | None = None
     include: list[str] | None = Field(None, validation_alias=AliasChoices("include", "includeTools"))
     exclude: list[str] | None = Field(None, validation_alias=AliasChoices("exclude", "excludeTools", "disabledTools"))
     timeout: float | None = None

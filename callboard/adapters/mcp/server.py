@@ -27,6 +27,7 @@ class McpServer(ToolSource):
         env: variables for the program, which otherwise gets only the basics, such as PATH and HOME.
         effects: what all its tools do, or a dict of that by the server's own tool names, which may be globs.
         trusted: believe the server's annotations where `effects` is silent.
+        untrusted: its results count as untrusted content. Clear this if no stranger can write what it returns.
         include, exclude: globs for the tools to offer and to hide.
         timeout: seconds for one call.
         connect_timeout: seconds to start the server and list its tools.
@@ -45,6 +46,7 @@ class McpServer(ToolSource):
         cwd: str | Path | None = None,
         effects: Effects | Mapping[str, Effects] | None = None,
         trusted: bool = False,
+        untrusted: bool = True,
         include: Iterable[str] = ("*",),
         exclude: Iterable[str] = (),
         timeout: float = DEFAULT_TIMEOUT,
@@ -67,6 +69,7 @@ class McpServer(ToolSource):
         if url and (parts.scheme not in ("http", "https") or not parts.hostname):
             raise ConfigurationError(f"MCP server '{name}' needs a url that starts with http:// or https://.")
         self.name, self.url, self.cwd, self.sse, self.trusted = name, url, cwd, sse, trusted
+        self.untrusted = untrusted
         host_code.starts(self.command, cwd)
         self.timeout, self.connect_timeout = timeout, connect_timeout
         self.env = {key: str(value) for key, value in (env or {}).items()}

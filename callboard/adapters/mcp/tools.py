@@ -45,6 +45,7 @@ class McpTool(Tool):
             effects=declared or ToolEffectDeclaration(hinted),
             idempotent=bool(hints.idempotent_hint or hints.read_only_hint) and not declared,
             timeout=server.timeout,
+            untrusted=server.untrusted,
         )
         self._connection, self._action, self._briefing = connection, action, briefing
 

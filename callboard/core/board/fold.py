@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 
-from callboard.core.board import budget
+from callboard.core.board import budget, untrusted
 from callboard.core.board.budget import Meter
 from callboard.core.board.state import ENDED, Board, CallState, MailState, RequestState, Round, TaskState
 from callboard.core.values import call_digest
@@ -31,6 +31,7 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
         case "run_started" | "run_resumed":
             if event.type == "run_started":
                 board.start, board.restrictions = event, event.restrictions
+                board.untrusted.add(event.untrusted, event.seq)
                 if event.key is not None:
                     board.round = board.keyed_rounds[event.key] = Round(1, event.goal)
             board.account = event.account or board.account
@@ -88,9 +89,9 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             task.losses, task.compaction_due, task.busy_since = 0, False, None
             task.failures.batch += 1
             for call in event.message.tool_calls:
-                task.calls[call.id] = CallState(call, event.message.truncated)
+                task.calls[call.id] = CallState(call, event.message.truncated, made_at=event.seq)
         case "step_started":
-            task.calls[event.call.id] = CallState(event.call, first_try=event.first_try)
+            task.calls[event.call.id] = CallState(event.call, first_try=event.first_try, made_at=event.seq)
         case "signal_taken":
             board.signals[event.name].popleft()
             if not board.signals[event.name]:
@@ -307,6 +308,8 @@ def _charge(board: Board, task: TaskState, usage: Usage | None, billed: bool = T
 def _finish_call(board: Board, task: TaskState, event: ev.ToolCallFinished) -> None:
     state = task.calls[event.call_id]
     task.losses = 0
+    if state.intent and (state.intent.untrusted or untrusted.NOTE in event.notes):
+        board.untrusted.add([state.intent.untrusted, *event.notes.get(untrusted.NOTE, ())], event.seq)
     asked = [each.request.id for each in (state.approval, state.doubt) if each]
     for request_id in (*asked, state.wait and state.wait.request):
         if request_id and board.open_requests.pop(request_id, None):
@@ -375,6 +378,7 @@ def _step_clock(board: Board, seconds: float) -> None:
 
 def _post(board: Board, mail: ev.MailSent) -> None:
     readers = [board.tasks[name] for name in mail.tasks]
+    board.untrusted.add(mail.untrusted, mail.seq)
     board.mail[mail.id] = MailState([*(task.agent or task.id for task in readers), *mail.held_for])
     if mail.key is not None:
         board.mail_keys[mail.sender, mail.key] = mail.id

@@ -21,6 +21,7 @@ def send(
     origin: TaskState | None = None,
     sender: str = HOST,
     screened_by: tuple[str, ...] = (),
+    untrusted: tuple[str, ...] = (),
 ) -> Deciding[str]:
     """Mail to an agent, a task, a `#topic` or everyone. It reaches all of them or none. Returns its id."""
     if origin and origin.agent:
@@ -47,6 +48,7 @@ def send(
         tasks=tuple(task.id for task in readers),
         held_for=tuple(held_for),
         screened_by=screened_by,
+        untrusted=untrusted,
     )
     return f"m{len(board.mail)}"
 

@@ -76,12 +76,15 @@ def decide(board: Board, request_id: str, decision: Decision) -> Events:
     if request.id not in board.open_requests:
         raise RunConflict(f"Request '{request.id}' no longer waits: its call has ended.")
     yield from _record(request, decision)
+    if decision.always:
+        granted = tuple(dict.fromkeys([*board.restrictions.granted, *request.rules]))
+        yield ev.RestrictionsChanged(restrictions=board.restrictions.model_copy(update={"granted": granted}))
 
 
 def objection(board: Board, request_id: str, decision: Decision | None) -> str | None:
     """Why an answer or an edit would be refused."""
     try:
-        if decision and (decision.verdict == "answer" or decision.arguments is not None):
+        if decision and (decision.verdict == "answer" or decision.arguments is not None or decision.always):
             _checked(board, board.requests[request_id].request, decision)
     except Refusal as refusal:
         return str(refusal)
@@ -131,6 +134,8 @@ def _checked(board: Board, request: Request, decision: Decision) -> Decision:
     if decision.verdict not in (allowed := VERDICTS[request.kind]):
         kind = "not in doubt" if decision.verdict == "settle" else f"of the kind '{request.kind}'"
         raise Refusal(f"Request '{request.id}' is {kind}, so it takes {' or '.join(allowed)}, not {decision.verdict}.")
+    if decision.always and not (decision.verdict == "approve" and request.rules and decision.arguments is None):
+        raise Refusal(f"No rule could stand in for this decision on '{request.id}'. Decide it without `always`.")
     if decision.verdict == "answer":
         return decision.model_copy(update={"value": _fitted(decision.value, request.json_schema, "The answer")})
     if decision.arguments is None:

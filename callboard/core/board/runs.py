@@ -118,7 +118,12 @@ def successor_start(board: Board, nonce: str) -> tuple[ev.RunStarted, list[ev.Si
     """What `begin_successor` needs of the run that ends. The budget starts afresh."""
     assert board.successor is not None
     kept = board.start.model_dump(exclude=set(ev.Event.model_fields), exclude_defaults=True)
-    news = {"arguments": board.successor.arguments, "limits": board.meter.limits, "account": board.account}
+    news: dict[str, Any] = {
+        "arguments": board.successor.arguments,
+        "limits": board.meter.limits,
+        "account": board.account,
+    }
+    news["untrusted"] = board.untrusted.sources
     start = ev.RunStarted.model_validate(kept | news | {"nonce": nonce, "restrictions": board.restrictions})
     return start, sorted((each for named in board.signals.values() for each in named), key=lambda each: each.seq)
 
@@ -243,7 +248,7 @@ def restrictions_after(board: Board, request: RunRequest) -> Restrictions:
     """A request adds its team's to the run's. Only one that says so takes any away."""
     kept = Restrictions(policies=board.restrictions.policies) if request.accept_changes else board.restrictions
     kept = kept.model_copy(update={"policies": ()}) if request.replace_policy else kept
-    return restrictions.combine(kept, request.restrictions)
+    return restrictions.combine(kept, request.restrictions).model_copy(update={"granted": board.restrictions.granted})
 
 
 def add(board: Board, plan: Sequence[Task]) -> Deciding[list[str]]:

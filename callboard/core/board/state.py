@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from callboard.core.board.budget import Meter
 from callboard.core.board.failures import Failures
+from callboard.core.board.untrusted import Mark
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall
 from callboard.messages.effects import ToolDefinition
@@ -73,6 +74,8 @@ class CallState(NamedTuple):
     """The earlier call whose idempotency key this one has."""
     result: ev.ToolCallFinished | None = None
     """A result that hooks have yet to see."""
+    made_at: int = 0
+    """The event in which it was made."""
 
     @property
     def edited(self) -> dict[str, Any] | None:
@@ -229,6 +232,7 @@ class Board:
         self.open_requests: dict[str, RequestState] = {}
         self.unknown: set[str] = set()
         """Digests of unsafe calls that may have happened."""
+        self.untrusted = Mark()
 
         self.mail: dict[str, MailState] = {}
         self.mail_keys: dict[tuple[str, str], str] = {}

@@ -9,17 +9,19 @@ with the record.
 """
 
 from collections.abc import Set
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from callboard.core.board import budget, requests
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import Board, CallState, Deciding, TaskState
-from callboard.core.tools.policy import Verdict
+from callboard.core.tools.policy import Verdict, changes_things
 from callboard.core.values import call_digest
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import Preparation, ToolDefinition
+from callboard.messages.policy import Rule
 from callboard.messages.tasks import Decision, Wait
 
 
@@ -32,6 +34,8 @@ class Passed(NamedTuple):
     """As the tool will get them, in JSON and without secrets."""
     digest: str
     """Of an unsafe call, by its validated arguments, so that 5 and "5" are one call. Empty for any other."""
+    source: str = ""
+    """If its result will be untrusted, where that comes from."""
 
 
 Checked = Passed | ToolResult
@@ -50,6 +54,8 @@ class Recovery(NamedTuple):
 
 class Run(NamedTuple):
     allowed_by: str
+    untrusted: tuple[str, ...] = ()
+    """The sources of the run's mark when the call began."""
 
 
 class Ask(NamedTuple):
@@ -112,6 +118,23 @@ def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unk
     return Run(checked.verdict.reason)
 
 
+def under_mark(board: Board, state: CallState, checked: Checked) -> Checked:
+    """The checked call as it stands once the run's untrusted content is taken into account."""
+    if isinstance(checked, ToolResult) or checked.verdict.if_untrusted == "allow" or not board.untrusted.sources:
+        return checked
+    verdict, mark = checked.verdict, board.untrusted
+    # A call that only fetches sends nothing but its arguments, so it is safe if those are older than the mark.
+    if state.intent or (state.made_at < mark.since and not changes_things(checked.definition.effects)):
+        return checked
+    reason = f"the run has taken in untrusted content from {' and '.join(mark.sources)}"
+    if verdict.if_untrusted == "deny":
+        return denied(f"Denied by the policy: {reason}. Do not retry; say in your answer what is left to do.")
+    # A rule for a whole tool would switch the guard off for it, which one key should not do.
+    rules: list[Rule] = [replace(rule, when_untrusted=True) for rule in verdict.rules if rule.host or rule.command]
+    reason = f"{verdict.reason}, and {reason}" if verdict.answer == "ask" else reason
+    return checked._replace(verdict=Verdict("ask", reason, rules=tuple(rules)))
+
+
 def begin(
     board: Board,
     task: TaskState,
@@ -123,11 +146,12 @@ def begin(
 ) -> Deciding[Run | Wait | Exceeded | ToolResult]:
     """Take the call's step inside the transaction: open its request, or check the budget and record its intent."""
     state, definition = task.calls[call_id], passed.definition
-    step = next_step(state, passed, recovery, board.unknown)
+    step = next_step(state, marked := under_mark(board, state, passed), recovery, board.unknown)
     assert not isinstance(step, Reconcile)
     if isinstance(step, Ask):
-        shown = {"arguments": passed.arguments, "preview": prepared.preview if prepared else ""}
+        shown: dict[str, Any] = {"arguments": passed.arguments, "preview": prepared.preview if prepared else ""}
         shown["json_schema"] = definition.parameters if step.kind == "approval" else {}
+        shown["rules"] = marked.verdict.rules if step.kind == "approval" and isinstance(marked, Passed) else ()
         return (yield from requests.ask(board, task, state.call, step.kind, step.reason, attendant, None, **shown))
     if not isinstance(step, Run):
         return step
@@ -144,8 +168,9 @@ def begin(
         digest=passed.digest,
         allowed_by=step.allowed_by,
         prepared=prepared,
+        untrusted=passed.source,
     )
-    return step
+    return step._replace(untrusted=board.untrusted.sources)
 
 
 def defer(board: Board, task: TaskState, call_id: str, note: str, timeout: float | None) -> Deciding[Wait]:

@@ -44,6 +44,8 @@ class ToolContext(Generic[Deps]):
     """Knows the team's secrets."""
     reply_id: str = ""
     """The same for all calls of one reply. The model made each of them without seeing the others' results."""
+    untrusted: tuple[str, ...] = ()
+    """The sources of the untrusted content that the run has taken in."""
 
     @property
     def work_dir(self) -> Path:

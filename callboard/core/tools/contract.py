@@ -12,7 +12,7 @@ from typing import Any
 from callboard.core.tools.arguments import clarified
 from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, OutcomeUnknown, Refusal
-from callboard.messages.effects import Preparation, ToolDefinition
+from callboard.messages.effects import Preparation, Reach, ToolDefinition
 
 BUILT_IN_NAMES = frozenset(
     {
@@ -53,6 +53,10 @@ class Tool(ABC):
         if problems:
             raise self.invalid(problems)
         return copy.deepcopy(arguments)
+
+    def reach(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Reach:
+        """How far this call goes. Only a built-in tool is asked."""
+        return "declared"
 
     async def prepare(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Preparation | None:
         """Look, without changing anything, at what the call would do. It may run more than once."""

@@ -6,7 +6,6 @@ passes that in. Wherever a rule can be read in two ways, a deny rule takes the w
 
 import posixpath
 import re
-import shlex
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,16 +14,19 @@ from pathlib import PurePath
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
+from callboard.core.tools import commands
 from callboard.core.tools.globs import compile_globs, escape, name_matches, readings
-from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
-from callboard.messages.policy import SHELL_SYNTAX, Policy, Rule
+from callboard.errors import ConfigurationError
+from callboard.messages.effects import Reach, ToolDefinition, ToolEffectDeclaration
+from callboard.messages.policy import Policy, Rule
 
 Answer = Literal["allow", "ask", "deny"]
 
 MODES: Mapping[str, Mapping[str, Answer]] = {
-    "ask": {"read": "allow", "reversible write": "ask", "other": "ask"},
-    "assisted": {"read": "allow", "reversible write": "allow", "other": "ask"},
-    "full": {"read": "allow", "reversible write": "allow", "other": "allow"},
+    "ask": {"read": "allow", "reversible write": "ask", "confined command": "ask", "other": "ask"},
+    "assisted": {"read": "allow", "reversible write": "allow", "confined command": "ask", "other": "ask"},
+    "auto": {"read": "allow", "reversible write": "allow", "confined command": "allow", "other": "ask"},
+    "full": {"read": "allow", "reversible write": "allow", "confined command": "allow", "other": "allow"},
 }
 SAME_EFFECT_ON_A_PATH = {
     **dict.fromkeys(("read", "grep", "git_diff"), ("read", "grep", "git_diff", "edit", "bash")),
@@ -34,12 +36,16 @@ SAME_EFFECT_ON_A_PATH = {
 """A path that is denied to the tool on the left is denied to those on the right."""
 SAME_EFFECT = {name: SAME_EFFECT_ON_A_PATH[name] for name in ("read", "edit", "write")}
 """Denying the tool on the left altogether denies those on the right."""
-GIT_COMMANDS = {"git_status": "git status", "git_diff": "git diff", "git_log": "git log"}
+GIT_COMMANDS = {"git_status": "git status", "git_diff": "git diff", "git_log": "git log", "git_commit": "git commit"}
 
 
 class Verdict(NamedTuple):
     answer: Answer
     reason: str
+    if_untrusted: Answer = "allow"
+    """What holds besides, once the run has taken in untrusted content."""
+    rules: tuple[Rule, ...] = ()
+    """Those that would let such calls run unasked, if any can."""
 
 
 class Place(NamedTuple):
@@ -62,6 +68,7 @@ class Targets(NamedTuple):
     places: Sequence[Place] = ()
     hosts: Sequence[str] = ()
     command: str | None = None
+    reach: Reach = "declared"
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,8 @@ class Rules:
     source_root: PurePath | None
     roots: tuple[PurePath, ...]
     """The folders from which the rules' relative paths start."""
+    granted: tuple[Rule, ...] = ()
+    """Allow rules that a person added at a question. They lift questions, and open no secret or private address."""
 
     def judge(self, effects: ToolEffectDeclaration, targets: Targets) -> Verdict:
         policy = self.policy
@@ -89,26 +98,78 @@ class Rules:
         uses_network = "network" in effects.operations or bool(targets.hosts)
         if uses_network and policy.network == "deny":
             return Verdict("deny", "the policy denies the network")
-        if rule := next((rule for rule in self._binding(policy.ask) if self._denies(rule, targets)), None):
-            return Verdict("ask", f"the ask rule ({rule}) matches")
+
+        kinds = {
+            "read": "read",
+            "write": "reversible write" if effects.reversible and not outside else "other",
+            "process": "confined command" if targets.reach == "confined" else "other",
+        }
+        local: dict[str, str] = {each: kinds.get(each, "other") for each in effects.operations if each != "network"}
+        network = ["network"] * uses_network
+        if_untrusted = self._if_untrusted([*(each for each in local if local[each] == "other"), *network], targets)
+        if reason := self._always_asks(targets):
+            return Verdict("ask", reason, if_untrusted)
+
+        asking = [each for each, kind in local.items() if MODES[policy.mode][kind] == "ask"]
+        asking += network * (policy.network == "ask")
+        rules = self._rules_like(targets) if asking or if_untrusted == "ask" else ()
+        if not asking:
+            return Verdict("allow", f"{policy.mode} mode", if_untrusted, rules)
+        left, used = self._lift(asking, self._lifting, targets)
+        if left:
+            return Verdict("ask", f"{' and '.join(left)} needs approval", if_untrusted, rules)
+        return Verdict("allow", f"the allow rule {' and '.join(f'({rule})' for rule in used)}", if_untrusted, rules)
+
+    def _always_asks(self, targets: Targets) -> str:
+        """Why the call needs approval whatever the mode and the rules for its tool say, or "" if it does not."""
+        if rule := next((rule for rule in self._binding(self.policy.ask) if self._denies(rule, targets)), None):
+            return f"the ask rule ({rule}) matches"
         for place in targets.places:
             if place.host_code and not self.allows_path(place.real):
-                return Verdict("ask", f"'{place.given}' {place.host_code}, so changing it needs approval")
+                return f"'{place.given}' {place.host_code}, so changing it needs approval"
+        if targets.reach == "unprotected" and self.policy.mode == "auto":
+            return "it may change ignored files, which undo cannot bring back"
+        return ""
 
-        kinds = {"read": "read", "write": "reversible write" if effects.reversible and not outside else "other"}
-        local = (operation for operation in effects.operations if operation != "network")
-        asking: list[str] = [each for each in local if MODES[policy.mode][kinds.get(each, "other")] == "ask"]
-        asking += ["network"] * (uses_network and policy.network == "ask")
-        if not asking:
-            return Verdict("allow", f"{policy.mode} mode")
-        for rule in self._allow:
-            if self._allows(rule, targets):
+    def _if_untrusted(self, operations: list[str], targets: Targets) -> Answer:
+        """`operations` are those of the call that send, act outside or cannot be undone."""
+        if not operations and any(place.host_code for place in targets.places):
+            operations = ["write"]  # The host would run it before anyone could undo it.
+        rules = [rule for rule in self._lifting if rule.when_untrusted]
+        return (self.policy.untrusted or "ask") if operations and self._lift(operations, rules, targets)[0] else "allow"
+
+    def _lift(self, operations: list[str], rules: list[Rule], targets: Targets) -> tuple[list[str], list[Rule]]:
+        """The operations that these rules leave for any part of the command, and the rules that were of use."""
+        left: dict[str, None] = {}
+        used: dict[Rule, None] = {}
+        for part in (self._parts(targets) if any(rule.command for rule in rules) else []) or [targets]:
+            asking = operations
+            for rule in (rule for rule in rules if self._allows(rule, part)):
                 # A rule that names no tool speaks only for the kind of thing that it does name.
                 lifted = {"network": rule.host, "write": rule.path, "process": rule.command}
-                asking = [operation for operation in asking if not (rule.tool or lifted.get(operation))]
-                if not asking:
-                    return Verdict("allow", f"the allow rule ({rule})")
-        return Verdict("ask", f"{' and '.join(asking)} needs approval")
+                if (rest := [each for each in asking if not (rule.tool or lifted.get(each))]) != asking:
+                    asking, used[rule] = rest, None
+            left |= dict.fromkeys(asking)
+        return list(left), list(used)
+
+    def _parts(self, targets: Targets) -> list[Targets]:
+        """Only `bash` is known to give its command to that shell. Any other tool's must be a single one."""
+        if targets.command is None or (self.tool != "bash" and commands.is_compound(targets.command)):
+            return []
+        return [targets._replace(command=part) for part in commands.parts_of(targets.command)]
+
+    def _rules_like(self, targets: Targets) -> tuple[Rule, ...]:
+        """The rules that "always" would add for this call."""
+        hosts = set(targets.hosts) or {""}
+        prefixes = [commands.usual_prefix(part.command or "") for part in self._parts(targets)]
+        if len(hosts) > 1 or any(re.search(r"[*?\[{]", host) for host in hosts):
+            return ()
+        try:
+            chosen: Iterable[str | None] = [None] if targets.command is None else dict.fromkeys(prefixes)
+            rules = tuple(Rule(self.tool, command=prefix, host=min(hosts) or None) for prefix in chosen)
+        except ConfigurationError:
+            return ()
+        return rules
 
     def denies_path(self, path: str) -> bool:
         """Whether a deny rule covers this absolute path, written with slashes, whatever else the call names."""
@@ -139,6 +200,10 @@ class Rules:
     @cached_property
     def _allow(self) -> list[Rule]:
         return [rule for rule in self.policy.allow if rule.tool is None or name_matches(rule.tool, self.tool)]
+
+    @cached_property
+    def _lifting(self) -> list[Rule]:
+        return [*self._allow, *(rule for rule in self.granted if rule.tool == self.tool)]
 
     @cached_property
     def _deny(self) -> list[Rule]:
@@ -179,22 +244,22 @@ class Rules:
 
     def _allows(self, rule: Rule, targets: Targets) -> bool:
         """An allow rule has to cover every target."""
-        places, hosts, command = targets
+        places, hosts, command, _ = targets
         if rule.path and not (places and all(self._opens(rule, place.real) for place in places)):
             return False
         if rule.host and not (hosts and all(name_matches(_ascii_host(rule.host), host) for host in hosts)):
             return False
-        return not rule.command or (command is not None and _starts_with(command, rule.command))
+        return not rule.command or (command is not None and commands.starts_with(command, rule.command))
 
     def _denies(self, rule: Rule, targets: Targets) -> bool:
         """A deny rule needs only one target."""
-        places, hosts, command = targets
+        places, hosts, command, _ = targets
         spellings = (path.as_posix() for place in places for path in (place.real, place.spelled))
         if rule.path and not any(self._covers(rule, path) for path in spellings):
             return False
         if rule.host and not any(_denies_host(rule.host, host) for host in hosts):
             return False
-        return not rule.command or _contains(command or GIT_COMMANDS.get(self.tool, ""), rule.command)
+        return not rule.command or commands.contains(command or GIT_COMMANDS.get(self.tool, ""), rule.command)
 
 
 def changes_things(effects: ToolEffectDeclaration) -> bool:
@@ -202,7 +267,11 @@ def changes_things(effects: ToolEffectDeclaration) -> bool:
 
 
 def strictest(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=lambda verdict: ("allow", "ask", "deny").index(verdict.answer))
+    strictness, every = ("allow", "ask", "deny").index, list(verdicts)
+    # A question that no rule can lift outranks one that a rule can.
+    first = max(every, key=lambda verdict: (strictness(verdict.answer), verdict.answer == "ask" and not verdict.rules))
+    if_untrusted = max((verdict.if_untrusted for verdict in every), key=strictness)
+    return first if if_untrusted == first.if_untrusted else first._replace(if_untrusted=if_untrusted)
 
 
 def host_of(url: str) -> str:
@@ -251,37 +320,3 @@ def _under(roots: Sequence[PurePath], glob: str) -> list[str]:
 def _composed(text: str) -> str:
     """An accented letter has two spellings, and macOS saves names in the one that people do not type."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
-
-
-def _starts_with(command: str, prefix: str) -> bool:
-    wanted = _words(prefix)
-    return not _is_compound(command) and _words(command)[: len(wanted)] == wanted
-
-
-def _contains(command: str, denied: str) -> bool:
-    """Whether any part of a compound command has the denied words in their order. Each of them is a glob."""
-    program, *rest = " ".join(_words(denied.removesuffix(":*").removesuffix(" *"))).split() or [denied]
-
-    def fits(glob: str, word: str) -> bool:
-        return name_matches(glob.replace("/", "\0"), word.replace("/", "\0"), ignore_case=True)
-
-    for part in SHELL_SYNTAX.split(re.sub(r"\\\n|[\\'\"]", "", command)):
-        words = iter(part.split())
-        starts = any(fits(posixpath.basename(program), posixpath.basename(word)) for word in words)
-        if starts and all(any(fits(glob, word) for word in words) for glob in rest):
-            return True
-    return False
-
-
-def _is_compound(command: str) -> bool:
-    """Whether a shell would do more than start one program. Quoted text that it leaves alone is harmless."""
-    bare = re.sub(r"""\\[^\n]|'[^']*'|"[^"$`\\]*"|("[\s\S]*)""", lambda found: "$" * bool(found[1]), command)
-    # A quote inside a comment would hide a line break from the pattern above, so none is trusted.
-    return "'" in bare or "\n" in command.strip() or bool(SHELL_SYNTAX.search(bare.strip()))
-
-
-def _words(command: str) -> list[str]:
-    try:
-        return shlex.split(command)
-    except ValueError:
-        return command.split()

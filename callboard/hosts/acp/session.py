@@ -33,6 +33,7 @@ from callboard.protocol.codec import INTERNAL_ERROR, INVALID_PARAMS
 MODES = {
     "ask": "Ask before every change",
     "assisted": "Edit the workspace; ask before commands and other effects",
+    "auto": "Also run sandboxed commands that can be undone",
     "full": "Never ask",
 }
 

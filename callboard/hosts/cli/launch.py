@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 Command = Callable[..., None]
-Mode = Literal["ask", "assisted", "full"]
+Mode = Literal["ask", "assisted", "auto", "full"]
 OF_ONE_MODEL = ("base_url", "price", "reasoning", "max_tokens", "context_window", "small_model")
 MODEL = ("model", "temperature", *OF_ONE_MODEL)
 POLICY = ("mode", "network", "allow")

@@ -5,7 +5,7 @@ import copy
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -14,7 +14,7 @@ from callboard.api.definition import ToolSource
 from callboard.errors import ConfigurationError
 from callboard.hosts.cli import ready_made, trust
 from callboard.hosts.cli.journals import existing_pool, policies_of, start_of
-from callboard.hosts.cli.launch import MODEL, Launch
+from callboard.hosts.cli.launch import MODEL, Launch, Mode
 from callboard.hosts.cli.lines import json_object
 from callboard.hosts.cli.loading import SPEC as SPEC
 from callboard.hosts.cli.loading import load as load
@@ -71,9 +71,10 @@ def under_amended_policy(team: AgentTeam, run_id: str, given: Launch) -> AgentTe
     own = team.options["policy"]
     every = [own, *asyncio.run(policies_of(team, run_id))]
     network = min((each.network for each in every), key=lambda each: ("deny", "ask", "allow").index(each))
+    untrusted = min((each.untrusted for each in every), key=lambda each: ("deny", "ask", "allow").index(each))
     named = _policy(given, None).allow
     policy = Policy(
-        mode=given.mode or min((each.mode for each in every), key=["ask", "assisted", "full"].index),
+        mode=given.mode or min((each.mode for each in every), key=get_args(Mode).index),
         network=own.network if given.network or (given.mode and network != "deny") else network,
         workspace_only=any(each.workspace_only for each in every),
         allow=[rule for rule in own.allow if rule in named or all(rule in each.allow for each in every)],
@@ -81,6 +82,8 @@ def under_amended_policy(team: AgentTeam, run_id: str, given: Launch) -> AgentTe
         ask=list(dict.fromkeys(rule for each in every for rule in each.ask)),
         expire_after=min((each.expire_after for each in every if each.expire_after), default=None),
         unattended="deny" if any(each.unattended == "deny" for each in every) else "wait",
+        untrusted=own.untrusted if given.mode and untrusted != "deny" else untrusted,
+        untrusted_paths=list(dict.fromkeys(path for each in every for path in each.untrusted_paths)),
     )
     return team.replace(policy=policy)
 
