@@ -16,4 +16,5 @@ def no_outside_settings(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(("CALLBOARD_", "OPENAI_", "ANTHROPIC_", "OLLAMA_", *OTHER_PROVIDERS)):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))  # The default journal is kept in the current folder.

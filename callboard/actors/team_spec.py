@@ -67,6 +67,7 @@ class AgentSpec:
     builder: PromptBuilder
     handoffs: Sequence[str] = ()
     can_ask: bool = False
+    worktree: bool = False
     teamwork_in_steps: bool = False
     """It named its teamwork, and so keeps it in the tasks that a workflow gives it."""
     workflow: Workflow[..., Any] | None = None

@@ -1,6 +1,7 @@
 """What a user says of an agent, checked when it is said."""
 
 import copy
+import os
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
@@ -36,6 +37,8 @@ class AgentDefinition(Generic[OutputT]):
     tools: tools, packs, MCP servers, workflows and other agents.
     handoffs: the members of its team, or their names, to whom it may hand its conversation over.
     can_ask: whether it may ask the user a question and wait for the answer.
+    worktree: whether each of its tasks works in a git worktree of its own, which is merged when the task completes.
+    skills: folders that hold skills, each as `NAME/SKILL.md`.
     output: a type that every answer is validated against.
     budget: limits for each of its conversations.
     plan_approval: who must approve its plan before it may do more than read. True means "lead".
@@ -60,6 +63,8 @@ class AgentDefinition(Generic[OutputT]):
         prompt_builder: PromptBuilder | None = None,
         handoffs: "Iterable[str | AgentDefinition[Any]]" = (),
         can_ask: bool = False,
+        worktree: bool = False,
+        skills: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
         if not isinstance(name, str) or not _is_name(name) or name in EVERYONE:
             raise ConfigurationError(
@@ -77,6 +82,11 @@ class AgentDefinition(Generic[OutputT]):
             description or ("" if callable(instructions) else instructions).strip().partition("\n")[0][:200]
         )
         self.tools: list[Tool | ToolSource | AgentDefinition[Any] | Workflow[..., Any]] = list(_flatten(tools))
+        if folders := [skills] if isinstance(skills, str | os.PathLike) else list(skills):
+            from callboard.toolkit.skills import SkillExecutor
+
+            self.tools.append(SkillExecutor(folders))
+        self.worktree = worktree
         self.output = output
         self.budget = refuse_account(budget)
         targets = [handoffs] if isinstance(handoffs, str) else handoffs

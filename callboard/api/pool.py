@@ -379,7 +379,7 @@ class AgentPool:
     # Clearing up
 
     async def undo(self, run_id: str, *, preview: bool = False, after: int = 0) -> "UndoReport":
-        """Revert the run's edits and writes, or those after a `seq`. A file that has changed since is kept."""
+        """Revert the run's changes to files, or those after a `seq`. A file that has changed since is kept."""
         from callboard.api.undo import undo
 
         async with self._open(run_id) as (_, run):

@@ -96,6 +96,7 @@ def members_of(
             builder=agent.prompt_builder or builder or PromptBuilder(),
             handoffs=agent.handoffs,
             can_ask=agent.can_ask,
+            worktree=agent.worktree,
         )
 
     if not all(isinstance(agent, AgentDefinition) for agent in agents):

@@ -40,11 +40,26 @@ class Access:
     protected: tuple[Path, ...] = ()
     """The journal's files and folders, which no tool may read or write."""
     granted: tuple[Rule, ...] = ()
+    worktree: tuple[Path, Path] | None = None
+    """The top of a repository, and the copy in which the task works. A path there is judged as its original is."""
 
     @staticmethod
     def of(context: ToolContext[Any]) -> "Access":
         """A context that was made by hand, outside a run, gets the default policy."""
         return context.access if isinstance(context.access, Access) else Access()
+
+    @property
+    def folder(self) -> Path:
+        """Where `base` is on the disk."""
+        return self.there(self.base)
+
+    def there(self, path: Path) -> Path:
+        """The task's own copy of a path."""
+        return _moved(path, *self.worktree) if self.worktree and self.back(path) == path else path
+
+    def back(self, path: Path) -> Path:
+        """The original of a path in the task's copy."""
+        return _moved(path, *self.worktree[::-1]) if self.worktree else path
 
     def judge(self, definition: ToolDefinition, arguments: Mapping[str, Any], reach: Reach = "declared") -> Verdict:
         try:
@@ -56,11 +71,12 @@ class Access:
 
     def denies(self, path: str | Path) -> bool:
         """Whether a deny rule covers an absolute path. No link is followed, so a walk can ask about every file."""
+        path = self.back(Path(path)) if self.worktree else path
         return any(rules.denies_path(str(path).replace(os.sep, "/")) for rules in self._rules_for_paths)
 
     def allows(self, path: Path) -> bool:
         """Whether an allow rule names an absolute path, which is what opens host code to a change."""
-        return all(rules.allows_path(path) for rules in self._rules_for_paths)
+        return all(rules.allows_path(self.back(path)) for rules in self._rules_for_paths)
 
     @property
     def has_untrusted_paths(self) -> bool:
@@ -76,11 +92,11 @@ class Access:
         if found := next((Path(place) for place in places if self.is_untrusted(Path(place))), None):
             return self._from_a_root(found)
         for place in () if self.tool in NAMES_ONLY else dict.fromkeys(places):
-            for folder, folders, files in os.walk(place):
+            for folder, folders, files in os.walk(self.there(Path(place))):
                 folders[:] = sorted(set(folders) - {".git", JOURNAL_FOLDER})
                 paths = (os.path.join(folder, name) for name in sorted(files))
                 if inside := next(filter(self.is_untrusted, paths), None):
-                    return self._from_a_root(Path(inside))
+                    return self._from_a_root(self.back(Path(inside)))
         return ""
 
     def may_follow(self, url: str, approved: str) -> bool:
@@ -155,18 +171,26 @@ class Access:
         return Targets([self._place(path, code) for path in paths], [host_of(url) for url in urls], command)
 
     def _place(self, path: str, code: HostCode | None) -> Place:
-        real, spelled = Path(os.path.realpath(self.base / path)), Path(os.path.abspath(self.base / path))
+        given = self.folder / (self.there(Path(path)) if self.tool in BUILT_IN_NAMES else path)
+        on_disk = Path(os.path.realpath(given))
+        real, spelled = self.back(on_disk), self.back(Path(os.path.abspath(given)))
         names = [self._from_a_root(each) for each in (real, spelled)]
         if any(map(real.is_relative_to, self.protected)) or JOURNAL_FOLDER in "/".join(names).lower().split("/"):
             raise ValueError(f"'{path}' belongs to the journal")
         secret = ""
         # A built-in tool asks its workspace, which can be given other secrets than the default ones.
         if self.tool not in BUILT_IN_NAMES:
-            secret = "is named like a secret" * any(map(DEFAULT_SECRETS.named, names)) or DEFAULT_SECRETS.held_in(real)
+            secret = "is named like a secret" * any(map(DEFAULT_SECRETS.named, names)) or DEFAULT_SECRETS.held_in(
+                on_disk
+            )
         return Place(path, real, spelled, secret, (code.reason(real) or code.reason(spelled)) if code else "")
 
     def _from_a_root(self, path: Path) -> str:
         return next((path.relative_to(root) for root in self._roots if path.is_relative_to(root)), path).as_posix()
+
+
+def _moved(path: Path, old: Path, new: Path) -> Path:
+    return new / path.relative_to(old) if path.is_relative_to(old) else path
 
 
 def _expanded(rule: Rule) -> Rule:

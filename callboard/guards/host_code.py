@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -16,12 +16,14 @@ from callboard.guards import imports
 
 HOOKS = (".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml", ".vscode/tasks.json", ".mcp.json")
 """What git or an editor runs by itself, without anyone typing its name."""
+GUIDE = "AGENTS.md"
 GIT_PATH_SETTING = re.compile(r'(?im)^\s*(?:hooksPath|path|fsmonitor)\s*=\s*"?([^"\n#;]+?)"?\s*$')
 GIT_PROGRAM_SETTING = re.compile(
     r"(?i)\[\s*(?:filter|alias|include|pager|credential|diff|merge)|(?:hooksPath|fsmonitor|command|program|pager|editor)\s*="
 )
 
 _sources: set[Path] = set()
+_skill_folders: set[Path] = set()
 _script_folders: set[Path] = set()
 _server_modules: set[str] = set()
 
@@ -29,6 +31,11 @@ _server_modules: set[str] = set()
 def made_from(path: str | os.PathLike[str]) -> None:
     """Report a file that this process loads, or a folder whose Python files it loads."""
     _sources.update({Path(os.path.abspath(path)), Path(os.path.realpath(path))})
+
+
+def instructs(folder: Path) -> None:
+    """Report a folder of skills. Every later agent would obey what is written there."""
+    _skill_folders.add(folder)
 
 
 def starts(argv: Sequence[str], cwd: str | os.PathLike[str] | None) -> None:
@@ -56,6 +63,10 @@ class HostCode:
         """Why the host would run what is at an absolute path, or "" if it would not."""
         if (path in _sources and not path.is_dir()) or (path.parent in _sources and path.suffix == ".py"):
             return "is a file that this run was made from"
+        if path.name.lower() in (GUIDE.lower(), "skill.md") or any(map(path.is_relative_to, _skill_folders)):
+            return "gives instructions to agents"
+        if path == self._guide:
+            return f"is where {GUIDE} leads"
         if imports.is_installed(path):
             return "belongs to the Python that runs this team"
         if "__pycache__" in path.parts:
@@ -76,20 +87,29 @@ class HostCode:
                     return f"could be imported by this process in place of the module {'.'.join(names)}"
         return ""
 
-    def existing(self) -> set[Path]:
-        """The files and folders under the root that have a `reason`, found without a walk of the whole tree."""
+    def existing(self, on_disk: Callable[[Path], Path] = Path) -> set[Path]:
+        """The files and folders under the root that have a `reason`, found without a walk of the whole tree.
+
+        `on_disk` leads to the copy of a path that is to be looked at, for a task that has a worktree.
+        """
         files = {*_sources, *self._loaded, *(file for files in self._wanted.values() for file in files)}
         nearby = {*self._import_folders, *_sources, *(file.parent for file in files)}
         for folder in (folder for folder in nearby if folder.is_relative_to(self._root)):
             with contextlib.suppress(OSError):
-                files |= {*folder.glob("*"), *folder.glob("*/__init__.*"), *folder.glob("*-info/entry_points*")}
+                copy, globs = on_disk(folder), ("*", "*/__init__.*", "*-info/entry_points*")
+                files |= {folder / path.relative_to(copy) for glob in globs for path in copy.glob(glob)}
         found = {path for path in files if self._root in path.parents and path.name != ".git" and self.reason(path)}
         found |= {*(self._root / ".git/hooks").glob("*")} - {*(self._root / ".git/hooks").glob("*.sample")}
         with contextlib.suppress(OSError):
             if GIT_PROGRAM_SETTING.search((config := self._root / ".git/config").read_text("utf-8", "replace")):
                 found.add(config)
         folders = {*imports.installation(), *self._program_folders, *self._hooks(self._root / "x")}
-        return {path for path in found | folders if self._root in path.parents and os.path.lexists(path)}
+        folders |= {self._root / GUIDE, self._guide, *_skill_folders}
+        return {path for path in found | folders if self._root in path.parents and os.path.lexists(on_disk(path))}
+
+    @cached_property
+    def _guide(self) -> Path:
+        return Path(os.path.realpath(self._root / GUIDE))
 
     @cached_property
     def _import_folders(self) -> list[Path]:

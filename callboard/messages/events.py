@@ -248,6 +248,28 @@ class MemoryChanged(Event):
     """None deletes the key."""
 
 
+class WorktreeChanged(Event):
+    """A step in the life of a task's worktree. Opening and merging are intents, and `merged` is that of the removal."""
+
+    type: Literal[
+        "worktree_opening",
+        "worktree_opened",
+        "worktree_merging",
+        "worktree_conflict",
+        "worktree_merged",
+        "worktree_removed",
+    ]
+    root: str
+    """The workspace that it is a copy of."""
+    path: str
+    files: tuple[str, ...] = ()
+    """The first 200 that were merged, or that conflict."""
+    snapshot: str = ""
+    """The key under which undo finds what the merge wrote."""
+    branch: str = ""
+    """Where the task's commits are, if they did not fit on the user's branch."""
+
+
 # A conversation
 
 
@@ -557,7 +579,7 @@ StoredEvent = (
     | RestrictionsChanged | ClockStepped
     | TaskCreated | TaskStarted | TaskReleased | TaskWaiting | TaskWoken | TaskReopened
     | TaskCompleted | TaskFailed | TaskCancelled | TaskSkipped | OutputsDelivered
-    | TeammateSpawned | TeammateIdle | TeammateShutdown | SubagentChanged | MemoryChanged
+    | TeammateSpawned | TeammateIdle | TeammateShutdown | SubagentChanged | MemoryChanged | WorktreeChanged
     | ToolsDeclared | ToolsChosen | MessageAdded | CompactionRequested | Compacted
     | ModelCallStarted | ModelReplied | ModelCallFailed | RateLimited
     | ToolCallStarted | ToolCallWaiting | ToolCallFinished | AnswerGiven | HookDecided | CustomEvent

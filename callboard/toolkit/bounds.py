@@ -38,7 +38,8 @@ class Bounds:
             raise Refusal(f"{text[:80]!r} is not a valid path. Give one relative to the workspace.")
         if URI.match(text):
             raise Refusal(f"'{text[:200]}' is a URI. Give the path of a file in the workspace.")
-        spelled, place = Path(os.path.abspath(self.root / text)), Path(os.path.realpath(self.root / text))
+        given = self.root / (self.access.there(Path(text)) if self.access and self.access.worktree else text)
+        spelled, place = Path(os.path.abspath(given)), Path(os.path.realpath(given))
         if not place.is_relative_to(self.root) or text.startswith("~/"):
             raise Refusal(f"'{text}' is outside the workspace. Give a path inside it, relative to {self.root}.")
         for each in (place, spelled):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiofiles
 import aiofiles.os
@@ -22,6 +22,7 @@ from callboard.toolkit.bounds import Bounds
 from callboard.toolkit.diff import create_unified_diff
 from callboard.toolkit.encoding import encoding_of
 
+T = TypeVar("T")
 FILE_BYTES = 64 * 1024 * 1024
 LOCK_SECONDS = 60
 DRAFT = ".callboard-draft.tmp"
@@ -84,7 +85,7 @@ async def apply(bounds: Bounds, path: str, transform: Transform) -> FileChange:
     planned: FileChange = await threads.call(plan, bounds, path, transform)
     deadline = anyio.current_time() + LOCK_SECONDS
     async with bounds.explaining(path):
-        while (made := await _to_its_end(_attempt(bounds.root, planned, transform))) is None:
+        while (made := await to_its_end(_attempt(bounds.root, planned, transform))) is None:
             if anyio.current_time() > deadline:
                 raise Refusal(f"Another process has kept the folder of '{path}' locked for a minute. Try again later.")
             await anyio.sleep(0.005)
@@ -107,7 +108,7 @@ async def _attempt(root: Path, change: FileChange, transform: Transform) -> File
     return change
 
 
-async def _to_its_end(work: Coroutine[Any, Any, FileChange | None]) -> FileChange | None:
+async def to_its_end(work: Coroutine[Any, Any, T]) -> T:
     """A cancel waits for the work and arrives at the next await, so the caller still learns what happened."""
     task, ours = asyncio.ensure_future(work), asyncio.current_task()
     cancelled = False

@@ -17,18 +17,11 @@ from callboard.toolkit.anchors import clip
 from callboard.toolkit.built_in import Text
 from callboard.toolkit.process import Child, capture
 from callboard.toolkit.read_tools import READS, PathArguments, WorkspaceTool, one_line
+from callboard.toolkit.repository import guarded_environment
 from callboard.toolkit.workspace import BoundedWorkspace, StrPath
 
 OUTPUT_BYTES = 2 * 1024 * 1024
 CUT = "\n[The output is cut here. Name a path to see less.]"
-SETTINGS = {
-    "core.fsmonitor": "false",
-    "core.hooksPath": os.devnull,
-    "core.quotePath": "false",
-    "diff.autoRefreshIndex": "false",
-    "diff.orderFile": os.devnull,
-    "log.follow": "false",
-}
 DIFF = (
     *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-renames", "--relative"),
     *("--ignore-submodules=dirty", "--submodule=short", "--src-prefix=a/", "--dst-prefix=b/"),
@@ -110,19 +103,8 @@ class GitAdapter:
 
     async def _environment(self) -> dict[str, str]:
         top = await threads.call(self._top)
-        env = system.plain_environment() | {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top), "LC_ALL": "C"}
-        # With no protocol allowed, a partial clone cannot start a transport to fetch what it lacks.
-        env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
-        keys = await self._git(env, "config", "-z", "--name-only", "--get-regexp", r"^filter\.", check=False)
-        version = re.findall(rb"\d+", (await self._git(env, "version")).stdout)
-        if keys.overflowed or [int(number) for number in version[:2]] < [2, 31]:
-            raise Refusal("Git's filters cannot be turned off here, which takes git 2.31. Upgrade git.")
-        drivers = {key.rpartition(".")[0] for key in os.fsdecode(bytes(keys.stdout)).split("\0") if key}
-        off = {"clean": "", "smudge": "", "process": "", "required": "false"}
-        settings = SETTINGS | {f"{driver}.{key}": value for driver in drivers for key, value in off.items()}
-        for index, (key, value) in enumerate(settings.items()):
-            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-        return env | {"GIT_CONFIG_COUNT": str(len(settings))}
+        env: dict[str, str] = await threads.call(guarded_environment, top, top / ".git")
+        return env
 
     async def _git(self, env: dict[str, str], *arguments: str, check: bool = True) -> Child:
         root = self._bounds.root

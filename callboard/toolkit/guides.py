@@ -18,19 +18,25 @@ LONGEST = 64 * 1024
 
 
 async def read_guides(roots: Sequence[Path], access: Access, redactor: Redactor) -> list[str]:
-    """The guide in each of these folders that has one which `read` may show."""
+    """The guides that `read` may show, from the top of each folder's repository down to that folder."""
 
     def read_all() -> list[str]:
-        folders = list(dict.fromkeys(root.resolve() for root in roots))
+        folders = list(dict.fromkeys(folder for root in roots for folder in _down_to(root.resolve())))
         guides = []
         for folder in folders:
             if text := redactor.text(_text(Bounds(folder, access=access.for_tool("read")))).rstrip():
-                owner = "The workspace's" if len(folders) == 1 else f"In {folder},"
+                owner = "The workspace's" if [folder] == [*dict.fromkeys(map(Path.resolve, roots))] else f"In {folder},"
                 guides.append(f"{owner} {NAME} says:\n{_within_limit(text, folder)}")
         return guides
 
     found: list[str] = await threads.call(read_all)
     return found
+
+
+def _down_to(root: Path) -> list[Path]:
+    chain = [root, *root.parents]
+    top = next((at for at, folder in enumerate(chain) if (folder / ".git").exists()), 0)
+    return chain[top::-1]
 
 
 def _text(bounds: Bounds) -> str:

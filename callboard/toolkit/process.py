@@ -14,6 +14,7 @@ from callboard.toolkit import system
 from callboard.toolkit.anchors import clip
 
 OUTPUT_BYTES = 10 * 1024 * 1024
+LONGEST_START = 120
 GAP = "\n[... output left out ...]\n"
 Argv = Sequence[str | os.PathLike[str]]
 
@@ -52,7 +53,8 @@ class ProcessRunner:
 class Child(asyncio.SubprocessProtocol):
     """A program's raw output. `consume` takes stdout as it comes, and returns True when it has enough."""
 
-    def __init__(self, most: int, consume: Callable[[bytes], bool] | None) -> None:
+    def __init__(self, most: int, consume: Callable[[bytes], bool] | None, ready: bytes = b"") -> None:
+        self.began, self._ready = asyncio.Event(), ready
         self.stdout, self.stderr = bytearray(), bytearray()
         self.exit_code: int | None = None
         self.timed_out = self.overflowed = self.satisfied = False
@@ -81,6 +83,8 @@ class Child(asyncio.SubprocessProtocol):
         self.overflowed |= len(kept) + len(data) > self._most
         room = self._most - len(kept)
         kept += data[:room]
+        if not self.began.is_set() and self._ready in self.stderr:
+            self.began.set()
         self._ends[fd] += data[room:]
         del self._ends[fd][: -(self._most // 2 + 1)]
 
@@ -88,6 +92,7 @@ class Child(asyncio.SubprocessProtocol):
         self.open_pipes.discard(fd)
 
     def process_exited(self) -> None:
+        self.began.set()
         self.finished.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -114,7 +119,9 @@ async def capture(
     most: int = OUTPUT_BYTES,
     consume: Callable[[bytes], bool] | None = None,
     pass_fds: Sequence[int] = (),
+    ready: bytes = b"",
 ) -> Child:
+    """With `ready`, the time counts from when the program has written that to stderr."""
     if isinstance(argv, str | bytes) or not argv:
         raise ConfigurationError('A program is given as a list, like ["git", "status"], not as a shell line.')
     if not isinstance(timeout, int | float) or not 0 < timeout < float("inf"):
@@ -123,7 +130,7 @@ async def capture(
         # A cancel during the start would end the program but not what it has started.
         with anyio.CancelScope(shield=True):
             transport, child = await asyncio.get_running_loop().subprocess_exec(
-                lambda: Child(most, consume),
+                lambda: Child(most, consume, ready),
                 *[os.fspath(word) for word in argv],
                 stdin=subprocess.DEVNULL if input is None else subprocess.PIPE,
                 env=system.plain_environment() if env is None else dict(env),
@@ -137,6 +144,9 @@ async def capture(
         if isinstance(stdin := transport.get_pipe_transport(0), asyncio.WriteTransport):
             stdin.write(input or b"")
             stdin.write_eof()
+        if ready:
+            with anyio.move_on_after(LONGEST_START):
+                await child.began.wait()
         with anyio.move_on_after(timeout) as clock:
             await child.finished.wait()
         child.timed_out, child.exit_code = clock.cancelled_caught, transport.get_returncode()

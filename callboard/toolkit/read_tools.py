@@ -2,6 +2,7 @@
 
 import os
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -42,6 +43,8 @@ class GrepArguments(PathArguments):
 
 
 class WorkspaceTool(BuiltInTool):
+    root: Path
+
     def __init__(self, workspace: BoundedWorkspace) -> None:
         self.workspace = workspace
         self.root = workspace.root

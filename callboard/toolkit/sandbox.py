@@ -11,6 +11,7 @@ from pathlib import Path
 from callboard.errors import Refusal
 from callboard.toolkit import system
 from callboard.toolkit.bounds import Bounds
+from callboard.toolkit.layout import Layout
 from callboard.toolkit.survey import Survey, survey
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
@@ -24,6 +25,7 @@ MOST_MOUNTS = 2500
 def arguments(
     bounds: Bounds,
     found: Survey,
+    layout: Layout,
     writable: Path | None,
     readable: Sequence[Path],
     network: bool,
@@ -35,28 +37,35 @@ def arguments(
     The descriptors that bubblewrap needs are added to `fds`. Where it can, it mounts the parts of the workspace
     `by_descriptor`, because another command could turn a path into a link before bubblewrap gets to it.
     """
-    root = bounds.root
+    root, origin = bounds.root, layout.inside(bounds.root)
+
+    def inside(path: Path) -> str:
+        return str(layout.inside(path))
 
     def bind(option: str, path: Path) -> list[str]:
         if not by_descriptor or path == root:
-            return [option, str(path), str(path)]
+            return [option, str(path), inside(path)]
         fds.append(system.hold(root, path))
-        return [f"{option}-fd", str(fds[-1]), str(path)]
+        return [f"{option}-fd", str(fds[-1]), inside(path)]
 
     argv = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     argv += ["--share-net"] * network + ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     shown: list[Path] = []
     resolver = [Path("/etc/resolv.conf").resolve()] * network
-    for path in (*map(Path, SYSTEM), *sorted(_toolchains(root)), *resolver, *readable):
-        if path.exists() and not any(path.is_relative_to(above) for above in (root, *shown)):
+    for path in (*map(Path, SYSTEM), *sorted(_toolchains(origin)), *resolver, *readable):
+        if path.exists() and not any(path.is_relative_to(above) for above in (origin, *shown)):
             shown.append(path)
             argv += ["--ro-bind", str(path), str(path)]
-    argv += ["--bind" if writable == root else "--ro-bind", str(root), str(root)]
+    argv += ["--bind" if writable == root else "--ro-bind", str(root), str(origin)]
     if writable and writable != root:
         argv += bind("--bind", writable)
 
+    extra = [*layout.lent, *([layout.repository.common] if layout.repository else [])]
+    for path in extra:
+        argv += ["--ro-bind", str(path), inside(path)]
+
     hidden = list(found.hidden)
-    for path in readable:
+    for path in (*readable, *layout.lent):
         hidden += survey(Bounds(path, bounds.secrets), by_content=False).hidden if path.is_dir() else []
     for path in bounds.off_limits:
         # SQLite would replay a rollback file that a command had put there. It ignores an empty one.
@@ -64,8 +73,9 @@ def arguments(
             with contextlib.suppress(FileExistsError), system.open_folder(root, path.parent) as parent:
                 os.close(os.open(path.name, system.CREATE, 0o600, dir_fd=parent.fd))
     outside = [*(Path("/etc", name) for name in SYSTEM_SECRETS), *(Path.home() / name for name in HOME_SECRETS)]
-    hidden += [path.resolve() for path in (*outside, *bounds.off_limits) if os.path.exists(path)]
-    visible = {path for path in hidden if any(path.is_relative_to(above) for above in (root, *shown))}
+    hidden += [path.resolve() for path in (*outside, system.state_folder(), *bounds.off_limits) if os.path.exists(path)]
+    visible = {path for path in hidden if any(map(path.is_relative_to, (root, *extra)))}
+    visible |= {path for path in hidden if any(map(path.is_relative_to, shown)) and not path.is_relative_to(origin)}
     covered = sorted(path for path in visible - {*root.parents, root} if visible.isdisjoint(path.parents))
     closed = visible | found.read_only
     frozen = sorted(path for path in found.read_only - visible if closed.isdisjoint(path.parents))
@@ -81,17 +91,17 @@ def arguments(
         )
     for path in frozen:
         argv += bind("--ro-bind", path)
-    for path, content in found.cleaned.items():
+    for path, content in (found.cleaned | layout.files).items():
         if visible.isdisjoint((path, *path.parents)):
             with tempfile.TemporaryFile(buffering=0) as file:
                 file.write(content)
                 file.seek(0)
                 fds.append(os.dup(file.fileno()))
-            argv += ["--ro-bind-data", str(fds[-1]), str(path)]
+            argv += ["--ro-bind-data", str(fds[-1]), inside(path)]
     for path in covered:
-        name = str(path)
+        name = inside(path)
         argv += ["--tmpfs", name, "--remount-ro", name] if path.is_dir() else ["--ro-bind", "/dev/null", name]
-    return [*argv, "--remount-ro", "/", "--chdir", str(root)]
+    return [*argv, "--chdir", str(origin)]
 
 
 def environment(root: Path) -> dict[str, str]:
@@ -104,6 +114,7 @@ def environment(root: Path) -> dict[str, str]:
     fixed = {"HOME": "/tmp", "TMPDIR": "/tmp", "TERM": "dumb", "PAGER": "cat", "GIT_OPTIONAL_LOCKS": "0"}
     # Python trusts cached bytecode by size and second, so a quick edit of equal length would go unseen.
     fixed["PYTHONDONTWRITEBYTECODE"] = "1"
+    fixed["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # A workspace that is a part of a repository is a mount of its own.
     return {"LANG": "C.UTF-8", **env, **fixed, "PATH": ":".join(dict.fromkeys(path))}
 
 

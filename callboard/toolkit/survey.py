@@ -20,6 +20,7 @@ from callboard.guards.host_code import HostCode
 from callboard.guards.secrets import HEAD_BYTES, JOURNAL_FOLDER, SETTINGS, Secrets, original_name
 from callboard.toolkit import system
 from callboard.toolkit.bounds import BULKY, Bounds
+from callboard.toolkit.repository import Repository
 
 SOURCE = re.compile(r"\.(?:pyi?|[cm]?[jt]sx?|go|rs|java|kt|cs|rb|php|swift|[ch](?:pp)?|md|rst|html|css)$")
 """Builds and tests need these files, so a key in one is blanked out of a command's output instead."""
@@ -33,6 +34,7 @@ GIT_CREDENTIAL = re.compile(
     rb"|^[ \t]*[\w-]*(?:extraheader|pass|password|token|secret|apikey|helper)[ \t]*=.*$"
 )
 GIT_FILES_WITH_URLS = ("config*", "FETCH_HEAD", "logs/HEAD", "modules/**/config")
+GUIDES = ("agents.md", "skill.md")
 SECONDS = 20
 """For listing one archive or one repository's history. What takes longer may hold anything, and is hidden."""
 
@@ -45,7 +47,10 @@ class Survey:
     """Git's files that hold a credential, each with its content without that."""
 
 
-def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = True) -> Survey:
+def survey(
+    bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = True, outer: Repository | None = None
+) -> Survey:
+    """`outer` is a repository that the sandbox shows although git keeps it outside the workspace."""
     found, root = Survey(), bounds.root
     writer = bounds.for_tool("write")
     ruled = _has_path_rules(bounds)
@@ -73,20 +78,29 @@ def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = Tr
             elif name == ".git":
                 repositories += _real(root, entry.path)
             else:
-                if ruled and writer.denies(entry.path):
+                is_guide = name in GUIDES and not (writer.access and writer.access.allows(Path(entry.path)))
+                if is_guide or (ruled and writer.denies(entry.path)):
                     found.read_only.update(_real(root, entry.path))
                 if entry.is_dir(follow_symlinks=False):
                     # A virtual environment may be called `.env`, which must not make secrets of its files.
                     below = "" if bounds.secrets.is_name(name) else f"{prefix}{entry.name}/"
                     waiting.append((entry.path, below, look_inside and bool(below) and name not in BULKY))
     found.read_only.update(repositories, *(_real(root, path) for path in code))
-    for git in (*repositories, *bare):
-        if _remembers_a_secret(git, bounds, found.hidden):
+    every = [Repository(git.parent, git, git) for git in (*repositories, *bare) if git.is_dir()]
+    for repository in [*every, *filter(None, [outer])]:
+        git = repository.common
+        if _remembers_a_secret(repository, bounds, found.hidden):
             # `git show` would read it from there.
             found.hidden += [
                 store.resolve() for name in ("objects", "modules", "lfs") if (store := git / name).is_dir()
             ]
-        for file in (file for glob in GIT_FILES_WITH_URLS for file in git.glob(glob) if not file.is_symlink()):
+        for file in (
+            file
+            for glob in GIT_FILES_WITH_URLS
+            for folder in {git, repository.git_dir}
+            for file in folder.glob(glob)
+            if not file.is_symlink()
+        ):
             with contextlib.suppress(OSError):
                 if (cleaned := GIT_CREDENTIAL.subn(b"", file.read_bytes()))[1]:
                     found.cleaned[file] = cleaned[0]
@@ -95,7 +109,9 @@ def survey(bounds: Bounds, code: Collection[Path] = (), *, by_content: bool = Tr
 
 def host_code(root: Path, access: Access) -> set[Path]:
     """What the host would run from the workspace, but for what an allow rule opens."""
-    return {path for path in HostCode(root).existing() if not access.allows(path)}
+    return {
+        access.there(path) for path in HostCode(access.back(root)).existing(access.there) if not access.allows(path)
+    }
 
 
 def hold_back_new_code(root: Path, access: Access, known: set[Path], since: float) -> list[str]:
@@ -210,20 +226,22 @@ def _entries(archive: IO[bytes]) -> Iterator[tuple[str, int, Callable[[], Any]]]
         yield from ((info.filename, info.file_size, partial(zipped.open, info)) for info in zipped.infolist())
 
 
-def _remembers_a_secret(git: Path, bounds: Bounds, hidden: Collection[Path]) -> bool:
+def _remembers_a_secret(repository: Repository, bounds: Bounds, hidden: Collection[Path]) -> bool:
     """Whether a repository's index or history has a file that is hidden, or that would be if it were still there."""
-    top = git.parent
+    top, git = repository.top, repository.git_dir
     if (program := system.find_program("git", bounds.root)) is None:
         return False
     staged = _git(program, git, "ls-files", "-z")
     tips = _git(program, git, "rev-list", "--no-walk", "--all", "--reflog")
     if staged is None or tips is None or (history := _history(program, git, tips)) is None:
         return True
-    prefix = "" if top == bounds.root else f"{bounds.relative(top)}/"
-    present = {bounds.relative(path) for path in hidden if bounds.root in path.parents}
-    names = (prefix + name for name in {*staged.split("\0"), *history} if name)
+    present, inside = set(map(str, hidden)), f"{bounds.root}/"
+    paths = ((f"{top}/{name}", name) for name in {*staged.split("\0"), *history} if name)
     return any(
-        name in present or bounds.secrets.named(name) or bounds.denies(f"{bounds.root}/{name}") for name in names
+        path in present
+        or bounds.secrets.named(path[len(inside) :] if path.startswith(inside) else name)
+        or bounds.denies(path)
+        for path, name in paths
     )
 
 

@@ -74,9 +74,12 @@ class BoundedWorkspace:
         self._readers.insert(0, format)
 
     def under(self, context: ToolContext[Any]) -> Self:
-        """This workspace as one call sees it: also without the journal and what the policy denies."""
+        """This workspace as one call sees it: in its task's worktree, and without the journal and what is denied."""
         view = copy.copy(self)
-        view.bounds = replace(self.bounds, access=Access.of(context))
+        view.root, protected = (access := Access.of(context)).there(self.root), self.bounds.protected
+        if access.worktree:
+            protected = tuple(map(access.there, (*protected, *access.protected)))
+        view.bounds = replace(self.bounds, root=view.root, protected=protected, access=access)
         view._notes, view._reply_id = context.notes, context.reply_id or context.call_id
         return view
 

@@ -121,6 +121,8 @@ class Runtime:
             self.fail(error)
         finally:
             self.fail(RunSuspended("The event loop is closing. The team's unfinished runs can be resumed."))
+            if hasattr(self, "services"):
+                await self.services.kept.close_all()
 
     async def _serve(self) -> None:
         team, journal, mailbox = self.team, self.journal, Mailbox[WriterMessage](writer.MAILBOX)

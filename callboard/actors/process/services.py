@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from callboard.actors.process.kept import Kept
 from callboard.actors.process.open_runs import OpenRuns
 from callboard.actors.team_spec import Sourced, TeamSpec
 from callboard.actors.workflow.parking import Parking
@@ -16,6 +17,7 @@ class Services:
     runs: OpenRuns
     sourced: Sourced
     parking: Parking = field(default_factory=Parking)
+    kept: Kept = field(default_factory=Kept)
     draft_begun: asyncio.Event = field(default_factory=asyncio.Event)
     unfinished_effects: set[str] = field(default_factory=set)
     """The keys of effects that this process started and has not seen end. A thread of theirs may yet act."""

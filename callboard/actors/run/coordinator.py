@@ -22,7 +22,7 @@ from callboard.actors.task.supervisor import Supervisor
 from callboard.core.board import schedule, tasks
 from callboard.core.board.reports import Report
 from callboard.core.board.schedule import Claimant
-from callboard.core.board.state import Board, Decide, Deciding, Events
+from callboard.core.board.state import ENDED, Board, Decide, Deciding, Events
 from callboard.core.ports.journal import CLAIM_HOLDS, Wanted
 from callboard.errors import (
     CodeChanged,
@@ -194,6 +194,9 @@ class Coordinator:
         self.is_pooled = seen.is_pooled
         for lease in self._supervisors.keys() - seen.leases:
             self._supervisors.pop(lease)[1].cancel()
+        if keeping := self._services.kept.tasks_of(self.run.id):
+            ended = await self.run.read(lambda board: [name for name in keeping if board.tasks[name].status in ENDED])
+            await self._services.kept.close(self.run.id, ended)
         for lease in [lease for lease in seen.leases if lease not in self._supervisors]:
             supervisor = Supervisor(self._services, self.run, lease, self._terms.deps)
             self._supervisors[lease] = supervisor, self._start(lease, supervisor.run())

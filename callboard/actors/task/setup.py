@@ -1,7 +1,7 @@
 """What one task is given: its agent, its tools and the rules that they are under."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +55,9 @@ class TaskSetup:
     """For each task from the team's member down to this one: whether it may only read until its plan is approved."""
     is_small_model: bool
     deps: Any = None
+    kept: Callable[[type[Any]], Any] | None = None
+    worktree: tuple[Path, Path] | None = None
+    """The top of the user's repository, and the copy of it in which the task works."""
     _access: dict[tuple[Path, str], Access] = field(default_factory=dict)
 
     @cached_property
@@ -110,6 +113,7 @@ class TaskSetup:
             team.source_root,
             team.protected,
             self.view.restrictions.granted,
+            self.worktree,
         )
 
     def context(self, tool: Tool, call_id: str = "", first_try: str = "", **fields: Any) -> ToolContext[Any]:
@@ -123,6 +127,7 @@ class TaskSetup:
             idempotency_key=self.view.idempotency_key(first_try or call_id),
             access=self.access(tool),
             redactor=self.team.redactor,
+            kept=self.kept,
             **fields,
         )
 

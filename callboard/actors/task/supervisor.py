@@ -6,6 +6,8 @@ the coordinator starts them anew from the journal.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -34,8 +36,9 @@ from callboard.actors.task.messages import (
 from callboard.actors.task.opening import LONGEST_OPENING
 from callboard.actors.task.setup import TaskSetup, set_up
 from callboard.actors.task.tool_call import CallPath
+from callboard.actors.task.worktree import TaskWorktree
 from callboard.actors.workflow.runner import WorkflowRunner
-from callboard.core.board import schedule, tasks
+from callboard.core.board import mail, schedule, tasks
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import Board, Events, TaskState
 from callboard.core.board.views import view_of
@@ -46,6 +49,7 @@ from callboard.errors import CodeChanged, ConfigurationError, Refusal, RunConfli
 from callboard.messages import events as ev
 from callboard.messages.tasks import Wait
 from callboard.text import as_text
+from callboard.toolkit import background
 
 
 class Runner(Protocol):
@@ -74,6 +78,7 @@ class Supervisor:
         self._journal = TaskJournal(run, lease)
         self._executor = ToolExecutor(services, self._journal)
         self._path: CallPath | None = None
+        self._worktree: TaskWorktree | None = None
 
     async def run(self) -> None:
         """Always ends with an exception, which is `LeaseEnded` unless something has crashed."""
@@ -130,9 +135,30 @@ class Supervisor:
             )
         elif not view.calls:
             await journal.note_decision(tasks.check_failures)
+        setup = replace(setup, kept=partial(services.kept.get, view.run_id, view.id))
+        if setup.agent.worktree or view.has_worktree:
+            self._worktree = await TaskWorktree.enter(setup, journal)
+        setup = self._setup = self._worktree.setup if self._worktree else setup
+        await self._tell_of_lost_jobs()
         attendant = services.worker if services.team.attends(view.restrictions) else None
         self._path = CallPath(setup, journal, self._executor, attendant)
         await runner_for(setup)(services, setup, journal, self.mailbox, self._runner).run()
+
+    async def _tell_of_lost_jobs(self) -> None:
+        view = self._setup.view
+        lost = background.lost_jobs(
+            self._path.notes if self._path else view.notes,
+            partial(self._services.kept.get, view.run_id, view.id, background.Jobs),
+        )
+
+        def tell(board: Board, task: TaskState) -> Events:
+            for number, command in lost.items():
+                text = background.LOST.format(number=number, command=command)
+                with suppress(Refusal):  # Its inbox is full. It hears when it asks for the job.
+                    yield from mail.send(board, task.id, text, f"{task.id}-job-{number}", sender="the shell")
+
+        if lost:
+            await self._journal.commit(tell)
 
     async def _call_tools(self, order: CallTools) -> None:
         assert self._path is not None
@@ -159,11 +185,18 @@ class Supervisor:
             yield from schedule.stop_if_done(board)
 
         output, feedback = await self._ask_hooks(proposal.output) if self._setup.team.hooks else (proposal.output, None)
+        if feedback is None and self._worktree:
+            await self._services.kept.close(self._journal.run.id, [self._setup.view.id])  # They may still be writing.
+            if feedback := await self._worktree.merge():
+                await self._tell_of_lost_jobs()
         if feedback is None:
             if self._setup.team.holds_answers and not (self._setup.agent.output or self._setup.agent.workflow):
                 Draft(self._journal.run.feed, self._setup.view).publish("text", as_text(output.value))
             # The runner's memo does not know what the hooks have put in the answer's place.
             await self._journal.commit(complete, memo=proposal.memo if output is proposal.output else None)
+            if self._worktree:  # Mail has come meanwhile, so the task goes on.
+                await self._worktree.reopen()
+                await self._tell_of_lost_jobs()
         self._runner.post(SentBack(feedback))
 
     async def _ask_hooks(self, output: Output) -> tuple[Output, str | None]:

@@ -143,6 +143,8 @@ def _fold_task(board: Board, task: TaskState, event: ev.StoredEvent) -> None:
             _set_request(board, task, board.open_requests[event.request_id]._replace(decision=event.decision))
             if any(wait.request == event.request_id for wait in task.waits):
                 _move(board, task, "pending")
+        case "worktree_opening" | "worktree_opened" | "worktree_merging" | "worktree_merged" | "worktree_removed":
+            task.worktree = event
         case "plan_approved":
             task.plan_approved = True
         case "task_started":

@@ -128,6 +128,7 @@ class TaskState:
     calls: dict[str, CallState] = field(default_factory=dict)
     failures: Failures = field(default_factory=Failures)
     notes: dict[str, Any] = field(default_factory=dict)
+    worktree: ev.WorktreeChanged | None = None
     plan_approved: bool = False
     rejections: int = 0
     """Answers that a hook sent back."""

@@ -35,6 +35,8 @@ class TaskView(NamedTuple):
     """A workflow made it with `flow.ask`."""
     created: ev.TaskCreated
     is_handed_over: bool
+    has_worktree: bool
+    """It, or a task above it, has had one."""
     has_new_message: bool
     """From the user."""
     lineage: tuple[Ancestor, ...]
@@ -84,6 +86,7 @@ def view_of(board: Board, task: TaskState) -> TaskView:
         is_step=task.is_step,
         created=task.created,
         is_handed_over=task.handoffs > 0,
+        has_worktree=any(each.worktree for each in task.lineage),
         has_new_message=any(mail.sender == HOST for mail in task.inbox),
         lineage=tuple(Ancestor(t.agent or "", board.path_of(t, t.agent or ""), t.preset) for t in task.lineage),
         spawned=board.teammates.get(task.lineage[0].agent or ""),

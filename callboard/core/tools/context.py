@@ -15,7 +15,7 @@ class ToolAccess(Protocol):
     """The part of `guards.access.Access` that is needed here."""
 
     @property
-    def base(self) -> Path: ...
+    def folder(self) -> Path: ...
 
 
 @dataclass(slots=True)
@@ -46,8 +46,10 @@ class ToolContext(Generic[Deps]):
     """The same for all calls of one reply. The model made each of them without seeing the others' results."""
     untrusted: tuple[str, ...] = ()
     """The sources of the untrusted content that the run has taken in."""
+    kept: Callable[[type[Any]], Any] | None = None
+    """Gives the task's one object of a class, which this process makes when first asked and closes with the task."""
 
     @property
     def work_dir(self) -> Path:
         """The folder that the policy resolves this tool's relative paths against."""
-        return self.access.base if self.access else Path()
+        return self.access.folder if self.access else Path()

@@ -92,6 +92,7 @@ def show_undo(report: UndoReport, preview: bool, diffs: bool) -> None:
         if diffs and file.diff:
             stdout.print(diff_text(file.diff))
     for call in report.irreversible:
-        show(f"cannot undo: {call_text(call.tool, call.arguments, 200)} by {call.agent}")
+        verb = "may have done more" if call.tool == "bash" and report.files else "cannot undo"
+        show(f"{verb}: {call_text(call.tool, call.arguments, 200)} by {call.agent}")
     if not report.files:
-        show("The run edited and wrote no files.")
+        show("The run changed no files.")

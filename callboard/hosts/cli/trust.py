@@ -12,12 +12,12 @@ import secrets
 import shlex
 import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from callboard.errors import ConfigurationError
 from callboard.hosts.cli import terminal
 from callboard.hosts.cli.launch import Launch
+from callboard.toolkit.system import state_folder
 
 FLAGS = {
     "spec": "",
@@ -45,7 +45,7 @@ def confirm(run_id: str, stored: Launch, given: Launch) -> None:
     if not risky or (stored.proof and stored.proof == signed(stored).proof and same_files):
         return
     acceptance = _signature([run_id, given.folder, stored.given()])
-    if acceptance and (_state_folder() / acceptance).exists():
+    if acceptance and (state_folder() / acceptance).exists():
         return
     if os.environ.get("CALLBOARD_TRUST_RUN") != run_id:
         problem = f"Nothing shows that you started run '{run_id}' here. It would go on with: {_as_typed(risky)}"
@@ -58,7 +58,7 @@ def confirm(run_id: str, stored: Launch, given: Launch) -> None:
         terminal.confirm("Use these options?")
     if acceptance:
         with contextlib.suppress(OSError):
-            (_state_folder() / acceptance).touch()
+            (state_folder() / acceptance).touch()
 
 
 def _as_typed(options: dict[str, Any]) -> str:
@@ -76,7 +76,7 @@ def _signature(value: object) -> str | None:
 
 
 def _key() -> bytes:
-    file = _state_folder() / "launch.key"
+    file = state_folder() / "launch.key"
     if not file.exists():
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A link appears whole or not at all, so commands that start together all get the same key.
@@ -85,8 +85,3 @@ def _key() -> bytes:
             os.fsync(draft.fileno())
             os.link(draft.name, file)
     return file.read_bytes()
-
-
-def _state_folder() -> Path:
-    named = Path(os.environ.get("XDG_STATE_HOME") or os.environ.get("LOCALAPPDATA") or "")
-    return (named if named.is_absolute() else Path.home() / ".local/state") / "callboard"
