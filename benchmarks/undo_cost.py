@@ -1,0 +1,51 @@
+"""What recording a command for undo adds to it, in a repository of many files.
+
+python benchmarks/undo_cost.py [FILES]
+"""
+
+import asyncio
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from callboard import ToolContext
+from callboard.toolkit import build_tools
+
+ROUNDS = 9
+GOAL = 0.3
+
+
+async def main(top, files):
+    os.environ["XDG_STATE_HOME"] = str(top / "state")
+    root = top / "project"
+    for n in range(files):
+        path = root / f"package{n // 1000}" / f"module{n // 20}" / f"file{n}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"value = {n}\n" * 40)
+    subprocess.run(["git", "init", "-q"], cwd=root, check=True)
+    time.sleep(1.1)  # Git reads a file again if it is no older than the index.
+    [bash] = build_tools(root, ["bash"])
+
+    async def timed(command, key):
+        began = time.perf_counter()
+        await bash.execute({"command": command}, ToolContext(idempotency_key=key))
+        return time.perf_counter() - began
+
+    await timed("true", "")
+    print(f"{files:,} files. The first command in the workspace: {await timed('true', 'first'):.2f} s")
+    worst = 0
+    for label, command in (("changes nothing", "true"), ("changes a file", "echo x >> package0/module0/file0.py")):
+        pairs = [(await timed(command, f"{label}{n}"), await timed("true", "")) for n in range(ROUNDS)]
+        recorded, bare = map(statistics.median, zip(*pairs, strict=True))
+        print(f"A command that {label}: {recorded:.3f} s, of which {recorded - bare:.3f} s is for undo")
+        worst = max(worst, recorded - bare)
+    return worst < GOAL
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        sys.exit(not asyncio.run(main(Path(name).resolve(), int(sys.argv[1]) if sys.argv[1:] else 50_000)))
