@@ -19,7 +19,7 @@ from pathlib import Path
 
 import griffe
 
-PUBLIC = ("callboard", "callboard.toolkit", "callboard.testing", "callboard.protocol")
+PUBLIC = ("callboard", "callboard.toolkit", "callboard.testing", "callboard.protocol", "callboard.server")
 PLUMBING = ("model_config", "__post_init__", "__repr__", "__str__")
 HELP = """
 import contextlib, runpy, sys
@@ -37,8 +37,9 @@ class Surface:
         extensions = griffe.load_extensions("unpack_typeddict")
         package = griffe.load("callboard", search_paths=[tree], try_relative_path=False, extensions=extensions)
         self._all, self._internal = package.modules_collection, internal
+        modules = [name for name in PUBLIC if name == "callboard" or name.partition(".")[2] in package.members]
         exports = {
-            f"{name}.{export}": self._all[f"{name}.{export}"] for name in PUBLIC for export in _exports(self._all[name])
+            f"{name}.{each}": self._all[f"{name}.{each}"] for name in modules for each in _exports(self._all[name])
         }
         self._exported = {_real(each).path for each in exports.values()}
         classes = [kind for kind in map(_real, exports.values()) if kind.is_class]

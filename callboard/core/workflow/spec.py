@@ -25,7 +25,7 @@ class Workflow(Generic[P, R]):
         self.signature = Signature(function, name, skip=1)
         self.returns = value_type(self.signature.returns)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> "WorkflowCall[R]":
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> "WorkflowCall[R]":
         return WorkflowCall(self, self.bind(*args, **kwargs))
 
     def __repr__(self) -> str:

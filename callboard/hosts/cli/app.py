@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from callboard.hosts.cli import decide, manage, read, run, standing, views, worker
+from callboard.hosts.cli import decide, manage, read, run, serving, standing, views, worker
 
 app = typer.Typer(
     help="Teams of LLM agents that are safe to leave running.\n\nTry it: callboard demo",
@@ -47,6 +47,7 @@ for command, example in [
     (decide.answer, "callboard answer 3f2a9c r1 yes"),
     (decide.signal, 'callboard signal 3f2a9c bank \'{"ref": "A-17"}\''),
     (decide.cancel, "callboard cancel 3f2a9c --agent writer"),
+    (serving.serve, "callboard serve app:team --port 8000"),
     (worker.worker, "callboard worker app:team --processes 4"),
     (worker.workers, "callboard workers --json"),
     (standing.schedule, 'callboard schedule app:team digest "0 7 * * *" "Sum up yesterday"'),

@@ -23,6 +23,7 @@ EXTRAS = {
     "mcp": ("An MCP server", "mcp"),
     "acp": ("callboard acp", "agent-client-protocol"),
     "tui": ("callboard watch", "textual"),
+    "server": ("The server", "ag-ui-protocol"),
     "otel": ("Tracing", "opentelemetry-api"),
     "postgres": ("A PostgreSQL journal", "psycopg"),
     "bedrock": ("A model on Bedrock", "boto3"),

@@ -132,11 +132,16 @@ def demo(
     model: Annotated[str | None, typer.Option("--model", "-m", help="A real model in place of the rules.")] = None,
     base_url: Annotated[str | None, typer.Option(help="The address of that model's server.")] = None,
     kill: Annotated[bool, typer.Option(help="Kill the team in mid-run and resume it.")] = True,
+    web: Annotated[bool, typer.Option("--web", help="Show it in a browser, where you approve the report.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Watch a team check invoices against a ledger, get killed, and carry on. Needs no key and no network."""
     import asyncio
 
-    from callboard.hosts.cli.demo.show import show
+    from callboard.hosts.cli.demo.show import show, show_on_the_web
 
+    if web and as_json:
+        raise typer.BadParameter("--web shows the run on a page, so it does not go with --json.")
+    if web:
+        raise typer.Exit(asyncio.run(show_on_the_web(folder, model, base_url)))
     raise typer.Exit(asyncio.run(show(folder, model, base_url, kill, as_json)))

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from callboard import AgentEvent, AgentTeam, ConfigurationError
-from callboard.hosts.cli import signals, teams
+from callboard import AgentEvent, AgentTeam, ConfigurationError, Policy
+from callboard.hosts.cli import serving, signals, teams
 from callboard.hosts.cli.demo import files
 from callboard.hosts.cli.demo.team import GOAL
 from callboard.hosts.cli.driving import Driver
@@ -22,13 +22,7 @@ READS_BEFORE_THE_KILL = 3
 
 
 async def show(folder: str | None, model: str | None, base_url: str | None, kill: bool, as_json: bool) -> int:
-    try:
-        place = Path(folder or tempfile.mkdtemp(prefix="callboard-demo-")).resolve()
-        place.mkdir(parents=True, exist_ok=True)
-        files.make(place)
-    except OSError as error:
-        raise ConfigurationError(f"Cannot set the demo up in {folder}: {error.strerror}.") from None
-    os.chdir(place)
+    place = _set_up(folder)
     spec = f"callboard.hosts.cli.demo.team:{'with_model' if model else 'with_rules'}"
     driver = Driver(teams.make(Launch(spec, model=model, base_url=base_url), None), as_json)
     say(f"A team checks the invoices in {place} against its ledger.", "bold")
@@ -47,6 +41,29 @@ async def show(folder: str | None, model: str | None, base_url: str | None, kill
         say(f"\nThe report: {report}" if report.exists() else "\nThe team wrote no report.md.")
         say(f"Change an invoice or the ledger, then: callboard demo --dir {shlex.quote(str(place))}")
     return status
+
+
+async def show_on_the_web(folder: str | None, model: str | None, base_url: str | None) -> int:
+    place = _set_up(folder)
+    spec = f"callboard.hosts.cli.demo.team:{'with_model' if model else 'with_rules'}"
+    team = teams.make(Launch(spec, model=model, base_url=base_url), None).replace(policy=Policy(mode="ask"))
+    say(f"A team checks the invoices in {place} against its ledger. Open the page, and approve its report.")
+    say(f"Model: {model or 'a few fixed rules, not an LLM. They decide from the tool results alone.'}")
+    await team.submit(GOAL, id=f"demo-{os.urandom(3).hex()}")
+    await serving.listen(team, "127.0.0.1", 0)
+    files.remember_report(place)
+    return 0
+
+
+def _set_up(folder: str | None) -> Path:
+    try:
+        place = Path(folder or tempfile.mkdtemp(prefix="callboard-demo-")).resolve()
+        place.mkdir(parents=True, exist_ok=True)
+        files.make(place)
+    except OSError as error:
+        raise ConfigurationError(f"Cannot set the demo up in {folder}: {error.strerror}.") from None
+    os.chdir(place)
+    return place
 
 
 async def _start_and_kill(team: AgentTeam, run_id: str, arguments: list[str]) -> None:

@@ -1,0 +1,1 @@
+"""The HTTP host. `callboard.server` is its public name."""
