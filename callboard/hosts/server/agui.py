@@ -22,6 +22,7 @@ from callboard.hosts.server.overview import Overview
 from callboard.hosts.server.routes import STREAM, AtDesk, Shared
 from callboard.hosts.server.streams import Frames, following
 from callboard.hosts.server.thread import Thread
+from callboard.messages.results import RunSummary
 
 router = APIRouter()
 
@@ -53,13 +54,14 @@ async def run_agent(parts: Shared, desk: AtDesk, request: Request, given: ui.Run
         first = {}
     if run and not said:
         await desk.carry_on(run)
+    found = run or await desk.find(given.thread_id)
 
     async def frames() -> Frames:
         encoder = EventEncoder()
         for event in opening:
             yield encoder.encode(event).encode()
         try:
-            async for event in _stretch(desk, parts.overview, thread, given):
+            async for event in _stretch(desk, parts.overview, found, thread, given):
                 yield encoder.encode(event).encode()
         except CallboardError:
             lost = ui.RunErrorEvent(message="The thread cannot be read just now. Send the same input again.")
@@ -92,25 +94,20 @@ async def _resume(desk: Desk, run_id: str, entries: Sequence[ui.ResumeEntry]) ->
 
 
 async def _stretch(
-    desk: Desk, overview: Overview, thread: Thread, given: ui.RunAgentInput
+    desk: Desk, overview: Overview, run: RunSummary, thread: Thread, given: ui.RunAgentInput
 ) -> AsyncIterator[ui.BaseEvent]:
     """It stays open for as long as the run waits only for a timer, or for someone other than this caller."""
-    run_id, created = given.thread_id, None
     while True:
-        run = await desk.team.summary(run_id)
-        if run is None or not desk.may_see(run) or created not in (None, run.created):
-            raise Refusal("The thread has been deleted.")
-        created = run.created
-        async with following(desk.team, run_id, thread.seq) as events:
+        async with following(desk.team, run.id, thread.seq) as events:
             async for event in events:
                 for translated in thread.take_in(event):
                     yield translated
-        result = await desk.team.get(run_id)
+        result = await desk.team.get(run.id)
         if result.seq == thread.seq and (ending := _ending(desk, result, thread, given)):
             for translated in (*thread.close(), thread.snapshot(), ending):
                 yield translated
             return
-        await overview.until_beyond(run_id, thread.seq)
+        await overview.until_beyond(run, thread.seq)
 
 
 def _ending(desk: Desk, result: RunResult, thread: Thread, given: ui.RunAgentInput) -> ui.BaseEvent | None:

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import anyio
-
 from callboard import AgentEvent, AgentTeam, Decision, RunNotFound, Usage
 from callboard.errors import UnreadableRun
 from callboard.hosts.server.bodies import Row
@@ -60,13 +58,13 @@ class Overview:
             if not listeners:
                 del self._listeners[run_id]
 
-    async def until_beyond(self, run_id: str, seq: int) -> None:
-        """Return once a run has a later event. Raises `RunNotFound` if it turns out to have been deleted."""
-        with self.listen(run_id) as listener:
-            while (await self._team.get(run_id)).seq == seq:
-                # A deletion is no event, so there is a look now and then.
-                with anyio.move_on_after(60):
-                    await listener.take()
+    async def until_beyond(self, run: RunSummary, seq: int) -> None:
+        """Return once a run has a later event. Raises `RunNotFound` if it was deleted, even if its id is used again."""
+        with self.listen(run.id) as listener:
+            while (row := await self.row(run.id)) and (row.created, row.seq) <= (run.created, seq):
+                await listener.take()
+        if row is None or row.created != run.created:
+            raise RunNotFound(f"Run '{run.id}' has been deleted.")
 
     async def unended(self, metadata: Mapping[str, Any]) -> list[RunSummary]:
         """Oldest first. A run that stops or wakes between two of the queries is found by the third."""

@@ -176,9 +176,7 @@ async def stream_events(
                     yield frame(event)
             if not follow:
                 return
-            await parts.overview.until_beyond(run.id, cursor)
-            if (now := await desk.team.summary(run.id)) is None or now.created != run.created:
-                return  # The run was deleted, and its id may be someone else's by now.
+            await parts.overview.until_beyond(run, cursor)
 
     return parts.streams.respond(frames())
 

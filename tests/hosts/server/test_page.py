@@ -69,7 +69,7 @@ async def test_the_refund_desk_is_worked_from_the_page_by_keyboard_alone(browser
         await expect(page.locator("#requests")).to_contain_text("does not fit at amount")
         await press(page.get_by_label("amount"), "25")
         talk = page.get_by_label("Conversation")
-        await expect(talk).to_contain_text(re.compile(r"Sorry about that.*Refunded 25\.00"))
+        await expect(talk).to_contain_text(re.compile(r"Sorry about that.*Refunded 25\.00", re.S))
         await press(page.get_by_label("Message", exact=True), "Thanks")
         await expect(talk).to_contain_text(
             re.compile(r"\[card number].*billing.*Approved by operator.*Thanks.*welcome", re.S)
