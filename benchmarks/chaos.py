@@ -12,6 +12,7 @@ A task that fails with `worker_lost` is counted, and resumed with `retry_failed`
 
 import argparse
 import asyncio
+import gc
 import json
 import logging
 import mmap
@@ -63,7 +64,8 @@ def kill_a_driver(folder, kills, chance):
                     return
 
     asyncio.run(drive(folder / "warm-up.db", "warm-up"))
-    journal = folder / "journal.db"
+    gc.freeze()  # The collector would otherwise copy all of this process's memory into each fork.
+    journal, reached, stalled = folder / "journal.db", None, 0
     for left in reversed(range(kills + 1)):
         progress[1] = 0
         if not (pid := os.fork()):
@@ -81,7 +83,10 @@ def kill_a_driver(folder, kills, chance):
             early, deadline = chance.random() < 0.1, time.monotonic() + 10
             while not early and not progress[1] and time.monotonic() < deadline:
                 time.sleep(0.001)
-            time.sleep(chance.uniform(0, 0.015 if early else 0.06))
+            # On a busy machine a run could be killed for ever before its next effect, so its lives then grow longer.
+            before, reached = reached, (progress[0], len(chaos_team.entries(f"run{progress[0]}")))
+            stalled = stalled + 1 if reached == before else 0
+            time.sleep(chance.uniform(0, 0.015 if early else 0.04 * (1 + stalled / 4)))
             os.kill(pid, signal.SIGKILL)
         if (status := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])) != (-signal.SIGKILL if left else 0):
             sys.exit(f"A driver ended by itself, with status {status}.")
