@@ -125,6 +125,10 @@ class _Connection(JournalConnection):
             {worker.id: worker for journal in await self._both() for worker in await journal.workers()}.values()
         )
 
+    async def forget_silent(self, workers: Collection[str], seconds: float) -> None:
+        for journal in await self._both():
+            await journal.forget_silent(workers, seconds)
+
     async def changed(self) -> None:
         async def wait(change: Callable[[], Awaitable[None]]) -> None:
             await change()

@@ -229,6 +229,9 @@ class MemoryConnection(JournalConnection):
             for worker, expires in leases.values()
         ]
 
+    async def forget_silent(self, workers: Collection[str], seconds: float) -> None:
+        """All workers are of this process, so none can be proved to have stopped before it ends."""
+
     async def changed(self) -> None:
         await self._news.wait()
         self._news.clear()

@@ -48,7 +48,8 @@ def obstacle(board: Board, workers: Sequence[WorkerInfo]) -> str | None:
         return f"No live worker serves the team '{team}'. Start one with `callboard worker`." if roles else None
     lacks = [missing_guards(board.restrictions, worker.guards) for worker in serving]
     if all(lacks):
-        return f"The run was submitted with {' and '.join(min(lacks, key=len))}, which no live worker has."
+        fewest = min(lacks, key=len)
+        return f"The run was submitted with {' and '.join(fewest)}, which no live worker has."
     able = [worker for worker, missing in zip(serving, lacks, strict=True) if not missing]
     served = {role for worker in able for role in worker.roles or worker.agents}
     wanted = [role for role in roles if role not in served and (board.first_ready(role) or served.isdisjoint(roles))]
