@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from callboard import ToolContext
+from callboard import Policy, ToolContext
+from callboard.guards.access import Access
 from callboard.toolkit import build_tools
 
 ROUNDS = 9
@@ -30,18 +31,27 @@ async def main(top, files):
     time.sleep(1.1)  # Git reads a file again if it is no older than the index.
     [bash] = build_tools(root, ["bash"])
 
-    async def timed(command, key):
-        began = time.perf_counter()
-        await bash.execute({"command": command}, ToolContext(idempotency_key=key))
-        return time.perf_counter() - began
+    async def timed(command, key, mode="assisted"):
+        began, used = time.perf_counter(), sum(os.times()[:4])
+        await bash.execute(
+            {"command": command}, ToolContext(idempotency_key=key, access=Access((Policy(mode),), "bash"))
+        )
+        return time.perf_counter() - began, sum(os.times()[:4]) - used
 
     await timed("true", "")
-    print(f"{files:,} files. The first command in the workspace: {await timed('true', 'first'):.2f} s")
+    print(f"{files:,} files. The first command in the workspace: {(await timed('true', 'first'))[0]:.2f} s")
     worst = 0
-    for label, command in (("changes nothing", "true"), ("changes a file", "echo x >> package0/module0/file0.py")):
-        pairs = [(await timed(command, f"{label}{n}"), await timed("true", "")) for n in range(ROUNDS)]
-        recorded, bare = map(statistics.median, zip(*pairs, strict=True))
-        print(f"A command that {label}: {recorded:.3f} s, of which {recorded - bare:.3f} s is for undo")
+    change = "echo x >> package0/module0/file0.py"
+    for label, command, mode in (
+        ("changes nothing", "true", "assisted"),
+        ("changes a file", change, "assisted"),
+        ("changes a file in auto mode", change, "auto"),
+    ):
+        rounds = [(*await timed(command, f"{label}{n}", mode), *await timed("true", "")) for n in range(ROUNDS)]
+        recorded, cpu, bare, bare_cpu = map(statistics.median, zip(*rounds, strict=True))
+        print(
+            f"A command that {label}: {recorded:.2f} s. Undo adds {recorded - bare:.2f} s, {cpu - bare_cpu:.2f} s of CPU"
+        )
         worst = max(worst, recorded - bare)
     return worst < GOAL
 

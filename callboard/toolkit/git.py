@@ -56,8 +56,12 @@ class GitAdapter:
         above = {folder.as_posix() for name in hidden for folder in Path(name).parents}
         shown = [f":(literal){name}" for name in names if name not in hidden and name not in above]
         text, cut = "", listed.overflowed
-        for at in range(0, len(shown), 100):
-            child = await self._git(env, *command, "--", *shown[at : at + 100])
+        batches = [shown[at : at + 100] for at in range(0, len(shown), 100)]
+        if len(batches) > 1 and len(hidden) <= 100 and not cut:
+            # Git compares each path that it is given with every file, so the shorter list is the quicker one.
+            batches = [[where, *(f":(exclude,literal){name}" for name in hidden)]]
+        for batch in batches:
+            child = await self._git(env, *command, "--", *batch)
             text += without_keys(child.stdout.decode(errors="replace"))
             if child.overflowed or len(text) > OUTPUT_BYTES:
                 return _bounded(text, True)

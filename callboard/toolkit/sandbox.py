@@ -85,9 +85,10 @@ def arguments(
         if writable in folder.parents and closed.isdisjoint((folder, *folder.parents)):
             argv += bind("--bind", folder)
     if len(covered) + len(frozen) + len(folders) > MOST_MOUNTS:
+        paths, above = (sum(root in path.parents for path in each) for each in ((*covered, *frozen), folders))
         raise Refusal(
-            f"The sandbox must protect {len(covered) + len(frozen):,} paths in {len(folders):,} folders here, "
-            f"and can take {MOST_MOUNTS:,} of both together. Use a smaller workspace, or deny whole folders."
+            f"The sandbox must protect {paths:,} paths in {above:,} folders here, "
+            f"and can take about {MOST_MOUNTS:,} of both together. Use a smaller workspace, or deny whole folders."
         )
     for path in frozen:
         argv += bind("--ro-bind", path)

@@ -321,17 +321,10 @@ def _recorded(order: _Order, found: survey.Survey, network: bool) -> Iterator[se
     def takes(name: str) -> bool:
         return name not in hidden and not name.startswith(folders) and order.bounds.shows(name.rstrip("/"))
 
-    def at_risk(left_out: list[str]) -> set[Path]:
-        paths = (root / name for name in left_out)
-        return {
-            path for path in paths if path.name not in CACHES and not path.is_symlink() and not _has_only_caches(path)
-        }
-
-    def is_sealed(left_out: list[str]) -> bool:
-        return not network and (order.protects or not at_risk(left_out))
-
-    with Snapshots(root).span(order.snapshot, takes, is_sealed=is_sealed) as left_out:
-        yield at_risk(left_out) if order.protects else set()
+    is_whole = order.protects and not network
+    with Snapshots(root).span(order.snapshot, takes, guards=order.protects, is_whole=is_whole) as left_out:
+        paths = (path for path in map(root.joinpath, left_out) if path.name not in CACHES and not path.is_symlink())
+        yield {path for path in paths if not _has_only_caches(path)}
 
 
 def _close_all(fds: list[int]) -> None:

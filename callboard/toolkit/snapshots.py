@@ -23,7 +23,7 @@ from callboard.errors import Refusal
 from callboard.toolkit import system
 from callboard.toolkit.bounds import BULKY
 from callboard.toolkit.changes import DRAFT, FILE_BYTES
-from callboard.toolkit.repository import Change, Git, Repository, as_variables, joined
+from callboard.toolkit.repository import Change, Git, Repository, as_variables, identity, joined
 
 KEPT_DAYS = 30
 MOST_FILES, MOST_BYTES = 200_000, 2 * 1024**3
@@ -31,6 +31,15 @@ MOST_FILES, MOST_BYTES = 200_000, 2 * 1024**3
 BEAT = 1.0
 """Seconds between the signs of life that an open span leaves. After a kill, later changes are not the command's."""
 VERBATIM = "* -text -eol -filter -ident -working-tree-encoding\n"
+CONFIG = """[core]
+compression = 1
+untrackedCache = true
+[status]
+showUntrackedFiles = all
+[index]
+version = 4
+skipHash = true
+"""
 Takes = Callable[[str], bool]
 
 
@@ -55,19 +64,19 @@ class Snapshots:
 
     @contextlib.contextmanager
     def span(
-        self, key: str, takes: Takes, *, only: Sequence[str] | None = None, is_sealed: Callable[[list[str]], bool]
+        self, key: str, takes: Takes, *, only: Sequence[str] | None = None, guards: bool = False, is_whole: bool = False
     ) -> Iterator[list[str]]:
-        """Record what happens to the files inside the block, which gets the paths that the snapshot leaves out.
+        """Record what happens to the files, or to `only` these, inside the block.
 
-        `is_sealed` is asked, with those paths, whether the execution can change nothing else than the snapshot has.
+        A block that `guards` what the snapshot leaves out gets those paths. With `is_whole`, it can do nothing else.
         """
         self.close_killed(key, takes)
         with self._git() as git, ThreadPoolExecutor(1) as pool:
             options = ("--others", "--ignored", "--exclude-standard", "--directory")
-            ignored = pool.submit(lambda: git.names("ls-files", "-z", *options) if only is None else [])
+            ignored = pool.submit(lambda: git.names("ls-files", "-z", *options) if guards else [])
             before, skipped = self._take(git, takes, only)
-            left_out = [*(name for name in skipped if takes(name)), *filter(takes, ignored.result())]
-            span = Span(before, "", skipped, None if only is None else list(only), is_sealed(left_out))
+            left_out = list(filter(takes, (*skipped, *ignored.result()))) if guards else []
+            span = Span(before, "", skipped, None if only is None else list(only), is_whole)
             self._save(key, spans := [*self._load(key), span])
         has_ended = threading.Event()
 
@@ -121,13 +130,15 @@ class Snapshots:
 
     def _take(self, git: Git, takes: Takes, only: Sequence[str] | None) -> tuple[str, list[str]]:
         """The files as a tree, and those that changed but are hidden, unreadable or too large for it."""
-        present, gone = git.unstaged() if only is None else (list(only), [])
+        states = _status(git) if only is None else dict.fromkeys(only, " M")
         seeded: set[str] = set()
         # Git looks into a repository within the workspace only once the index has a file there.
-        while nested := [name for name in present if name.endswith("/") and name not in seeded]:
+        while nested := [name for name in states if name.endswith("/") and name not in seeded]:
             blob, seeded = git.line("hash-object", "-w", "--stdin"), seeded | set(nested)
             git("update-index", "-z", "--index-info", input=joined(f"100644 {blob}\t{each}{DRAFT}" for each in nested))
-            present, gone = git.unstaged()
+            states = _status(git)
+        gone = [name for name, state in states.items() if state[1] == "D"]
+        present = [name for name, state in states.items() if state[1] not in "D "]
         if len(present) > MOST_FILES:
             raise Refusal(f"the workspace has over {MOST_FILES:,} new files that git does not ignore")
         taken: list[str] = []
@@ -149,8 +160,14 @@ class Snapshots:
             raise Refusal(f"the workspace has over {MOST_BYTES >> 30} GiB of new files that git does not ignore")
         # Many files go into one pack, which is several times as fast as a file for each.
         bulk = git.given(**as_variables({"core.bigFileThreshold": "1"})) if len(taken) > 200 else git
-        bulk.stage(taken, [*gone, *skipped])
-        return git.line("write-tree"), skipped
+        if taken or set(states.values()) - {"??"} or not (self._folder / "tree").exists():
+            (self._folder / "tree").unlink(missing_ok=True)
+            bulk.stage(taken, [*gone, *(name for name in skipped if states[name] != "??")])
+            # With the tree as its last commit, the next status lists only what has changed since.
+            tree = git.line("write-tree")
+            system.save(self._git_dir / "HEAD", git.given(**identity("Callboard")).line("commit-tree", tree) + "\n")
+            system.save(self._folder / "tree", tree)
+        return (self._folder / "tree").read_text(), skipped
 
     def _closed(self, git: Git, key: str, span: Span, takes: Takes) -> Span:
         last_alive, after = self._record(key).stat().st_mtime + 2 * BEAT, self._take(git, takes, span.only)[0]
@@ -191,7 +208,7 @@ class Snapshots:
         (self._git_dir / "info/attributes").write_text(VERBATIM)
         (self._git_dir / "info/exclude").write_text("".join(f"{name}/\n" for name in sorted(BULKY)))
         with open(self._git_dir / "config", "a") as config:
-            config.write("[core]\ncompression = 1\n[index]\nversion = 4\nskipHash = true\n")
+            config.write(CONFIG)
         if repository := Repository.around(self.root):
             # A file that the user's repository tracks counts, even if a pattern would ignore it.
             with contextlib.suppress(Refusal):
@@ -224,6 +241,11 @@ class Snapshots:
         for tree in filter(None, (spans[-1].before, spans[-1].after)):
             system.save(self._git_dir / "refs/spans" / tree, f"{tree}\n")
         system.save(self._record(key), json.dumps([asdict(span) for span in spans]))
+
+
+def _status(git: Git) -> dict[str, str]:
+    """Of all git's ways to find changes, only this one skips the folders that have not changed."""
+    return {line[3:]: line[:2] for line in git.names("status", "--porcelain", "-z", "--no-renames")}
 
 
 def _name(text: str) -> str:

@@ -171,7 +171,7 @@ class Worktree:
 
     def _recorded(self, key: str, changes: list[Change]) -> contextlib.AbstractContextManager[object]:
         names = [name for change in changes if (name := self._in_workspace(change.path))]
-        span = Snapshots(self._bounds.root).span(key, lambda name: True, only=names, is_sealed=lambda left_out: True)
+        span = Snapshots(self._bounds.root).span(key, lambda name: True, only=names, is_whole=True)
         return span if names else contextlib.nullcontext()
 
     def _note_conflicts(self, state: _State, answer: int) -> None:

@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from callboard import AgentPool
+from callboard import Agent, AgentPool, AgentTeam, ToolCall
+from callboard.hosts.acp.session import Session
 from callboard.protocol import JsonRpcError
-from callboard.testing import IsolatedJsonRpcProcess, ScriptedAcpClient
+from callboard.testing import FunctionClient, IsolatedJsonRpcProcess, ScriptedAcpClient, ScriptedClient
 from tests.commands import ROOT
 from tests.scripts import call, stored
 from tests.standin import Fail, Reply, StandIn
@@ -114,3 +115,23 @@ async def test_a_question_ends_the_turn_and_the_next_prompt_answers_it(tmp_path)
         assert await client.prompt(session, "ask") == "end_turn" and client.text.endswith("Which order?")
         await client.prompt(session, "A-1")
         assert client.text.endswith("Which order?A-1")
+
+
+async def test_a_large_plan_is_sent_in_proportion_to_its_size_and_once_when_loaded(tmp_path):
+    plans = []
+
+    class Editor:
+        async def session_update(self, session_id, update):
+            if update.session_update == "plan":
+                plans.append([entry.status for entry in update.entries])
+
+    creating = [ToolCall(name="task_create", arguments={"title": f"Check {n}", "assignee": "mate"}) for n in range(100)]
+    lead = Agent("lead", ScriptedClient([creating, "Wait.", "Done."]))
+    team = AgentTeam([lead, Agent("mate", FunctionClient(lambda messages: "Fine."))], journal=tmp_path / "runs.db")
+    session = Session("s", Editor(), tmp_path, lambda mode: team, [], None)
+    await session.prompt("Check")
+    await session.close()
+    assert len(plans) < 100 and plans[-1] == ["completed"] * 100
+    plans.clear()
+    await Session("s", Editor(), tmp_path, lambda mode: team, [], None).load()
+    assert plans == [["completed"] * 100]

@@ -26,7 +26,7 @@ from callboard import (
     tool,
 )
 from callboard.testing import FunctionClient, ScriptedClient, crash_test, replay
-from callboard.toolkit import BoundedWorkspace, ShellExecutor, build_tools, snapshots, worktrees
+from callboard.toolkit import BoundedWorkspace, GitAdapter, ShellExecutor, build_tools, snapshots, worktrees
 from callboard.toolkit.repository import Git
 from tests.commands import ROOT
 from tests.parts import need
@@ -268,6 +268,16 @@ async def test_a_git_file_that_points_at_a_strangers_repository_shows_nothing(re
     for target in (repo / ".git", repo / ".git/worktrees/tree"):
         (other / ".git").write_text(f"gitdir: {target}\n")
         assert (await ShellExecutor(BoundedWorkspace(other)).run(f"git log || ls {repo}/.git")).stdout == ""
+
+
+async def test_a_diff_of_many_files_leaves_out_the_secrets_among_them(repo):
+    names = [f"src/{number}.txt" for number in range(150)] + ["src/.env"]
+    for text in ("old", "new"):
+        git(repo, "add", "-A")
+        for name in names:
+            (repo / name).write_text(f"{text}\n")
+    diff = await GitAdapter(repo / "src").diff()
+    assert diff.count("+new") == 150 and ".env" not in diff
 
 
 # Background commands

@@ -30,6 +30,9 @@ from callboard.hosts.cli.progress import decision
 from callboard.hosts.cli.teams import with_servers
 from callboard.protocol.codec import INTERNAL_ERROR, INVALID_PARAMS
 
+SMALL_PLAN = 10
+"""Up to this many tasks, the editor hears of each change at once."""
+SECONDS_FOR_AN_ENTRY = 0.004
 MODES = {
     "ask": "Ask before every change",
     "assisted": "Edit the workspace; ask before commands and other effects",
@@ -69,6 +72,7 @@ class Session:
         async for event in self.team.events(self.id):
             for update in self._updates.of(event, history=True):
                 await self._send(update)
+        await self._send_plan()
         self._begun = True
 
     async def prompt(self, text: str) -> schema.PromptResponse:
@@ -129,16 +133,37 @@ class Session:
 
     async def _relay(self, events: AsyncIterator[AgentEvent]) -> int:
         """Returns the last `seq`."""
-        seen = 0
-        async for event in events:
-            seen = event.seq
-            while self._troubles:
-                await self._send(self._updates.say(f"{self._troubles.pop(0)} Its tools are left out.\n\n"))
-            for update in self._updates.of(event):
-                await self._send(update)
-            if event.type == "request_opened":
-                self._announced[event.request.id].set()
+        seen, changed = 0, asyncio.Event()
+
+        async def send_plans() -> None:
+            """A large plan waits in proportion to its size, and takes all the changes that have come meanwhile."""
+            while await changed.wait():
+                await asyncio.sleep(self._updates.plan_size * SECONDS_FOR_AN_ENTRY)
+                changed.clear()
+                await self._send_plan()
+
+        sender = asyncio.create_task(send_plans())
+        try:
+            async for event in events:
+                seen = event.seq
+                while self._troubles:
+                    await self._send(self._updates.say(f"{self._troubles.pop(0)} Its tools are left out.\n\n"))
+                for update in self._updates.of(event):
+                    await self._send(update)
+                if self._updates.plan_size <= SMALL_PLAN:
+                    await self._send_plan()
+                elif self._updates.has_new_plan:
+                    changed.set()
+                if event.type == "request_opened":
+                    self._announced[event.request.id].set()
+        finally:
+            sender.cancel()
+        await self._send_plan(even_if_sent=self._updates.plan_size > SMALL_PLAN)
         return seen
+
+    async def _send_plan(self, even_if_sent: bool = False) -> None:
+        if self._updates.has_new_plan or even_if_sent:
+            await self._send(self._updates.plan())
 
     async def _stop(self, result: RunResult) -> schema.PromptResponse:
         if result.status == "cancelled" or self._cancelled.is_set():
@@ -171,6 +196,8 @@ class Session:
         if outcome.outcome != "selected":
             self.cancel()
             return None
+        if outcome.option_id == "always" and request.rules:
+            return decision("approve", always=True)
         offered = {verdict for verdict, *_ in OPTIONS[request.kind]}
         return decision(outcome.option_id if outcome.option_id in offered else "deny")
 

@@ -9,14 +9,14 @@ from acp import schema
 
 from callboard import AgentEvent, Request
 from callboard.api.audit import GOAL
-from callboard.hosts.cli.lines import call_text, request_text
+from callboard.hosts.cli.lines import call_text, request_text, rules_text
 from callboard.text import as_text
 
 KINDS = {
     **dict.fromkeys(("read", "read_resource", "git_status", "git_diff", "git_log"), "read"),
     **dict.fromkeys(("ls", "find", "grep"), "search"),
     **dict.fromkeys(("edit", "write"), "edit"),
-    "bash": "execute",
+    **dict.fromkeys(("bash", "git_commit"), "execute"),
     "web_fetch": "fetch",
     "plan_submit": "think",
 }
@@ -40,6 +40,7 @@ class Updates:
         self._said = self._thought = ""
         self._gap = ""
         self._tasks: dict[str, schema.PlanEntry] = {}
+        self.has_new_plan = False
         self._diffs: dict[str, list[Any]] = {}
 
     def of(self, event: AgentEvent, history: bool = False) -> Iterator[Any]:
@@ -65,15 +66,15 @@ class Updates:
                 self._tasks[event.task_id] = schema.PlanEntry(
                     content=event.task.title, priority="medium", status="pending"
                 )
-                yield self._plan()
+                self.has_new_plan = True
             case "task_started" | "task_released" | "task_reopened" if event.task_id in self._tasks:
-                yield self._plan(event.task_id, status=PLAN_STATUS[event.type])
+                self._change(event.task_id, status=PLAN_STATUS[event.type])
             case "task_completed" if event.task_id in self._tasks:
-                yield self._plan(event.task_id, status="completed")
+                self._change(event.task_id, status="completed")
             case "task_failed" | "task_cancelled" | "task_skipped" if event.task_id in self._tasks:
                 # A plan has no status for these.
                 title = f"{self._tasks[event.task_id].content} ({event.type[5:]})"
-                yield self._plan(event.task_id, status="completed", content=title)
+                self._change(event.task_id, status="completed", content=title)
 
     def say(self, text: str) -> schema.AgentMessageChunk:
         gap, self._gap = self._gap, ""
@@ -83,7 +84,9 @@ class Updates:
         """The arguments of `session/request_permission`. It shows all that would run."""
         fields = self._call(request.tool, request.arguments, "" if request.task_id == GOAL else request.agent)
         fields["content"].append(_block(request_text(request).plain))
-        options = [dict(zip(("option_id", "name", "kind"), each, strict=True)) for each in OPTIONS[request.kind]]
+        offered = [*OPTIONS[request.kind]]
+        offered[1:1] = [("always", f"Always allow {rules_text(request)}", "allow_always")] * bool(request.rules)
+        options = [dict(zip(("option_id", "name", "kind"), each, strict=True)) for each in offered]
         return {
             "tool_call": schema.ToolCallUpdate(tool_call_id=request.call_id, **fields),
             "options": [schema.PermissionOption.model_validate(option) for option in options],
@@ -121,10 +124,18 @@ class Updates:
                 fields["content"] = [schema.FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new)]
         return fields | {"title": f"{agent}: {title}" if agent else title, "raw_input": arguments}
 
-    def _plan(self, task_id: str = "", **changes: str) -> schema.AgentPlanUpdate:
-        if task_id:
-            self._tasks[task_id] = self._tasks[task_id].model_copy(update=changes)
+    def _change(self, task_id: str, **changes: str) -> None:
+        self._tasks[task_id] = self._tasks[task_id].model_copy(update=changes)
+        self.has_new_plan = True
+
+    def plan(self) -> schema.AgentPlanUpdate:
+        """The protocol can send a plan only whole, so the session decides when."""
+        self.has_new_plan = False
         return schema.AgentPlanUpdate(session_update="plan", entries=list(self._tasks.values()))
+
+    @property
+    def plan_size(self) -> int:
+        return len(self._tasks)
 
 
 def prompt_text(blocks: list[Any]) -> str:

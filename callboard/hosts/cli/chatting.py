@@ -1,17 +1,18 @@
 """`callboard chat`: one run, of which every turn after the first is a follow-up."""
 
 import asyncio
+import re
 import secrets
-import sys
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from callboard import AgentEvent, AgentTeam, Budget, CallboardError, RunNotFound, RunResult
+from callboard import AgentTeam, Budget, CallboardError, Run, RunConflict, RunNotFound, RunResult
 from callboard.api.audit import GOAL
 from callboard.hosts.cli import driving, journals, listing, showing, signals, terminal
+from callboard.hosts.cli.chat_view import ChatView
+from callboard.hosts.cli.keyboard import Key
 from callboard.hosts.cli.lines import request_text, usage_text
-from callboard.hosts.cli.progress import Progress
 from callboard.hosts.cli.terminal import one_line, safe, say, stderr
 from callboard.text import as_text, nearest
 
@@ -25,89 +26,54 @@ COMMANDS = {
     "/help": "this list",
     "/exit": "leave, as Ctrl-D does",
 }
+AFTER_THE_TURN = ("/undo", "/resume", "/exit", "/quit")
 PROMPT = "> "
-
-
-class Streaming(Progress):
-    """On a terminal, the lead's words appear as they come, and progress waits for the end of the paragraph."""
-
-    streamed = ""
-    """The lead's latest reply, as far as it was shown."""
-    _writing = False
-
-    def show(self, event: AgentEvent) -> None:
-        if event.task_id == GOAL and event.type == "text_delta" and sys.stdout.isatty() and not self.asking:
-            if not self._writing:
-                self._writing = True
-                self.hold()
-            self.streamed += event.text
-            print(safe(event.text), end="", flush=True)
-        elif event.task_id == GOAL and event.type != "thinking_delta":
-            self.end_paragraph()
-            if event.type in ("model_call_started", "delta_reset"):
-                self.streamed = ""
-            if event.type in ("task_started", "task_completed", "task_cancelled", "task_failed"):
-                return  # The end of the turn says as much.
-        if event.type != "mail_sent":
-            super().show(event)
-
-    def end_paragraph(self) -> None:
-        if self._writing:
-            self._writing = False
-            print(flush=True)
-            self.release()
 
 
 class Chat:
     def __init__(self, team: AgentTeam, run_id: str | None, budget: Budget | None) -> None:
-        self._progress = Streaming()
+        self._progress = ChatView(COMMANDS)
         self._team = team.replace(approver=team.options["approver"] or self._progress.ask)
         self._id, self._budget = run_id or f"chat-{secrets.token_hex(3)}", budget
         self._turns: list[int] = []
         """The `seq` before each turn."""
         self._undone = 0
         self._note = ""
-        self._readline: Any = None
-        if terminal.has_screen():
-            with suppress(ImportError):
-                import readline
-
-                self._readline = readline
+        self._later: list[str] = []
+        """What was typed during a turn, and is to be taken after it."""
 
     def converse(self) -> None:
-        """The loop rests between turns, because line editing needs the main thread."""
         with asyncio.Runner() as runner:
             runner.run(self._team.__aenter__())
             try:
                 runner.run(self._greet())
-                while (line := self._read(runner)) is not None and line.lower() not in ("/exit", "/quit"):
+                while True:
                     try:
+                        line = self._later.pop(0) if self._later else runner.run(self._read())
+                        if line is None or line.lower() in ("/exit", "/quit"):
+                            break
                         runner.run(self._take(line))
                     except CallboardError as error:
                         say(f"Error: {error}", "red")
                     except KeyboardInterrupt:
-                        say("")
+                        say("\n/exit or Ctrl-D leaves.", "dim")
             finally:
                 runner.run(self._team.__aexit__())
         if self._turns:
             spec = filter(None, [self._team.launch.get("spec")])
             say(f"\nTo go on: {journals.command(self._team, 'chat', *spec, '--id', self._id)}", "dim")
 
-    def _read(self, runner: asyncio.Runner) -> str | None:
-        """A line that ends in a backslash goes on in the next."""
+    async def _read(self) -> str | None:
+        """None at the end of input. On a pipe, a line that ends in a backslash goes on in the next."""
+        if keyboard := self._progress.keyboard:
+            typed = await keyboard.read(PROMPT)
+            if typed is Key.INTERRUPT:
+                say("/exit or Ctrl-D leaves.", "dim")
+            return typed if isinstance(typed, str) else None if typed is Key.END else ""
         lines: list[str] = []
-        while True:
-            prompt = "  " if lines else PROMPT
-            try:
-                line = input(prompt) if self._readline else runner.run(self._progress.read_line(prompt))
-            except EOFError:
-                return None
-            except KeyboardInterrupt:
-                say("\n/exit or Ctrl-D leaves.", "dim")
-                return ""
-            if line is None or not line.endswith("\\"):
-                return line if line is None else "\n".join([*lines, line]).strip()
+        while (line := await self._progress.read_line("  " if lines else PROMPT)) is not None and line.endswith("\\"):
             lines.append(line[:-1])
+        return line if line is None else "\n".join([*lines, line]).strip()
 
     async def _greet(self) -> None:
         await self._team.connect()  # A missing key is reported before the person has typed anything.
@@ -118,13 +84,13 @@ class Chat:
                     said = (event.goal or "") if event.type == "run_started" else event.message
                     self._turns.append(event.seq - 1)
                     say(PROMPT + said, "bold")
-                    if self._readline:
-                        self._readline.add_history(safe(said))
+                    if self._progress.keyboard:
+                        self._progress.keyboard.remember(safe(said))
                 elif event.type == "task_completed" and event.task_id == GOAL:
                     say(as_text(event.output))
 
     async def _take(self, line: str) -> None:
-        if line.startswith("/") and line[1:].isalpha():
+        if _is_command(line):
             await self._command(line.lower())
         elif line:
             await self._turn(self._note + line)
@@ -136,13 +102,42 @@ class Chat:
                 self._turns.append(run.resumed_at)
                 self._undone, self._note = 0, ""
             following = asyncio.ensure_future(self._progress.follow(run.events(after=run.resumed_at)))
-            with signals.interruptible() as scope:
-                await asyncio.wait([following])
-            if scope.cancel_called:
-                await run.cancel()
-            await following
+            with self._progress.during_turn():
+                listening = asyncio.ensure_future(self._listen(run))
+                try:
+                    with signals.interruptible() as scope:
+                        await asyncio.wait([following])
+                    if scope.cancel_called:
+                        await run.cancel()
+                    await following
+                    self._progress.stop_listening()
+                    await listening
+                finally:
+                    self._progress.stop_listening()
+                    listening.cancel()
             result = await run.result()
         self._report(result)
+
+    async def _listen(self, run: Run) -> None:
+        """What is typed during a turn steers it."""
+        while (typed := await self._progress.read_aside(PROMPT)) is not None:
+            if typed is Key.INTERRUPT:
+                await run.cancel()
+            elif not (isinstance(typed, str) and typed):
+                continue
+            elif _is_command(typed):
+                if typed.lower() in AFTER_THE_TURN:
+                    self._later.append(typed)
+                    say(f"{typed} waits for the end of the turn. Ctrl-C ends that now.", "dim")
+                else:
+                    await self._command(typed.lower())
+            else:
+                try:
+                    await run.send(typed)
+                except RunConflict:  # The turn has just ended.
+                    self._later.append(typed)
+                except CallboardError as error:
+                    say(f"Not sent: {error}", "red")
 
     def _report(self, result: RunResult) -> None:
         if result.status == "completed":
@@ -164,8 +159,10 @@ class Chat:
         if name == "/help":
             for command, meaning in COMMANDS.items():
                 terminal.show(f"{command:10}{meaning}")
+        elif name.split()[0] in COMMANDS and name not in COMMANDS:
+            say(f"{name.split()[0]} takes nothing after it.")
         elif name not in COMMANDS:
-            say(f"There is no {one_line(name)}. The nearest: {nearest(name, COMMANDS, 3)}.")
+            say(f"There is no {one_line(name)}. The nearest: {nearest(name.split()[0], COMMANDS, 3)}.")
         elif not self._turns:
             say("Nothing has been said yet.")
         elif name == "/resume":
@@ -195,3 +192,8 @@ class Chat:
                     self._note += f"(I have undone your changes to {undone}.)\n"
                 return
         say("There is no change to a file left to undo.")
+
+
+def _is_command(line: str) -> bool:
+    """A message may start with a path, such as /etc/hosts, or with a comment in code."""
+    return bool(re.match(r"/[\w?-]*(?:\s|$)", line))

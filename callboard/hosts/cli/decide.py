@@ -18,6 +18,7 @@ def approve(
     run: options.RunId,
     request: RequestId,
     arguments: Annotated[str | None, typer.Option(metavar="JSON", help="Run the call with these instead.")] = None,
+    always: Annotated[bool, typer.Option("--always", help="Also allow such calls for the rest of the run.")] = False,
     by: By = None,
     journal: options.Journal = None,
     as_json: options.AsJson = False,
@@ -26,7 +27,9 @@ def approve(
     from callboard.hosts.cli.lines import json_object
 
     edited = None if arguments is None else json_object(arguments, "--arguments")
-    _record(run, by, journal, as_json, lambda pool, who: pool.approve(run, request, by=who, arguments=edited))
+    _record(
+        run, by, journal, as_json, lambda pool, who: pool.approve(run, request, by=who, arguments=edited, always=always)
+    )
 
 
 def answer(

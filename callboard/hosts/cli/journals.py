@@ -20,6 +20,12 @@ def existing_pool(journal: str | AgentPoolStore | None) -> AgentPool:
     return pool
 
 
+async def newest(pool: AgentPool) -> str:
+    if not (found := await pool.runs(limit=1)):
+        raise RunNotFound("There are no runs. Start one with `callboard run`.")
+    return found[0].id
+
+
 async def start_of(pool: AgentPool, run_id: str) -> RunStarted:
     async with closing(pool.events(run_id)) as events:
         start = await anext(events)

@@ -14,7 +14,7 @@ Mode = Literal["ask", "assisted", "auto", "full"]
 OF_ONE_MODEL = ("base_url", "price", "reasoning", "max_tokens", "context_window", "small_model")
 MODEL = ("model", "temperature", *OF_ONE_MODEL)
 POLICY = ("mode", "network", "allow")
-TOOLS = ("mcp", "scripts", "solo")
+TOOLS = ("mcp", "scripts", "solo", "skills", "worktrees")
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,12 @@ class Launch:
         Option("--tools", metavar="PATH", help="A Python file or folder of tools, for the ready-made team."),
     ] = None
     solo: Annotated[bool, Option("--solo", help="One agent in place of the ready-made team.")] = False
+    skills: Annotated[
+        list[str] | None, Option(metavar="FOLDER", help="A folder of skills, for the ready-made team. Repeatable.")
+    ] = None
+    worktrees: Annotated[
+        bool, Option("--worktrees", help="Each task of the ready-made builder works in a git worktree of its own.")
+    ] = False
     folder: str = field(default_factory=os.getcwd)
     proof: str | None = None
     """A signature of the other fields, which shows that this account chose them."""

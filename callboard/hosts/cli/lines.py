@@ -43,12 +43,12 @@ def json_object(text: str, what: str) -> dict[str, Any]:
     return value
 
 
-def line_for(event: AgentEvent) -> Text | None:
+def line_for(event: AgentEvent, names_task: bool = False) -> Text | None:
     """One line of progress, or None for an event that a person need not see."""
     if not (found := words_for(event)):
         return None
     text, style = found
-    who = event.agent or "team"
+    who = f"{one_line(event.agent, 14)} {event.task_id}" if names_task else event.agent or "team"
     return Text.assemble((f"{one_line(who, 24):>10}  ", "bold cyan" if event.agent else "bold"), (text, style))
 
 
@@ -86,6 +86,15 @@ def words_for(event: AgentEvent) -> tuple[str, str] | None:
             return f"{event.request_id}: {event.decision.verdict}{by}", "magenta"
         case "mail_sent" if not event.task_id:
             return f"mail from {one_line(event.sender)} to {one_line(event.to)}: {one_line(event.text)}", ""
+        case "worktree_conflict":
+            return f"must resolve a conflict in {one_line(', '.join(event.files), 200)}", "yellow"
+        case "worktree_merged" if event.branch:
+            return (
+                f"merged its files; its commits did not fit, and are on the branch {one_line(event.branch)}",
+                "yellow",
+            )
+        case "worktree_merged" if event.files:
+            return f"merged {one_line(', '.join(event.files), 200)}", ""
         case "handed_over":
             return f"hands over to {one_line(event.to)}", "cyan"
         case "step_started" if event.call.name in ("flow.sleep", "flow.ask"):
@@ -127,6 +136,13 @@ def request_text(request: Request) -> Text:
     if request.preview and request.preview not in map(as_text, request.arguments.values()):
         parts.append(diff_text(diff) if diff else Text(safe(request.preview)))
     return Text("\n").join(parts)
+
+
+def rules_text(request: Request) -> str:
+    """What "always" would allow."""
+    return one_line(
+        ", ".join(" ".join(filter(None, [rule.command or rule.tool, rule.host])) for rule in request.rules), 500
+    )
 
 
 def usage_text(usage: Usage) -> str:

@@ -39,7 +39,7 @@ def undo(
     journal: options.Journal = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Revert a run's edits and writes. A file that has changed since is kept."""
+    """Revert what a run did to files. A file that has changed since is kept."""
     import asyncio
 
     from callboard.hosts.cli import journals, listing, terminal

@@ -5,6 +5,7 @@ import getpass
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import AsyncIterable
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from rich.text import Text
 
 from callboard import threads
 from callboard.hosts.cli import logs
-from callboard.hosts.cli.lines import line_for, request_text, typed_value
+from callboard.hosts.cli.lines import line_for, request_text, rules_text, typed_value
 from callboard.hosts.cli.options import SETTLED
 from callboard.hosts.cli.terminal import one_line, say, stderr, take_typed_ahead
 from callboard.messages.events import AgentEvent
@@ -45,6 +46,12 @@ class Progress:
         self._typed: asyncio.Future[bytes] | None = None
         self._unread = b""
         self._following = self.asking = False
+        self._tasks_of: dict[str, set[str]] = defaultdict(set)
+        """By agent, its tasks that are under way."""
+        self._busy: set[str] = set()
+        """The agents that have had several at once."""
+        self._closed: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        """By request, whether it needs no answer any more."""
         self._animate = stderr.is_terminal and not self._quiet
 
     def begin(self, run_id: str) -> None:
@@ -75,14 +82,37 @@ class Progress:
                 self._doing[event.task_id] = event.agent, event.tool
             case "task_waiting" | "task_released" | "task_completed" | "task_failed" | "task_cancelled":
                 self._doing.pop(event.task_id, None)
-        if not self._quiet and (line := line_for(event)):
-            if self._held is None:
-                stderr.print(line)
-            elif event.type != "request_opened":
-                self._held.append(line)
+            case "request_decided":
+                self._closed[f"{event.run_id} {event.request_id}"].set()
+        if event.type == "task_started":
+            self._tasks_of[event.agent].add(event.task_id)
+            self._busy |= {event.agent} if len(self._tasks_of[event.agent]) > 1 else set()
+        elif event.type in ("task_completed", "task_failed", "task_cancelled"):
+            self._tasks_of[event.agent].discard(event.task_id)
+        line = None if self._quiet else line_for(event, names_task=event.agent in self._busy)
+        if line and (self._held is None or event.type != "request_opened"):
+            self.write(line)
+
+    def write(self, text: Text) -> None:
+        if self._held is None:
+            stderr.print(text)
+        else:
+            self._held.append(text)
 
     async def ask(self, request: Request) -> Decision | None:
-        """An approver. Progress is held back while it asks, so that nothing scrolls the question away."""
+        """An approver. Its question goes away if someone decides the request elsewhere."""
+        asking = asyncio.ensure_future(self._ask(request))
+        closed = asyncio.ensure_future(self._closed[f"{request.run_id} {request.id}"].wait())
+        try:
+            await asyncio.wait([asking, closed], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            closed.cancel()
+            if was_open := asking.cancel():
+                await asyncio.wait([asking])
+        return None if was_open else asking.result()
+
+    async def _ask(self, request: Request) -> Decision | None:
+        """Progress is held back while it asks, so that nothing scrolls the question away."""
         await asyncio.sleep(0.05)  # The lines that lead up to the question come first.
         self.hold()
         self.asking = True
@@ -90,7 +120,11 @@ class Progress:
             stderr.print(Text("\n") + request_text(request))
             if early := self._drop_typed_ahead():
                 say(f"Typed before the question, so not taken as an answer: {one_line(early, 500)}", "yellow")
+            if request.rules:
+                say(f"  [a]lways allows for this run: {rules_text(request)}", "dim")
             while (typed := await self.read_line(CHOICES[request.kind])) is not None:
+                if request.rules and re.fullmatch(r"a|always", typed, re.IGNORECASE):
+                    return decision("approve", always=True)
                 if request.kind == "question":
                     return decision("answer", value=typed_value(typed, request)) if typed else None
                 edit = re.fullmatch(r"(?i:e|edit)\s+(\{.*)", typed) if request.kind == "approval" else None
@@ -120,8 +154,12 @@ class Progress:
     async def read_line(self, prompt: str) -> str | None:
         """None at the end of input."""
         stderr.print(Text(prompt, "bold magenta"), end="")
-        while b"\n" not in self._unread and (typed := await self._read()):
-            self._unread += typed
+        try:
+            while b"\n" not in self._unread and (typed := await self._read()):
+                self._unread += typed
+        except asyncio.CancelledError:
+            stderr.print()
+            raise
         line, end, self._unread = self._unread.partition(b"\n")
         if not os.isatty(0):
             stderr.print()

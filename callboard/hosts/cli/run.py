@@ -13,7 +13,11 @@ Team = Annotated[str | None, typer.Argument(metavar="[app:team]", help="By defau
 
 @takes(*MODEL, *POLICY, *TOOLS)
 def run(
-    words: Annotated[list[str], typer.Argument(metavar="[app:team] GOAL", help="A team of yours, and what to do.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[app:team] GOAL", help="A team of yours, and what to do. Piped input is added to it."),
+    ] = None,
+    *,
     launch: Launch,
     id: Annotated[str | None, typer.Option(help="A name for the run. One that exists is continued.")] = None,
     budget: options.Limits = None,
@@ -29,10 +33,14 @@ def run(
     """Give a goal to your team, or to a ready-made one that works on this folder."""
     import asyncio
 
-    from callboard.hosts.cli import driving, pooling, teams
+    from callboard.hosts.cli import driving, piping, pooling, teams
 
-    named, text = (words, None) if workflow else (words[:-1], words[-1])
-    if len(named) > 1 or (not named and teams.SPEC.fullmatch(text or "")):
+    given_words = words or []
+    is_text = bool(given_words) and not workflow and (len(given_words) > 1 or not teams.SPEC.fullmatch(given_words[0]))
+    named, text = (given_words[:-1], given_words[-1]) if is_text else (given_words, None)
+    if not workflow and len(named) < 2:
+        text = piping.with_piped_input(text)
+    if len(named) > 1 or not (text is not None or workflow):
         raise typer.BadParameter('Give one goal, in quotes: callboard run [app:team] "GOAL"')
     if workers and tui:
         raise typer.BadParameter("--tui drives the run here. With --workers, use `callboard watch` beside it.")
@@ -47,9 +55,13 @@ def run(
 @takes(*MODEL, *POLICY)
 def resume(
     words: Annotated[
-        list[str],
-        typer.Argument(metavar="[app:team] RUN [MESSAGE]", help="Name the team only if the run was started from code."),
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="[app:team] [RUN [MESSAGE]]",
+            help="By default the newest run. Name the team only if the run was started from code.",
+        ),
+    ] = None,
+    *,
     launch: Launch,
     budget: options.Limits = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Give failed tasks another go.")] = False,
@@ -70,10 +82,15 @@ def resume(
 
     from callboard.hosts.cli import driving, teams
 
-    spec = words.pop(0) if len(words) > 1 and teams.SPEC.fullmatch(words[0]) else None
+    words = list(words or ())
+    spec = (
+        words.pop(0)
+        if words and teams.SPEC.fullmatch(words[0]) and (words[1:] or not teams.is_run(words[0], journal))
+        else None
+    )
     if len(words) > 2:
         raise typer.BadParameter("Put the message in quotes.")
-    run_id, message = words[0], words[1] if len(words) == 2 else None
+    run_id, message = words[0] if words else teams.newest_run(spec, journal), words[1] if len(words) == 2 else None
     order = {"budget": options.budget_of(budget), "retry_failed": retry_failed, "accept_changes": accept_changes}
     team = teams.make(*teams.recall(replace(launch, spec=spec), run_id, journal))
     if not replace_policy and any(name in launch.given() for name in POLICY):

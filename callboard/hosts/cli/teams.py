@@ -4,6 +4,7 @@ import asyncio
 import copy
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -11,9 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from callboard import AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
 from callboard.api.definition import ToolSource
-from callboard.errors import ConfigurationError
+from callboard.errors import ConfigurationError, RunNotFound
 from callboard.hosts.cli import ready_made, trust
-from callboard.hosts.cli.journals import existing_pool, policies_of, start_of
+from callboard.hosts.cli.journals import existing_pool, newest, policies_of, start_of
 from callboard.hosts.cli.launch import MODEL, Launch, Mode
 from callboard.hosts.cli.lines import json_object
 from callboard.hosts.cli.loading import SPEC as SPEC
@@ -30,8 +31,10 @@ NO_MODEL = """No model is set. Give --model or set CALLBOARD_MODEL, for example:
 
 def make(launch: Launch, journal: str | None, **options: Any) -> AgentTeam:
     """A model or a journal that is given wins over the team's own, and that over the environment's or the default."""
-    if launch.spec and (launch.scripts or launch.solo):
-        raise ConfigurationError("--tools and --solo are for the ready-made team. Set yours up in code.")
+    if launch.spec and (launch.scripts or launch.solo or launch.skills or launch.worktrees):
+        raise ConfigurationError(
+            "--tools, --solo, --skills and --worktrees are for the ready-made team, not for yours."
+        )
     team = load(launch.spec) if launch.spec else ready_made.team(launch)
     if launch.spec and launch.mcp:
         team = with_servers(team, load_mcp_servers(launch.mcp))
@@ -64,6 +67,18 @@ def recall(given: Launch, run_id: str, journal: str | None) -> tuple[Launch, str
         raise ConfigurationError(f"Run '{run_id}' works in {earlier.folder}. Run this command there.")
     trust.confirm(run_id, earlier, given)
     return given.over(earlier), None if store else journal or DEFAULT_JOURNAL
+
+
+def is_run(name: str, journal: str | None) -> bool:
+    """A run's id can look like a team's name."""
+    with suppress(RunNotFound):
+        return bool(asyncio.run(start_of(existing_pool(journal), name)))
+    return False
+
+
+def newest_run(spec: str | None, journal: str | None) -> str:
+    own = load(spec) if spec and not journal else None
+    return asyncio.run(newest(existing_pool(journal or (own.store if own and has_journal(own) else None))))
 
 
 def under_amended_policy(team: AgentTeam, run_id: str, given: Launch) -> AgentTeam:

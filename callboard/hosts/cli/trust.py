@@ -23,6 +23,7 @@ FLAGS = {
     "spec": "",
     "scripts": "--tools",
     "mcp": "--mcp",
+    "skills": "--skills",
     "base_url": "--base-url",
     "mode": "--mode",
     "network": "--network",
@@ -41,7 +42,7 @@ def confirm(run_id: str, stored: Launch, given: Launch) -> None:
     used = {name: value for name, value in given.over(stored).given().items() if name not in given.given()}
     risky = {name: used[name] for name in FLAGS if name in used and used[name] != STRICTEST.get(name)}
     # In another folder, the same relative path is another file.
-    same_files = stored.folder == given.folder or not risky.keys() & {"mcp", "scripts"}
+    same_files = stored.folder == given.folder or not risky.keys() & {"mcp", "scripts", "skills"}
     if not risky or (stored.proof and stored.proof == signed(stored).proof and same_files):
         return
     acceptance = _signature([run_id, given.folder, stored.given()])

@@ -25,13 +25,18 @@ def watch(
     raise typer.Exit(asyncio.run(showing.show_events(pool, run, 0, follow=True, as_json=as_json, brief=True)))
 
 
-def show(run: options.RunId, journal: options.Journal = None, as_json: options.AsJson = False) -> None:
+def show(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="By default the newest.")] = None,
+    journal: options.Journal = None,
+    as_json: options.AsJson = False,
+) -> None:
     """Show a run's outcome, tasks, cost by agent and audit trail."""
     import asyncio
 
     from callboard.hosts.cli import journals, showing
 
-    asyncio.run(showing.show_run(journals.existing_pool(journal), run, as_json))
+    pool = journals.existing_pool(journal)
+    asyncio.run(showing.show_run(pool, run or asyncio.run(journals.newest(pool)), as_json))
 
 
 def events(
