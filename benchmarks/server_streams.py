@@ -117,6 +117,7 @@ async def main(port, server, count):
         [one] = await connect(port, run_ids[:1])
         await measure("1", client, server, [one], run_ids[:1] * 20, 0)
         readers = [one, *await connect(port, run_ids[1:])]
+        await asyncio.sleep(5)
         before = sum(server.cpu_times()[:2])
         await asyncio.sleep(5)
         idle = (sum(server.cpu_times()[:2]) - before) / 5

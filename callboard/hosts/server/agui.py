@@ -52,7 +52,7 @@ async def run_agent(parts: Shared, desk: AtDesk, request: Request, given: ui.Run
         async with as_files(uploads) as files:
             await desk.team.submit_chat(given.thread_id, text, key=key, attachments=files, **first)
         first = {}
-    if run and not said:
+    if run and given.resume and not said:
         await desk.carry_on(run)
     found = run or await desk.find(given.thread_id)
 

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from fastapi import HTTPException
 
-from callboard import AgentTeam, Decision, Refusal, Request, RunBusy
+from callboard import AgentTeam, Decision, Refusal, Request, RunBusy, RunConflict
 from callboard.hosts.server import callers
 from callboard.hosts.server.bodies import NewDecision, NewRun, Upload
 from callboard.hosts.server.callers import Caller
@@ -69,9 +69,13 @@ class Desk:
 
     async def carry_on(self, run: RunSummary) -> None:
         """A run that another program left waiting has no one to go on with it, so it is given to the workers."""
-        if not run.pooled and run.status in ("waiting", "queued"):
+        if run.pooled or run.status not in ("queued", "running", "waiting"):
+            return
+        try:
             with suppress(RunBusy):
                 await self.team.submit(id=run.id)
+        except RunConflict as error:
+            raise RunConflict(f"That is recorded, but this server cannot go on with the run. {error}") from None
 
     def _goal(self, new: NewRun) -> Any:
         known = {each.name: each for each in self.team.options["workflows"]}

@@ -140,6 +140,19 @@ async def test_on_a_phone_it_says_who_decided_first_and_takes_each_kind_of_decis
     assert shop.effects() == ["wire"]
 
 
+async def test_a_decision_that_comes_second_is_told_so_although_the_page_has_not_heard(browser):
+    async def after_ana(route):
+        await decide(client, "deny", caller="ana")
+        await route.continue_()
+
+    async with serving() as client, opened(browser, client.base_url) as page:
+        await run(client, "refund", caller="ana")
+        await page.route("**/requests/r1", after_ana)
+        await button(page, "Approve").click()
+        await expect(page.locator(".news")).to_contain_text("already decided by ana")
+    assert shop.effects() == []
+
+
 async def test_it_says_when_the_connection_drops_and_goes_on_when_it_is_back(browser):
     async with serving() as client:
         await run(client, "slow refund")

@@ -10,6 +10,8 @@ import pytest
 from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
 
+from callboard import JournalError
+from callboard.adapters.journals.sqlite.connection import SqliteConnection
 from callboard.server import create_app
 from tests.hosts.server import shop
 from tests.hosts.server.servers import TOKEN, decide, events_of, run, serving, stopped, stream, until
@@ -71,6 +73,25 @@ async def test_a_cancelled_run_says_who_cancelled_it():
 async def test_a_run_that_a_program_left_waiting_goes_on_after_a_decision():
     assert (await shop.team().run("refund", id="t1")).status == "waiting"
     async with serving() as client:
+        await decide(client, "approve")
+        assert (await stopped(client, "t1"))["output"] == "Result: refunded 40"
+
+
+async def test_the_server_outlives_a_journal_that_fails_for_a_while(monkeypatch):
+    async def health_is(status):
+        while (await client.get("/healthz")).status_code != status:
+            await asyncio.sleep(0.01)
+
+    async def broken(self):
+        raise JournalError("The disk is gone.")
+
+    monkeypatch.setattr("callboard.hosts.server.background.RETRY_AFTER", 0.2)
+    async with serving() as client:
+        await run(client, "refund")
+        with monkeypatch.context() as disk:
+            disk.setattr(SqliteConnection, "_data_version", broken)
+            await health_is(503)
+        await health_is(200)
         await decide(client, "approve")
         assert (await stopped(client, "t1"))["output"] == "Result: refunded 40"
 

@@ -45,6 +45,9 @@ export class Conversation {
       case "tool_call_started":
         this.mark(event.call_id, "running");
         break;
+      case "tool_call_waiting":
+        this.mark(event.call_id, "waiting");
+        break;
       case "request_opened":
         this.mark(event.request.call_id, "waiting");
         if (event.request.kind === "question") this.say("agent", event.agent, event.request.reason);

@@ -54,6 +54,7 @@ class Card {
   constructor(row, request) {
     const [kind, heading] = KINDS[request.kind];
     const isAboutCall = ["approval", "in_doubt", "deferred"].includes(request.kind);
+    const given = isAboutCall && argumentsOf(request.arguments);
     this.request = request;
     this.controls = h("div.controls");
     this.form = h(
@@ -63,7 +64,7 @@ class Card {
       h("h3", {}, heading(request)),
       h(isAboutCall || request.kind === "plan" ? "p.muted" : "p.asked", {}, spelled(request.reason)),
       request.preview && preview(request.preview),
-      isAboutCall && argumentsOf(request.arguments),
+      isDiff(request.preview) && given ? h("details", {}, h("summary", {}, "The call's arguments"), given) : given,
       request.expires_at && h("p.muted", {}, `It expires at ${when(request.expires_at)}.`),
       this.controls,
       h("p.error", { role: "alert" }),
@@ -156,7 +157,7 @@ class Card {
       $("#announcer").textContent = `You ${DONE[body.decision]} it.`;
       this.remove();
     } catch (error) {
-      if (error.status === 409) return this.close(`Your decision was not recorded. ${error.message}`);
+      if (error.status === 409) return this.close(error.message);
       if (this.heard !== undefined) return this.close(news(this.heard));
       throw error;
     } finally {
@@ -219,8 +220,10 @@ function argumentsOf(given) {
   return Object.keys(given).length > 0 && h("dl", {}, Object.entries(given).flatMap(pair));
 }
 
+const isDiff = (text) => /^--- .*\n\+\+\+ .*\n@@ /.test(text);
+
 function preview(text) {
-  const styles = /^@@ /m.test(text) ? { "+": ".added", "-": ".removed", "@": ".hunk" } : {};
+  const styles = isDiff(text) ? { "+": ".added", "-": ".removed", "@": ".hunk" } : {};
   const block = h("pre.preview");
   for (const line of text.replace(/\n$/, "").split("\n")) block.append(h(`span${styles[line[0]] ?? ""}`, {}, spelled(line)));
   return block;
