@@ -49,9 +49,7 @@ async def main(top, files):
     ):
         rounds = [(*await timed(command, f"{label}{n}", mode), *await timed("true", "")) for n in range(ROUNDS)]
         recorded, cpu, bare, bare_cpu = map(statistics.median, zip(*rounds, strict=True))
-        print(
-            f"A command that {label}: {recorded:.2f} s. Undo adds {recorded - bare:.2f} s, {cpu - bare_cpu:.2f} s of CPU"
-        )
+        print(f"One that {label}: {recorded:.2f} s. Undo adds {recorded - bare:.2f} s, {cpu - bare_cpu:.2f} s of CPU")
         worst = max(worst, recorded - bare)
     return worst < GOAL
 

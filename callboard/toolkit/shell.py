@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -258,20 +259,21 @@ class ShellExecutor(WorkspaceTool):
         notices: list[str] = []
         with contextlib.ExitStack() as stack:
             stack.callback(_close_all, fds)
-            with bounds.explained("."):
+            with bounds.explained("."), ThreadPoolExecutor(1) as pool:
                 layout, code = layout_of(root, access), survey.host_code(root, access)
                 writable = (found_at := _writable(self.root, access)) and access.there(found_at)
-                found, denied = (
-                    survey.survey(bounds, code, outer=layout.repository),
-                    survey.unwritable(bounds, writable),
-                )
+                # The survey and the snapshot each go through the whole workspace, so they go side by side.
+                surveyed = pool.submit(survey.survey, bounds, code, outer=layout.repository)
+                denied, unrecorded = survey.unwritable(bounds, writable), set[Path]()
                 if order.snapshot and writable:
                     try:
-                        found.read_only |= stack.enter_context(_recorded(order, found, network))
+                        unrecorded = stack.enter_context(_recorded(order, surveyed, network))
                     except (Refusal, OSError) as error:
                         if order.protects:
                             notices.append(f"[Changes could not be undone, so the workspace was read-only: {error}]")
                             writable = None
+                found = surveyed.result()
+                found.read_only |= unrecorded
                 way_in = [] if network or not order.jobs else order.jobs.way_in(program, self.root, order.in_background)
                 by_fd, shares_network = _mounts_descriptors(program), network or bool(way_in)
                 options = sandbox.arguments(bounds, found, layout, writable, self._readable, shares_network, fds, by_fd)
@@ -312,14 +314,16 @@ class ShellExecutor(WorkspaceTool):
 
 
 @contextlib.contextmanager
-def _recorded(order: _Order, found: survey.Survey, network: bool) -> Iterator[set[Path]]:
+def _recorded(order: _Order, surveyed: Future[survey.Survey], network: bool) -> Iterator[set[Path]]:
     """Record the command's changes for undo. Gives the paths that must be read-only because the record lacks them."""
     root = order.bounds.root
-    hidden = {order.bounds.relative(path) for path in found.hidden if root in path.parents}
-    folders = tuple(f"{name}/" for name in hidden)
+
+    @cache
+    def hidden() -> tuple[str, ...]:
+        return tuple(f"{order.bounds.relative(path)}/" for path in surveyed.result().hidden if root in path.parents)
 
     def takes(name: str) -> bool:
-        return name not in hidden and not name.startswith(folders) and order.bounds.shows(name.rstrip("/"))
+        return not f"{name}/".startswith(hidden()) and order.bounds.shows(name.rstrip("/"))
 
     is_whole = order.protects and not network
     with Snapshots(root).span(order.snapshot, takes, guards=order.protects, is_whole=is_whole) as left_out:

@@ -119,6 +119,17 @@ def test_run_takes_piped_input_and_show_and_resume_take_the_newest_run(folder):
     assert callboard(folder, "run", "app:team").returncode == 2
 
 
+def test_approve_always_lets_the_next_such_command_run(folder):
+    need("bwrap", "apt-get install bubblewrap")
+    assert callboard(folder, "run", "app:team", "run touch a", "--id", "r").returncode == 3
+    assert callboard(folder, "approve", "r", "r1", "--always").returncode == 0
+    assert [callboard(folder, "resume", *words).returncode for words in (["app:team"], ["r", "run touch a b"])] == [
+        0,
+        0,
+    ]
+    assert (folder / "b").exists()
+
+
 def test_tasks_that_one_agent_has_at_once_are_told_apart(folder):
     shown = callboard(folder, "run", "app:pair", "both").stderr
     assert "mate t2  completed" in shown and "mate t3  completed" in shown

@@ -15,6 +15,7 @@ import pytest
 from callboard import (
     Agent,
     AgentTeam,
+    Budget,
     ConfigurationError,
     Continue,
     Policy,
@@ -399,6 +400,31 @@ async def test_rules_and_the_guard_on_instructions_hold_in_a_worktree_and_for_it
     await team.deny("r", request.id, "No.")
     await team.resume("r")
     assert (repo / "h.txt").exists() and not (repo / "AGENTS.md").exists()
+
+
+async def test_a_task_that_gets_mail_during_its_merge_goes_on_in_a_new_worktree(repo):
+    class MailOnce:
+        sent = False
+
+        async def on_event(self, event):
+            if isinstance(event, TaskCompleted) and not self.sent:
+                self.sent = bool(await team.send("r", "One more thing."))
+            return Continue()
+
+    steps = [bash("echo two >> a.txt"), "Done.", bash("echo three >> a.txt")]
+    await run(team := team_of(repo, *steps, worktree=True, hooks=[MailOnce()], journal="runs.db"))
+    assert (repo / "a.txt").read_text() == "one\ntwo\nthree\n"
+    await team.undo("r")
+    assert (repo / "a.txt").read_text() == "one\n"
+
+
+async def test_a_failed_task_keeps_its_worktree_for_a_retry_also_in_a_part_of_the_repository(repo):
+    (repo / "a.txt").write_text("mine")
+    team = team_of(repo / "src", bash("echo c > c.txt"), call("git_commit", message="C"), worktree=True)
+    assert (await team.run("Go", id="r", budget=Budget(turns=1))).error.code == "budget_exceeded"
+    assert not (repo / "src/c.txt").exists()
+    assert (await team.resume("r", budget=Budget(turns=9))).status == "completed"
+    assert git(repo, "show", "HEAD:src/c.txt") == "c\n" and git(repo, "status", "--short") == " M a.txt\n"
 
 
 async def test_a_worktree_needs_a_repository(root):
