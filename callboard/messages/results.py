@@ -65,7 +65,8 @@ class RunSummary(Frozen):
     status: RunStatus
     pooled: bool
     metadata: dict[str, Any]
-    memory_scope: str | None = None
+    memory_scope: str | None = Field(default=None, exclude=True)
+    """Only for the store, which indexes a new run by it. A listing does not have it."""
     created: float
     changed: float
     """When it got its status or, if it has stopped, its last event."""

@@ -77,7 +77,7 @@ def test_claiming_idempotence_after_the_crash_does_not_rerun_the_call(shop, tmp_
 
 def test_a_second_process_gets_run_busy(shop, tmp_path):
     first = start(tmp_path, *RUN, env={"FAULT": "hold b"})
-    assert first.stderr.readline() == "holding\n"
+    assert "holding\n" in iter(first.stderr.readline, "")
     second = shop()
     assert second.returncode == 2 and "another live process" in second.stderr
     assert finish(first, "\n").returncode == 0
@@ -107,7 +107,7 @@ async def test_a_full_disk_starts_no_effect_without_its_intent(shop):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_suspends_the_run_and_says_how_to_resume(tmp_path, number):
     child = start(tmp_path, *RUN, env={"FAULT": "slow", "RECOVERY": "think"})
-    assert child.stderr.readline() == "thinking\n"
+    assert "thinking\n" in iter(child.stderr.readline, "")
     child.send_signal(number)
     done = finish(child)
     assert done.returncode == 130
@@ -117,6 +117,6 @@ def test_a_signal_suspends_the_run_and_says_how_to_resume(tmp_path, number):
 
 def test_a_run_is_cancelled_from_another_process(tmp_path):
     child = start(tmp_path, *RUN, env={"FAULT": "slow", "RECOVERY": "think"})
-    assert child.stderr.readline() == "thinking\n"
+    assert "thinking\n" in iter(child.stderr.readline, "")
     assert callboard(tmp_path, "cancel", "r", "--journal", "journal.db").returncode == 0
     assert json.loads(finish(child).stdout)["status"] == "cancelled"

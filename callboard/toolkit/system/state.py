@@ -25,7 +25,7 @@ def locked(path: Path) -> Iterator[tuple[int, ...]]:
         while True:
             with try_lock(folder) as is_ours:
                 if is_ours:
-                    yield () if sys.platform == "win32" or folder.fd is None else (folder.fd,)
+                    yield () if folder.fd is None else (folder.fd,)
                     return
             time.sleep(0.005)
 

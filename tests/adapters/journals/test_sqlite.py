@@ -57,6 +57,7 @@ async def test_a_resume_holds_few_decoded_events_at_once(tmp_path, monkeypatch):
         return event
 
     monkeypatch.setattr(records, "decode", counting)
+    monkeypatch.setattr("callboard.actors.process.run_journal.decode", counting)
     assert (await team.resume(before.id, budget=Budget(turns=61))).usage.turns == 61
     assert len(counts) > before.seq > PAGE and max(counts) < 20
 
