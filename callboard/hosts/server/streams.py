@@ -4,6 +4,7 @@ Each stream pulls from the journal by its own cursor and only as fast as its cli
 slow client, and a client that comes back, to any replica, goes on where it was.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, suppress
@@ -68,6 +69,7 @@ async def _until_deleted(frames: Frames) -> Frames:
         async with aclosing(frames):
             async for each in frames:
                 yield each
+                await asyncio.sleep(0)  # A long backlog leaves others their turn, and stops when its client has gone.
 
 
 class _Stream(EventSourceResponse):

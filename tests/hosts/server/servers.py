@@ -21,7 +21,8 @@ def bearer(token):
 
 
 def client_for(url):
-    return httpx2.AsyncClient(base_url=url, headers=bearer(TOKEN), timeout=30, trust_env=False)
+    """It speaks no TLS, so it need not load the certificates."""
+    return httpx2.AsyncClient(base_url=url, headers=bearer(TOKEN), timeout=30, trust_env=False, verify=False)
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 from ag_ui.core import Event
 from pydantic import TypeAdapter
 
-from callboard import Hook, Replace, TaskCompleted
+from callboard import Budget, Hook, Replace, TaskCompleted
 from tests.hosts.server import shop
 from tests.hosts.server.servers import TOKEN, bearer, decide, events_of, run, serving, until
 
@@ -98,6 +98,16 @@ async def test_an_answer_that_a_hook_replaces_is_never_sent():
     async with serving(shop.team(hooks=[Censor()])) as client:
         first, again = [await stretch(client, given(user("slow"))) for _ in range(2)]
     assert text_of(first) == "Censored." and "Heard" not in str([first, again])
+
+
+async def test_a_failed_run_ends_in_an_error_and_a_cancelled_one_says_so():
+    async with serving(shop.team(budget=Budget(turns=1))) as client:
+        await stretch(client, given(user("refund")))
+        ending = (await stretch(client, resolved(True)))[-1]
+        assert (ending["type"], ending["code"]) == ("RUN_ERROR", "budget_exceeded")
+        await run(client, "refund", id="t2")
+        await client.post("/runs/t2/cancel")
+        assert (await stretch(client, given(threadId="t2")))[-1]["outcome"] == {"type": "cancelled"}
 
 
 async def test_files_come_inline_and_what_is_not_taken_is_named():
