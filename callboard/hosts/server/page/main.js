@@ -33,7 +33,8 @@ async function refresh() {
   $("#caller").textContent = team.caller;
   inbox.setCaller(team);
   runs.setTeam(team);
-  await Promise.all([load("inbox", $("#more-requests")), load("runs", $("#more-runs"))]);
+  await load("inbox", $("#more-requests")); // First, so that the cards come oldest first.
+  await load("runs", $("#more-runs"));
   await inbox.recheck();
   $("main").hidden = false;
   $("#offline").hidden = $("#sign-in").hidden = true;
