@@ -27,6 +27,7 @@ nav:
       - conversations.md
       - workflows.md
       - teams.md
+      - coding.md
       - runs.md
       - testing.md
   - Keep it safe:
@@ -36,6 +37,7 @@ nav:
       - security.md
   - Run it:
       - cli.md
+      - server.md
       - watching.md
       - observability.md
       - scaling.md

@@ -2,7 +2,7 @@
 
 uv run --isolated --no-dev --with-requirements benchmarks/rivals/requirements.txt benchmarks/compare.py
 
-It prints the tables of docs/performance.md and draws its chart.
+It prints tables like that of docs/performance.md.
 """
 
 import argparse
@@ -15,11 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import chart
-
 ROOT = Path(__file__).resolve().parents[1]
 OURS, AGNO, LANGGRAPH, AUTOGEN = "peer_callboard", "rivals.with_agno", "rivals.with_langgraph", "rivals.with_autogen"
-RIVALS = ("Agno", "LangGraph", "autogen-core", "AutoGen")
 ENV = {"AGNO_TELEMETRY": "false", "LANGSMITH_TRACING": "false", "AUTOGEN_DISABLE_RUNTIME_TRACING": "true"}
 ENV |= {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}  # Imports are timed with their bytecode cached.
 
@@ -124,16 +121,13 @@ def print_sdk_table():
 def main():
     groups = {group.__name__: group for group in (turns, durable_turns, crowds, messages, starting, resumes)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", nargs="+", choices=[*groups, "sdk"], help="these workloads, and no chart")
+    parser.add_argument("--only", nargs="+", choices=[*groups, "sdk"], help="these workloads")
     parser.add_argument("--rounds", type=int, default=5, help="samples of each case (default: 5)")
-    given, rows = parser.parse_args(), []
+    given = parser.parse_args()
     chosen = given.only or [*groups, "sdk"]
     print("| | Callboard | Beside | Ratio |\n|---|---|---|---|")
     for row in (row for name in chosen if name in groups for row in groups[name](given.rounds)):
         print(row, flush=True)
-        rows.append(row)
-    if not given.only:
-        (ROOT / "docs/performance.svg").write_text(chart.draw([row for row in rows if row.other in RIVALS]), "utf-8")
     if "sdk" in chosen:
         print_sdk_table()
     print(f"\nLoad average at the end: {os.getloadavg()[0]:.1f}")

@@ -78,8 +78,8 @@ def team(**options):
 
 def authorize(request):
     callers = {
-        "ana": Caller("ana", {"shop": 1}),
-        "bo": Caller("bo", {"shop": 2}),
+        "north": Caller("north", {"shop": 1}),
+        "south": Caller("south", {"shop": 2}),
         "customer": Caller("customer", {"shop": 1}, approves=False),
     }
     return callers.get(request.headers.get("authorization", "").removeprefix("Bearer "))

@@ -64,45 +64,47 @@ async def test_only_known_hosts_and_origins_are_answered():
 
 async def test_a_confined_caller_finds_no_trace_of_other_runs():
     async with serving() as client:
-        before = await run(client, "refund", id="ana-1", caller="ana")
+        before = await run(client, "refund", id="north-1", caller="north")
         assert before["metadata"] == {"shop": 1}
         await run(client, "hi", id="almost", metadata={"shop": "2"})
-        routes, bo = [route for route in await routes_of(client) if "{id}" in route[1]], bearer("bo")
+        routes, south = [route for route in await routes_of(client) if "{id}" in route[1]], bearer("south")
         assert len(routes) == 6
         for method, path in routes:
-            for name in ("ana-1", "ana-2", "almost"):
+            for name in ("north-1", "north-2", "almost"):
                 filled = path.format(id=name, request="r1", name="bank")
-                response = await client.request(method, filled, headers=bo, json={})
+                response = await client.request(method, filled, headers=south, json={})
                 assert (response.status_code, response.json()) == (404, {"detail": f"There is no run '{name}'."})
         for path in ("/runs", "/inbox"):
-            assert (await client.get(path, headers=bo)).json() == {"runs": [], "next": None}
+            assert (await client.get(path, headers=south)).json() == {"runs": [], "next": None}
         resume = [{"interruptId": "r1", "status": "resolved", "payload": True}]
         for status, method, path, body in [
             (403, "GET", '/runs?metadata={"shop":1}', None),
-            (404, "GET", "/runs?after=ana-1", None),
+            (404, "GET", "/runs?after=north-1", None),
             (403, "GET", "/metrics", None),
             (403, "POST", "/runs", {"goal": "hi", "metadata": {"shop": 1}}),
-            (409, "POST", "/runs", {"goal": "refund", "id": "ana-1"}),
-            (409, "POST", "/ag-ui", {"threadId": "ana-1", "runId": "x", "messages": [], "resume": resume}),
+            (409, "POST", "/runs", {"goal": "refund", "id": "north-1"}),
+            (409, "POST", "/ag-ui", {"threadId": "north-1", "runId": "x", "messages": [], "resume": resume}),
         ]:
-            assert (await client.request(method, path, headers=bo, json=body)).status_code == status, path
-        assert await stopped(client, "ana-1") == before
+            assert (await client.request(method, path, headers=south, json=body)).status_code == status, path
+        assert await stopped(client, "north-1") == before
 
-        async with client.stream("GET", "/changes", headers=bo) as response:
-            await decide(client, "approve", "ana-1")
-            await stopped(client, "ana-1")
-            await run(client, "hi", id="bo-1", caller="bo")
+        async with client.stream("GET", "/changes", headers=south) as response:
+            await decide(client, "approve", "north-1")
+            await stopped(client, "north-1")
+            await run(client, "hi", id="south-1", caller="south")
             changes = await until(events_of(response), lambda change: change["run"]["status"] == "completed")
-        assert {change["run"]["id"] for change in changes} == {"bo-1"}
+        assert {change["run"]["id"] for change in changes} == {"south-1"}
 
 
 async def test_a_follower_does_not_get_the_run_that_takes_a_deleted_ones_id():
     team = shop.team()
     async with serving(team) as client:
-        seq = (await run(client, "hi", caller="ana"))["seq"]
-        async with client.stream("GET", f"/runs/t1/events?follow=true&after={seq}", headers=bearer("ana")) as response:
+        seq = (await run(client, "hi", caller="north"))["seq"]
+        async with client.stream(
+            "GET", f"/runs/t1/events?follow=true&after={seq}", headers=bearer("north")
+        ) as response:
             await team.delete("t1")
-            await run(client, "refund ask", caller="bo")
+            await run(client, "refund ask", caller="south")
             assert [event async for event in events_of(response)] == []
 
 
@@ -130,8 +132,10 @@ async def test_authorize_may_be_async_and_a_wrong_result_lets_no_one_in():
         return True if name == "true" else Caller(name)
 
     async with serving(token=None, authorize=authorize) as client:
-        answers = [await client.get("/team", headers={"Cookie": f"name={name}"}) for name in ("ana", "banned", "true")]
-    assert [each.status_code for each in answers] == [200, 403, 500] and answers[0].json()["caller"] == "ana"
+        answers = [
+            await client.get("/team", headers={"Cookie": f"name={name}"}) for name in ("north", "banned", "true")
+        ]
+    assert [each.status_code for each in answers] == [200, 403, 500] and answers[0].json()["caller"] == "north"
 
 
 async def test_a_body_past_the_limit_is_refused_before_it_is_sent():
@@ -158,14 +162,14 @@ async def open_streams(client, count):
 
 async def test_streams_past_a_limit_are_refused_until_one_closes():
     async with serving(limits=Limits(streams=2, streams_per_caller=1)) as client:
-        await run(client, "hi", caller="ana")
-        async with client.stream("GET", "/changes", headers=bearer("ana")):
-            assert "You have 1" in (await client.get("/runs/t1/events", headers=bearer("ana"))).text
+        await run(client, "hi", caller="north")
+        async with client.stream("GET", "/changes", headers=bearer("north")):
+            assert "You have 1" in (await client.get("/runs/t1/events", headers=bearer("north"))).text
             async with client.stream("GET", "/changes"):
                 refused = await client.get("/runs/t1/events")
                 assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
         await open_streams(client, 0)
-        assert await stream(client, "/runs/t1/events", headers=bearer("ana"))
+        assert await stream(client, "/runs/t1/events", headers=bearer("north"))
 
 
 async def test_a_client_that_stops_reading_holds_up_no_one_and_is_dropped():

@@ -38,13 +38,13 @@ def text_of(events):
 
 async def test_an_approval_is_an_interrupt_whose_resume_can_edit_the_call():
     async with serving() as client:
-        events = await stretch(client, given(user("refund")), "ana")
+        events = await stretch(client, given(user("refund")), "north")
         [interrupt] = events[-1]["outcome"]["interrupts"]
         call = next(event for event in events if event["type"] == "TOOL_CALL_START")
         assert (interrupt["reason"], interrupt["toolCallId"]) == ("tool_call", call["toolCallId"])
         for unclear in ("yes", None, {}, {"approved": "no"}, {"approved": True, "arguments": {"amount": 5}}):
             assert (await client.post("/ag-ui", json=resolved(unclear))).status_code == 422
-        events = await stretch(client, resolved({"approved": True, "editedArgs": {"amount": 5}}), "ana")
+        events = await stretch(client, resolved({"approved": True, "editedArgs": {"amount": 5}}), "north")
         assert text_of(events).endswith("refunded 5") and events[-1]["outcome"] == {"type": "success"}
     assert shop.effects() == ["refund 5"]
 
@@ -81,9 +81,9 @@ async def test_a_customer_waits_on_the_stream_while_a_manager_decides():
         async with client.stream("POST", "/ag-ui", json=body, headers=bearer("customer")) as response:
             events = events_of(response)
             await until(events, lambda event: event["type"] == "TOOL_CALL_END")
-            await run(client, "refund", caller="ana")
+            await run(client, "refund", caller="north")
             assert (await client.post("/ag-ui", json=resolved(True), headers=bearer("customer"))).status_code == 403
-            await decide(client, "approve", caller="ana")
+            await decide(client, "approve", caller="north")
             assert [event async for event in events][-1]["result"] == "Result: refunded 40"
 
 

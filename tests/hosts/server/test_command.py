@@ -29,7 +29,7 @@ async def test_a_run_outlives_a_killed_server_and_its_stream_misses_and_repeats_
 async def test_without_work_runs_stay_queued_and_a_signal_ends_the_server_with_streams_open():
     with served("--no-work", "--authorize", "tests.hosts.server.shop:authorize") as server:
         async with client_for(server.url) as client:
-            await client.post("/runs", json={"goal": "hi", "id": "t1"}, headers=bearer("ana"))
+            await client.post("/runs", json={"goal": "hi", "id": "t1"}, headers=bearer("north"))
             taken = callboard(".", "serve", "tests.hosts.server.shop:team", "--port", server.port)
             assert taken.returncode == 2 and "Cannot listen" in taken.stderr
             assert (await client.get("/runs/t1")).json()["status"] == "queued" and await shop.team().workers() == []

@@ -107,10 +107,10 @@ async def test_text_stays_text_and_an_edit_changes_only_what_was_edited(browser)
 
 async def test_on_a_phone_it_says_who_decided_first_and_takes_each_kind_of_decision(browser):
     async with serving() as client, opened(browser, client.base_url, viewport={"width": 360, "height": 700}) as page:
-        await run(client, "refund", caller="ana")
+        await run(client, "refund", caller="north")
         await button(page, "Edit").click()
-        await decide(client, "deny", caller="ana")
-        await expect(page.locator("#requests")).to_contain_text("Someone else decided first: ana denied it.")
+        await decide(client, "deny", caller="north")
+        await expect(page.locator("#requests")).to_contain_text("Someone else decided first: north denied it.")
         await expect(button(page, "Approve with these")).to_have_count(0)
         await button(page, "Dismiss").click()
 
@@ -142,14 +142,14 @@ async def test_on_a_phone_it_says_who_decided_first_and_takes_each_kind_of_decis
 
 async def test_a_decision_that_comes_second_is_told_so_although_the_page_has_not_heard(browser):
     async def after_ana(route):
-        await decide(client, "deny", caller="ana")
+        await decide(client, "deny", caller="north")
         await route.continue_()
 
     async with serving() as client, opened(browser, client.base_url) as page:
-        await run(client, "refund", caller="ana")
+        await run(client, "refund", caller="north")
         await page.route("**/requests/r1", after_ana)
         await button(page, "Approve").click()
-        await expect(page.locator(".news")).to_contain_text("already decided by ana")
+        await expect(page.locator(".news")).to_contain_text("already decided by north")
     assert shop.effects() == []
 
 

@@ -19,12 +19,12 @@ from tests.hosts.server.servers import TOKEN, decide, events_of, run, serving, s
 
 async def test_an_edited_approval_runs_under_the_name_of_who_decided_first(store):
     async with serving(shop.team(journal=store)) as client:
-        assert (await run(client, "refund", caller="ana"))["waiting"][0]["arguments"] == {"amount": 40}
+        assert (await run(client, "refund", caller="north"))["waiting"][0]["arguments"] == {"amount": 40}
         assert (await decide(client, "approve", arguments={"amount": "lots"})).status_code == 422
-        assert (await decide(client, "approve", caller="ana", arguments={"amount": 25})).status_code == 200
+        assert (await decide(client, "approve", caller="north", arguments={"amount": 25})).status_code == 200
         assert (await stopped(client, "t1"))["output"].endswith("refunded 25")
         late = await decide(client, "deny")
-        assert late.status_code == 409 and "already decided by ana" in late.text
+        assert late.status_code == 409 and "already decided by north" in late.text
         assert (await decide(client, "deny", request="r9")).status_code == 404
     assert shop.effects() == ["refund 25"]
 
