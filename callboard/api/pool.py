@@ -244,7 +244,7 @@ class AgentPool:
     ) -> None:
         """Let the call run, with `arguments` instead of its own if they are given. For a call in doubt: run it again.
 
-        A required argument that is left out keeps its value. The edited call is validated and judged anew.
+        An edit that leaves out a required argument changes only those that it names. It is validated and judged anew.
         With `always`, the request's `rules` hold for the rest of the run.
         """
         edited = None if arguments is None else inputs.take_json(dict(arguments), "arguments", self._spec.redactor)
@@ -279,11 +279,19 @@ class AgentPool:
     # Steering
 
     async def cancel(self, run_id: str, agent: str | None = None, *, by: str | None = None) -> None:
-        """Cancel a run, or the unfinished tasks of one agent, or one task by its id."""
+        """Cancel a run and those that it continues as, or the unfinished tasks of one agent, or one task by its id."""
         inputs.check_texts(agent=agent, by=by)
-        async with self._open(run_id) as (_, run):
-            reason = await run.without_secrets(f"Cancelled by {by or 'the user'}.")
-            await run.commit_from_outside(lambda board: runs.cancel(board, agent, reason))
+        target = run_id
+        while True:
+            async with self._open(target, may_be_new=target != run_id) as (_, run):
+                if not run.feed.seq:  # The run before was cancelled before it could make this one.
+                    return
+                reason = await run.without_secrets(f"Cancelled by {by or 'the user'}.")
+                await run.commit_from_outside(partial(runs.cancel, target=agent, reason=reason))
+                successor = await run.read(lambda board: board.successor)
+            if successor is None or agent is not None:
+                return
+            target = successor.next_id
 
     async def signal(self, run_id: str, name: str, value: Any = None, *, key: str | None = None) -> None:
         """Send a value to a workflow's `flow.receive`. It is kept if it comes early. A repeated `key` sends nothing."""

@@ -161,7 +161,8 @@ class AgentTeam(AgentPool):
         """Drive a run, and any that it continues as, until it stops. Cancelling this call suspends it."""
         result = await self._run(self._request(goal, options), options)
         while result.continued_as and result.status == "completed":
-            onward: Any = {name: value for name, value in options.items() if name in ("deps", "patience")}
+            kept = "deps", "patience", "budget", "retry_failed", "accept_changes", "replace_policy"
+            onward: Any = {name: value for name, value in options.items() if name in kept}
             result = await self._run(self._request(None, onward := onward | {"id": result.continued_as}), onward)
         return result
 

@@ -105,3 +105,18 @@ async def test_an_edit_is_judged_again(by):
     team = AgentTeam([agent], policy=policy, hooks=[NoGuns()] if by == "hook" else [])
     await team.approve("c", (await team.chat("c", "Buy")).waiting[0].id, arguments={"item": "gun"})
     assert ("No guns" if by == "hook" else "Denied by the policy") in (await team.resume("c")).output and ledger == []
+
+
+@pytest.mark.parametrize(("edit", "currency"), [({"amount": 40}, "JPY"), ({"order": "A", "amount": 40}, "USD")])
+async def test_a_partial_edit_keeps_the_other_arguments_and_a_whole_one_replaces_them(edit, currency):
+    refunds = []
+
+    @tool(effects="external")
+    async def refund(order: str, amount: int, currency: str = "USD") -> None:
+        refunds.append((order, amount, currency))
+
+    model = steps(call("refund", order="A", amount=90, currency="JPY"), "Done.")
+    team = AgentTeam([Agent("desk", model, tools=[refund])], journal=":memory:")
+    await team.approve("c", (await team.chat("c", "Refund")).waiting[0].id, arguments=edit)
+    await team.resume("c")
+    assert refunds == [("A", 40, currency)]

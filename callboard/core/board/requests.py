@@ -143,8 +143,9 @@ def _checked(board: Board, request: Request, decision: Decision) -> Decision:
     state = board.tasks[request.task_id].calls.get(request.call_id)
     if (request.kind, decision.verdict) != ("approval", "approve") or (state and state.call.redacted):
         raise Refusal("Only the arguments of a call that is approved can be edited, and only if they hold no secret.")
-    required = request.json_schema.get("required", ())
-    arguments = {name: value for name, value in request.arguments.items() if name in required} | decision.arguments
+    # A partial edit of an amount must not reset the currency beside it to its default.
+    is_partial = any(name not in decision.arguments for name in request.json_schema.get("required", ()))
+    arguments = request.arguments | decision.arguments if is_partial else decision.arguments
     return decision.model_copy(update={"arguments": _fitted(arguments, request.json_schema, "The edit")})
 
 

@@ -6,6 +6,7 @@ step that has been made could go unrecognised and be made again. It would then l
 a branch has unreached records, it may not start a step that changes anything, and it may not end.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -56,6 +57,9 @@ class Ledger:
         """The unreached steps on a branch and all branches below it, but for the optional ones."""
         self._keys: dict[Branch, set[str]] = defaultdict(set)
         self._blame = ev.StepsBlamed()
+        self._reactions: dict[tuple[Branch, str, str], list[Step]] = defaultdict(list)
+        """Steps that handled a failure which is being retried. The retry may take another way and need their places,
+        so they are known by their arguments instead."""
 
     def fold(self, event: ev.StoredEvent) -> None:
         """Take in what another execution recorded."""
@@ -102,6 +106,8 @@ class Ledger:
     def reach(self, place: Place, digest: str, arguments: object) -> Step | None:
         """The record of the step that the function has come to, if there is one."""
         step = self._forget(place)
+        if step is None and (made := self._reactions.get((place[0], place[1], digest))):
+            return made.pop(0)
         if step is None or step.started.digest == digest or step.is_to_be_retried:
             return step
         if step.may_change:
@@ -122,15 +128,18 @@ class Ledger:
                 raise Mismatch(f"it recorded {self.first_unreached((*node, key))}, but now has no item '{key}'")
 
     def _reopen(self) -> None:
-        steps, blamed, reactions = self._unreached.values(), set(self._blame.calls), set(self._blame.reactions)
-        failures = (step.result.seq for step in steps if step.started.call.id in blamed and step.result)
-        first_failure = min(failures, default=float("inf"))
+        steps, blamed, reactions = list(self._unreached.values()), set(self._blame.calls), set(self._blame.reactions)
+        later = _after_failures(steps, blamed)
         for step in steps:
             call_id, result = step.started.call.id, step.result
             step.is_to_be_retried |= (call_id in blamed and not step.has_succeeded) or bool(result and result.closed)
             did_nothing = step.is_to_be_retried and result is not None and result.status != "unknown"
-            if did_nothing or call_id in reactions or step.started.seq > first_failure:
+            if did_nothing or call_id in reactions or call_id in later:
                 self._excuse(step)
+            is_done = result is not None and result.status == "completed"
+            if call_id in reactions and is_done and not step.started.call.name.startswith("flow.patched:"):
+                self._forget(step.place)
+                self._reactions[step.started.branch, step.started.call.name, step.started.digest].append(step)
         self._blame = ev.StepsBlamed()
 
     def _excuse(self, step: Step) -> None:
@@ -151,6 +160,26 @@ def name_of(place: Place) -> str:
     branch, name, occurrence = place
     number, within = f" (number {occurrence})" * (occurrence > 1), f" in {'/'.join(branch)}" * bool(branch)
     return f"the step '{name}'{number}{within}"
+
+
+def _after_failures(steps: Collection[Step], failed: Collection[str]) -> set[str]:
+    """The calls that a failure may have led to. The other items of a map that was under way are not among them."""
+    began: dict[Branch, float] = defaultdict(lambda: math.inf)
+    first_failure: dict[Branch, float] = defaultdict(lambda: math.inf)
+    for step in steps:
+        for above in (step.started.branch[:depth] for depth in range(len(step.started.branch) + 1)):
+            began[above] = min(began[above], step.started.seq)
+            if step.result and step.started.call.id in failed:
+                first_failure[above] = min(first_failure[above], step.result.seq)
+
+    def is_later(started: ev.StepStarted) -> bool:
+        branch = started.branch
+        maps = range(0, len(branch), 2)
+        return started.seq > first_failure[branch] or any(
+            began[branch[: depth + 1]] > first_failure[branch[:depth]] for depth in maps
+        )
+
+    return {step.started.call.id for step in steps if is_later(step.started)}
 
 
 def _reviewed(result: ev.ToolCallFinished, verdict: ev.HookDecided) -> ev.ToolCallFinished:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from callboard.core.tools.output import Output
 from callboard.core.tools.signature import Signature
-from callboard.core.workflow.values import as_arguments, value_type
+from callboard.core.workflow.values import as_arguments, refuse_secrets, value_type
 from callboard.errors import ConfigurationError, describe
 
 P = ParamSpec("P")
@@ -35,7 +35,9 @@ class Workflow(Generic[P, R]):
         """A call's arguments, validated and as the journal holds them."""
         try:
             named = list(inspect.signature(self.function).bind(None, *args, **kwargs).arguments.items())[1:]
-            return self.dump(self.signature.validate(as_arguments(dict(named))))
+            refuse_secrets(dict(named))
+            refuse_secrets(arguments := self.signature.validate(as_arguments(dict(named))))
+            return self.dump(arguments)
         except ValidationError as error:
             problem = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:8])
         except (TypeError, ValueError) as error:

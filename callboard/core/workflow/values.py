@@ -6,7 +6,16 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PydanticUserError,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import SchemaValidator, to_json, to_jsonable_python
 
 from callboard.core.tools.output import Output, without_checks
@@ -75,13 +84,21 @@ def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def digest_of(arguments: dict[str, Any]) -> str:
+    """Raises `ValueError` for what JSON cannot hold, and for a secret, of which it would hold only asterisks."""
     return digest(to_jsonable_python(_ordered(arguments), inf_nan_mode="strings"))[:32]
+
+
+def refuse_secrets(arguments: dict[str, Any]) -> None:
+    """Raises `ValueError` if one of pydantic's secrets is among them, however deep."""
+    _ordered(arguments)
 
 
 def _ordered(value: Any) -> Any:
     """Each process gives a set another order."""
     if isinstance(value, str | int | float | None):
         return value
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        raise ValueError(f"a {type(value).__name__} is not stored")
     if isinstance(value, set | frozenset):
         return sorted(to_json(_ordered(item)) for item in value)
     if isinstance(value, BaseModel):

@@ -1,9 +1,10 @@
 import asyncio
 
 import pytest
+from pydantic import SecretStr
 
 from callboard import Agent, AgentPool, StepFailed, tool, workflow
-from callboard.errors import CodeChanged
+from callboard.errors import CodeChanged, ConfigurationError
 from callboard.testing import replay, replay_unfinished
 from tests.scripts import add, call, echo_results, steps
 
@@ -122,6 +123,72 @@ async def test_a_retry_repeats_only_what_failed(shop):
     shop.broken = set()
     assert (await shop.team(buy).retry("r")).output == ["paid a", "paid b", "paid c"]
     assert sorted(shop.effects) == ["a", "b", "c", "instead"]
+
+
+async def test_a_retry_may_use_the_tool_that_handled_the_failure(shop):
+    @workflow
+    async def buy(flow):
+        try:
+            await flow.call(shop.pay, item="a")
+            await flow.call(shop.ship, item="a")
+        except StepFailed:
+            await flow.call(shop.ship, item="an apology")
+            raise
+        finally:
+            await flow.call(shop.ship, item="a leaflet")
+        await flow.question("Content?")
+
+    shop.broken = {"a"}
+    await shop.team(buy).run(buy(), id="r")
+    assert (await shop.team(buy).retry("r")).error.code == "step_failed"
+    shop.broken = set()
+    await shop.team(buy).answer("r", (await shop.team(buy).retry("r")).waiting[0].id, "yes")
+    assert (await shop.team(buy).resume("r")).status == "completed"
+    assert shop.effects == ["shipped an apology", "shipped a leaflet", "a", "shipped a"]
+
+
+async def test_a_retry_does_not_repeat_the_items_of_a_map_whose_keys_have_changed(shop):
+    def version(key):
+        @workflow
+        async def buy(flow):
+            await flow.map(lambda flow, item: flow.call(shop.pay, item=item), "abc", key=key, concurrency=1)
+
+        return buy
+
+    shop.broken = {"a"}
+    await shop.team(version(str)).run(version(str)(), id="r")
+    shop.broken = set()
+    with pytest.raises(CodeChanged, match="has no item"):
+        await shop.team(version(str.upper)).retry("r")
+    assert shop.effects == ["b", "c"]
+
+
+async def test_cancel_and_retry_reach_the_run_that_a_workflow_went_on_in(shop):
+    @workflow
+    async def buy(flow, number: int):
+        if number < 3:
+            await flow.continue_as_new(number + 1)
+        await flow.call(shop.pay, item="a")
+        await flow.receive("never")
+
+    team, shop.broken = shop.team(buy), {"a"}
+    assert (await team.run(buy(1), id="r")).status == "failed"
+    shop.broken = set()
+    assert ((await team.retry("r")).status, shop.effects) == ("waiting", ["a"])
+    await team.cancel("r")
+    assert (await team.get("r~3")).status == "cancelled"
+
+
+async def test_a_secret_is_refused_and_not_passed_on_as_asterisks(shop):
+    @workflow
+    async def buy(flow, card: SecretStr | None = None):
+        await flow.call(shop.pay, item=SecretStr("4111"))
+
+    for card in (SecretStr("4111"), "4111"):
+        with pytest.raises(ConfigurationError, match="SecretStr is not stored"):
+            buy(card)
+    assert "SecretStr is not stored" in (await shop.team(buy).run(buy())).error.message
+    assert shop.effects == []
 
 
 async def test_a_retry_goes_on_with_mended_code(shop):
