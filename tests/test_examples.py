@@ -127,7 +127,7 @@ def test_a_team_fixes_a_failing_test_and_undo_restores_the_bytes(example, questi
     run_id = out.split()[-2]
     assert "would be restored" in callboard(tmp_path, "undo", run_id, "--preview").stdout
     assert (tmp_path / "shapes.py").read_bytes() == source.replace(b"w + h", b"w * h")
-    assert callboard(tmp_path, "undo", run_id).stdout.count("cannot undo: bash") == 2
+    assert callboard(tmp_path, "undo", run_id).stdout.count("may have done more: bash") == 2
     assert (tmp_path / "shapes.py").read_bytes() == source
     assert len(questions) == 0
 
