@@ -42,6 +42,10 @@ _REASONING = re.compile(
     re.IGNORECASE,
 )
 _PICTURE = re.compile(r"(?<![a-z])(images?|vision|multimodal)(?![a-z])", re.IGNORECASE)
+_CANNOT_SEE = re.compile(r"support image input|image input is not supported", re.IGNORECASE)
+"""OpenRouter says so with a 404, and llama.cpp with a 500."""
+_ABOUT_A_TOOL = re.compile(r"\btools[.\[]\d|schema for function", re.IGNORECASE)
+"""Such a complaint may quote a tool or an argument that is named for images."""
 _TOKENS_A_MINUTE = re.compile(r"too large.{0,200}tokens per min.{0,20}Limit (\d+), Requested", re.IGNORECASE)
 _WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?(?:ms|[hms]))+)", re.IGNORECASE)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -62,6 +66,10 @@ def failure(model: str, server: Server, body: Any, status: int, headers: Mapping
         return ContextOverflow(f"{where}: the request is larger than the account's limit for a minute ({said}).")
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
         return ContextOverflow(f"{where}: the prompt does not fit its context ({said}).")
+    refused = f"{where} refused the request ({why})."
+    for_a_picture = ModelError(f"{refused} If it cannot see pictures, set vision=False.", reason="picture")
+    if _CANNOT_SEE.search(said):
+        return for_a_picture
     if status == 200:
         return ModelError(f"{where} failed in the middle of its reply: {said}.", retryable=True)
     if status in (401, 403):
@@ -69,7 +77,7 @@ def failure(model: str, server: Server, body: Any, status: int, headers: Mapping
             return ModelError(f"{where} refused the credentials ({why}). Check that they may use this model.")
         problem = "refused the key" if server.key else "needs a key"
         return ModelError(f"{where} {problem} ({why}). Check {server.key_variable} or api_key=.")
-    if status == 404 and not _REASONING.search(whole) and "image input" not in said:
+    if status == 404 and not _REASONING.search(whole):
         pull = f", or run: ollama pull {model.partition(':')[2]}" if model.startswith("ollama:") else "."
         return ModelError(f"{where} was not found ({why}). Check the model's name and base_url{pull}")
     if (status in (408, 409, 429) or status >= 500) and headers.get("x-should-retry") != "false":
@@ -79,11 +87,10 @@ def failure(model: str, server: Server, body: Any, status: int, headers: Mapping
             retry_after=_retry_after(headers, said),
             reason="rate_limit" if status == 429 else "overload" if status in (503, 529) else None,
         )
-    refused = f"{where} refused the request ({why})."
     if _REASONING.search(whole):
         return ModelError(refused, reason="reasoning")
-    if _PICTURE.search(re.sub(re.escape(model.partition(":")[2]), "", whole)):
-        return ModelError(f"{refused} If it cannot see pictures, set vision=False.", reason="picture")
+    if _PICTURE.search(re.sub(re.escape(model.partition(":")[2]), "", whole)) and not _ABOUT_A_TOOL.search(whole):
+        return for_a_picture
     return ModelError(refused + (" Name it with 'openai:'." if "/v1/responses" in said else ""))
 
 

@@ -172,6 +172,9 @@ async def test_a_declined_reply_is_charged_what_it_used(provider, text, output):
         (Fail(400, "Corrupted thought signature."), "reasoning"),
         (Fail(400, "unknown variant `image_url`, expected `text`"), "picture"),
         (Fail(404, "No endpoints found that support image input"), "picture"),
+        (Fail(500, "image input is not supported by this server"), "picture"),
+        (Fail(400, "Invalid schema for function 'resize_image': array schema missing items."), None),
+        (Fail(400, "tools.0.custom.input_schema.properties.image: it is not a schema"), None),
         (Fail(400, "The revision is not valid"), None),
     ],
 )
