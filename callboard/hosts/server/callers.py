@@ -47,7 +47,7 @@ async def identify(request: Request, token: str | None, authorize: Authorize | N
 
 
 def may_see(caller: Caller, metadata: Mapping[str, Any]) -> bool:
-    """Values are compared as JSON, where true is not 1."""
+    """Values are compared as the journal's index compares them: true is not 1, but 1.0 is."""
     return all(name in metadata and _json(metadata[name]) == _json(value) for name, value in caller.metadata.items())
 
 
@@ -63,7 +63,11 @@ def metadata_for(caller: Caller, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, default=str)
+    return json.dumps(json.loads(json.dumps(value, default=str), parse_float=_number), sort_keys=True)
+
+
+def _number(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 async def _caller_of(request: Request) -> Any:

@@ -111,7 +111,7 @@ async def list_runs(
     # The index lists queued and running runs together, so a page of either may take several of its pages.
     chosen: list[RunSummary] = []
     while len(chosen) <= limit and (page := await desk.team.summaries(status, wanted, limit + 1, after=after)):
-        chosen += [each for each in page if status in (None, each.status)]
+        chosen += [each for each in page if status in (None, each.status) and desk.may_see(each)]
         after = page[-1].id
     rows = [await parts.overview.row(each.id, each) for each in chosen[:limit]]
     return Rows(runs=[row for row in rows if row], next=chosen[limit - 1].id if len(chosen) > limit else None)
@@ -123,7 +123,8 @@ async def list_inbox(parts: Shared, desk: AtDesk, limit: PageSize = 50, after: s
     rows, last = Rows(runs=[], next=None), None
     for run in await parts.overview.unended(desk.caller.metadata):
         place = f"{run.created:020.7f} {run.id}"
-        if place > (after or "") and (row := await parts.overview.row(run.id, run)) and row.waiting:
+        is_wanted = place > (after or "") and desk.may_see(run)
+        if is_wanted and (row := await parts.overview.row(run.id, run)) and row.waiting:
             if len(rows.runs) == limit:
                 return Rows(runs=rows.runs, next=last)
             rows.runs.append(row)

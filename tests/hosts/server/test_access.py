@@ -96,6 +96,28 @@ async def test_a_confined_caller_finds_no_trace_of_other_runs():
         assert {change["run"]["id"] for change in changes} == {"south-1"}
 
 
+@pytest.mark.parametrize(("shop_id", "is_seen"), [(1, True), (1.0, True), (True, False), ("1", False)])
+async def test_the_lists_and_a_runs_own_routes_agree_on_whose_it_is(shop_id, is_seen):
+    async with serving() as client:
+        await run(client, "refund", metadata={"shop": shop_id})
+        client.headers.update(bearer("north"))
+        assert (await client.get("/runs/t1")).status_code == (200 if is_seen else 404)
+        assert [bool((await client.get(path)).json()["runs"]) for path in ("/runs", "/inbox")] == [is_seen] * 2
+
+
+async def test_callers_who_are_told_apart_by_secrets_do_not_share_their_lists():
+    keys = {"north": "north-key-0123456789", "south": "south-key-0123456789"}
+
+    def authorize(request):
+        name = request.headers["authorization"].removeprefix("Bearer ")
+        return Caller(name, {"key": keys[name]})
+
+    async with serving(shop.team(secrets=list(keys.values())), authorize=authorize) as client:
+        await run(client, "refund", metadata={"key": keys["north"]})
+        for path in ("/runs", "/inbox"):
+            assert (await client.get(path, headers=bearer("south"))).json() == {"runs": [], "next": None}
+
+
 async def test_a_follower_does_not_get_the_run_that_takes_a_deleted_ones_id():
     team = shop.team()
     async with serving(team) as client:
