@@ -95,6 +95,14 @@ class Git:
         new = self.names("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
         return [*(name for name in states if states[name] != "D"), *new], [n for n in states if states[n] == "D"]
 
+    def stop_overlooking(self) -> None:
+        """Have this index see changes to the files that it marks as assume-unchanged or skip-worktree."""
+        marked = (line[2:] for line in self.names("ls-files", "-z", "-v") if line[0] == "S" or line[0].islower())
+        # A sparse checkout marks the files that it leaves out, and those are not deleted.
+        if names := joined(name for name in marked if os.path.lexists(self.cwd / name)):
+            for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+                self("update-index", option, "-z", "--stdin", input=names)
+
     def stage(self, present: Iterable[str], gone: Iterable[str] = ()) -> None:
         if names := joined(gone):
             self("update-index", "-z", "--force-remove", "--stdin", input=names)
@@ -141,9 +149,16 @@ class Repository:
     def is_mid_operation(self) -> bool:
         return any((self.git_dir / name).exists() for name in UNFINISHED)
 
-    def working_tree(self, git: Git, takes: Callable[[str], bool], *paths: str) -> tuple[str, set[str]]:
-        """The files as they are now, as a tree, and the changed ones that were not taken. The index stays as it is."""
+    def working_tree(
+        self, git: Git, takes: Callable[[str], bool], *paths: str, overlooked: bool = False
+    ) -> tuple[str, set[str]]:
+        """The files as they are now, as a tree, and the changed ones that were not taken. The index stays as it is.
+
+        With `overlooked`, it also has the changes that the user has told git not to see.
+        """
         with git.scratch_index(self.git_dir / "index") as scratch:
+            if overlooked:
+                scratch.stop_overlooking()
             present, gone = scratch.unstaged(*paths)
             left = {name for name in (*present, *gone) if name.endswith("/") or not takes(name)}
             scratch.stage((name for name in present if name not in left), (name for name in gone if name not in left))

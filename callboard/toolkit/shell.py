@@ -287,6 +287,7 @@ class ShellExecutor(WorkspaceTool):
                 yield Launch(argv, env, fds, notices, lambda text: redactor.value(without_keys(text)))
             finally:
                 notices += survey.hold_back_new_code(root, access, code, began)
+                notices += survey.hold_back_new_guides(bounds, access, found)
                 notices += survey.hold_back_denied(bounds, writable, denied)
 
     def _has_network(self, access: Access) -> bool:

@@ -71,11 +71,10 @@ class Snapshots:
         A block that `guards` what the snapshot leaves out gets those paths. With `is_whole`, it can do nothing else.
         """
         self.close_killed(key, takes)
-        with self._git() as git, ThreadPoolExecutor(1) as pool:
-            options = ("--others", "--ignored", "--exclude-standard", "--directory")
-            ignored = pool.submit(lambda: git.names("ls-files", "-z", *options) if guards else [])
-            before, skipped = self._take(git, takes, only)
-            left_out = list(filter(takes, (*skipped, *ignored.result()))) if guards else []
+        with self._git() as git:
+            states, ignored = _look(git, only, lists_ignored=guards)
+            before, skipped = self._take(git, takes, only, states)
+            left_out = list(filter(takes, (*skipped, *ignored))) if guards else []
             span = Span(before, "", skipped, None if only is None else list(only), is_whole)
             self._save(key, spans := [*self._load(key), span])
         has_ended = threading.Event()
@@ -128,15 +127,11 @@ class Snapshots:
             at = end + 2 + int(head[2])
         return found
 
-    def _take(self, git: Git, takes: Takes, only: Sequence[str] | None) -> tuple[str, list[str]]:
+    def _take(
+        self, git: Git, takes: Takes, only: Sequence[str] | None, states: dict[str, str] | None = None
+    ) -> tuple[str, list[str]]:
         """The files as a tree, and those that changed but are hidden, unreadable or too large for it."""
-        states = _status(git) if only is None else dict.fromkeys(only, " M")
-        seeded: set[str] = set()
-        # Git looks into a repository within the workspace only once the index has a file there.
-        while nested := [name for name in states if name.endswith("/") and name not in seeded]:
-            blob, seeded = git.line("hash-object", "-w", "--stdin"), seeded | set(nested)
-            git("update-index", "-z", "--index-info", input=joined(f"100644 {blob}\t{each}{DRAFT}" for each in nested))
-            states = _status(git)
+        states = _look(git, only)[0] if states is None else states
         gone = [name for name, state in states.items() if state[1] == "D"]
         present = [name for name, state in states.items() if state[1] not in "D "]
         if len(present) > MOST_FILES:
@@ -241,6 +236,25 @@ class Snapshots:
         for tree in filter(None, (spans[-1].before, spans[-1].after)):
             system.save(self._git_dir / "refs/spans" / tree, f"{tree}\n")
         system.save(self._record(key), json.dumps([asdict(span) for span in spans]))
+
+
+def _look(git: Git, only: Sequence[str] | None, lists_ignored: bool = False) -> tuple[dict[str, str], list[str]]:
+    """The state of each changed file and, if asked for, the paths that git ignores."""
+
+    def list_ignored() -> list[str]:
+        options = ("--others", "--ignored", "--exclude-standard", "--directory")
+        return git.names("ls-files", "-z", *options) if lists_ignored else []
+
+    with ThreadPoolExecutor(1) as pool:
+        ignored = pool.submit(list_ignored)
+        states = _status(git) if only is None else dict.fromkeys(only, " M")
+    seeded: set[str] = set()
+    # Git looks into a repository within the workspace only once the index has a file there.
+    while nested := [name for name in states if name.endswith("/") and name not in seeded]:
+        blob, seeded = git.line("hash-object", "-w", "--stdin"), seeded | set(nested)
+        git("update-index", "-z", "--index-info", input=joined(f"100644 {blob}\t{each}{DRAFT}" for each in nested))
+        states = _status(git)
+    return states, list_ignored() if seeded else ignored.result()
 
 
 def _status(git: Git) -> dict[str, str]:

@@ -34,7 +34,8 @@ GIT_CREDENTIAL = re.compile(
     rb"|^[ \t]*[\w-]*(?:extraheader|pass|password|token|secret|apikey|helper)[ \t]*=.*$"
 )
 GIT_FILES_WITH_URLS = ("config*", "FETCH_HEAD", "logs/HEAD", "modules/**/config")
-GUIDES = ("agents.md", "skill.md")
+GUIDE_NAMES = ("AGENTS.md", "SKILL.md")
+GUIDES = tuple(name.lower() for name in GUIDE_NAMES)
 SECONDS = 20
 """For listing one archive or one repository's history. What takes longer may hold anything, and is hidden."""
 
@@ -45,6 +46,10 @@ class Survey:
     read_only: set[Path] = field(default_factory=set)
     cleaned: dict[Path, bytes] = field(default_factory=dict)
     """Git's files that hold a credential, each with its content without that."""
+    folders: dict[str, int] = field(default_factory=dict)
+    """When each last changed. Those of installed packages are left out."""
+    guides: dict[str, str] = field(default_factory=dict)
+    """The files that instruct agents, by their paths in lower case, each with where it leads if it is a link."""
 
 
 def survey(
@@ -60,6 +65,8 @@ def survey(
     while waiting:
         folder, prefix, look_inside = waiting.pop()
         try:
+            if look_inside:
+                found.folders[folder] = os.lstat(folder).st_ctime_ns
             with os.scandir(folder) as listed:
                 entries = list(listed)
         except FileNotFoundError:
@@ -71,6 +78,8 @@ def survey(
             bare.append(Path(folder))
         for entry in entries:
             name = entry.name.lower()
+            if name in GUIDES:
+                found.guides[entry.path.lower()] = _link(entry.path)
             secret = bounds.secrets.named(prefix + entry.name) and not os.path.isfile(f"{entry.path}/pyvenv.cfg")
             secret = secret or name == JOURNAL_FOLDER or (ruled and bounds.denies(entry.path))
             if secret or (look_inside and _holds_a_secret(bounds, entry)):
@@ -132,6 +141,34 @@ def hold_back_new_code(root: Path, access: Access, known: set[Path], since: floa
                 "Choose another name, or create it with write, which asks for approval.]"
             )
     return notices
+
+
+def hold_back_new_guides(bounds: Bounds, access: Access, before: Survey) -> list[str]:
+    """Rename the instructions for agents that have appeared in any folder. Only folders that changed are listed."""
+    notices, waiting = [], list(before.folders)
+    hidden = set(map(str, before.hidden))
+    while waiting:
+        folder = waiting.pop()
+        with contextlib.suppress(OSError):
+            if os.lstat(folder).st_ctime_ns == before.folders.get(folder) or os.path.islink(folder):
+                continue
+            with os.scandir(folder) as listed:
+                inner = [each for each in listed if each.is_dir(follow_symlinks=False) and each.name not in BULKY]
+            new = (each.path for each in inner if each.path not in before.folders and each.path not in hidden)
+            waiting += (path for path in new if not os.path.exists(f"{path}/pyvenv.cfg"))
+            for path in (Path(folder, name) for name in GUIDE_NAMES):
+                is_new = os.path.lexists(path) and before.guides.get(str(path).lower()) != _link(path)
+                if is_new and not access.for_tool("write").allows(path):
+                    held = _hold(bounds.root, path)
+                    notices.append(
+                        f"[{bounds.relative(path)} would instruct later agents, so it was renamed to {held}. "
+                        "Create it with write, which asks for approval.]"
+                    )
+    return notices
+
+
+def _link(path: str | Path) -> str:
+    return os.readlink(path) if os.path.islink(path) else ""
 
 
 def unwritable(bounds: Bounds, top: Path | None) -> set[Path]:

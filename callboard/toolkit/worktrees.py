@@ -82,7 +82,7 @@ class Worktree:
             if version(git) < (2, 38):
                 raise Refusal("Merging a worktree takes git 2.38. Upgrade git.")
             self._remove()
-            base = self._as_commit(git, self._repository.working_tree(git, self._opens)[0])
+            base = self._as_commit(git, self._users_files(git)[0])
             git("worktree", "add", "-q", "--force", "--detach", "--no-checkout", str(self.path), base)
             self._inside(git)("read-tree", "--reset", "-u", base)
             (self.path / self._bounds.root.relative_to(self.top)).mkdir(parents=True, exist_ok=True)
@@ -112,7 +112,7 @@ class Worktree:
     def _merge_files(self, git: Git, inside: Git, state: _State, answer: int, key: str) -> tuple[str, ...] | None:
         """None after a conflict, which leaves the user's folder as it is and the merged files in the worktree."""
         work = self._own.working_tree(inside, self._shows)[0]
-        shared, left_out = self._repository.working_tree(git, self._opens)
+        shared, left_out = self._users_files(git)
         # A merge that was cut off goes on from its plan, so that no change is applied twice.
         base, theirs = state.plan[1:] if state.plan[:1] == [work] else (git.tree_of(state.base), work)
         merged, state.conflicts = _three_way(git, base, shared, theirs)
@@ -125,7 +125,7 @@ class Worktree:
 
         changes = [each for each in git.changes(shared, merged) if "160000" not in (each.old_mode, each.new_mode)]
         found = {change.path: read_entry(self.top, change.path) for change in changes}
-        if self._repository.working_tree(git, self._opens)[0] != shared:
+        if self._users_files(git)[0] != shared:
             raise StalePreparation("The user's folder has changed.")
         # Git knows nothing of what an ignored or hidden file holds, so it is never replaced.
         taken = {each.path for each in changes if each.old_mode == NOTHING and found[each.path].data is not None}
@@ -189,6 +189,9 @@ class Worktree:
             inside("read-tree", "--reset", state.base)
             state.pending = ""
             self._save(state)
+
+    def _users_files(self, git: Git) -> tuple[str, set[str]]:
+        return self._repository.working_tree(git, self._opens, overlooked=True)
 
     def _as_commit(self, git: Git, tree: str) -> str:
         if (head := git.head()) and git.tree_of(head) == tree:

@@ -1,6 +1,7 @@
 """The chat on a real terminal, and the commands' conveniences."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -10,6 +11,8 @@ from callboard.hosts.cli.launch import Launch
 from callboard.toolkit import build_tools, system
 from tests.commands import callboard, finish, on_a_terminal, start
 from tests.parts import need
+from tests.scripts import call
+from tests.standin import Reply, StandIn
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 APP = """
@@ -133,6 +136,24 @@ def test_approve_always_lets_the_next_such_command_run(folder):
 def test_tasks_that_one_agent_has_at_once_are_told_apart(folder):
     shown = callboard(folder, "run", "app:pair", "both").stderr
     assert "mate t2  completed" in shown and "mate t3  completed" in shown
+
+
+@pytest.mark.parametrize("solo", [False, True])
+def test_the_ready_made_team_takes_skills_and_worktrees(tmp_path, solo):
+    need("git", "apt-get install git")
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    (tmp_path / "skills/greet").mkdir(parents=True)
+    (tmp_path / "skills/greet/SKILL.md").write_text("---\ndescription: How to greet\n---\nSay ahoy.\n")
+    script = [Reply(calls=[call("skill", name="greet"), call("write", path="a.txt", content="Ahoy")]), "Written."]
+    if not solo:
+        script = [Reply(calls=[call("task_create", title="Go", assignee="builder"), call("task_wait")]), *script, "Ok."]
+    with StandIn(script) as server:
+        words = ["--model", "anthropic:m", "--skills", "skills", "--worktrees", "--id", "r", *["--solo"] * solo]
+        done = callboard(tmp_path, "run", "Greet", *words, env=server.env)
+    assert done.returncode == 0, done.stderr
+    assert "How to greet" in str(server.requests[0]) and "Say ahoy." in str(server.requests)
+    assert (tmp_path / "a.txt").read_text() == "Ahoy"
+    assert "worktree_merged" in callboard(tmp_path, "events", "r", "--json").stdout
 
 
 def test_the_ready_made_lead_can_mail_and_no_tool_is_offered_that_cannot_work(folder, monkeypatch):

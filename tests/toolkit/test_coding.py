@@ -190,6 +190,17 @@ async def test_auto_mode_runs_commands_unasked_but_keeps_what_undo_could_not_bri
     assert not (repo / "data.db").exists()
 
 
+@pytest.mark.parametrize("inner", ["folder", "repository"])
+async def test_auto_mode_keeps_an_ignored_file_in_a_new_inner_folder_from_the_first_command_on(repo, inner):
+    (repo / "lib").mkdir()
+    for name in ("lib/code.txt", "lib/app.db"):
+        (repo / name).write_text("Mine")
+    if inner == "repository":
+        git(repo / "lib", "init", "-q")
+    await run(team_of(repo, bash("rm lib/code.txt lib/app.db")))
+    assert (repo / "lib/app.db").exists() and not (repo / "lib/code.txt").exists()
+
+
 async def test_auto_mode_asks_for_a_command_with_a_network_and_for_a_commit(repo):
     networked = team_of(repo, bash("true"), policy=Policy(mode="auto", network="allow"))
     assert (await networked.run("Go")).status == "waiting"
@@ -377,6 +388,15 @@ async def test_a_conflict_with_the_user_goes_back_to_the_agent_until_it_is_resol
     assert (repo / "a.txt").read_text() == "mine\ntheirs\n"
 
 
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+async def test_a_merge_keeps_a_change_that_git_was_told_to_overlook(repo, mark):
+    git(repo, "update-index", mark, "notes.txt")
+    (repo / "notes.txt").write_text("mine\n2\n3\n4\n5\n6\n")
+    await run(team_of(repo, bash("echo 7 >> notes.txt"), worktree=True))
+    assert (repo / "notes.txt").read_text() == "mine\n2\n3\n4\n5\n6\n7\n"
+    assert git(repo, "status", "--porcelain") == ""
+
+
 async def test_a_merge_never_replaces_an_ignored_file_and_a_commit_that_does_not_fit_gets_a_branch(repo):
     (repo / "data.db").write_text("rows")
     (repo / "a.txt").write_text("mine\n")
@@ -556,6 +576,14 @@ async def test_guides_are_read_from_the_top_of_the_repository_down_and_commands_
     assert prompt.index("From the top.") < prompt.index("From below.") and "Outside." not in prompt
     await ShellExecutor(BoundedWorkspace(repo)).run("echo x > AGENTS.md; echo x > src/AGENTS.md")
     assert [(repo / name).read_text()[:4] for name in ("AGENTS.md", "src/AGENTS.md")] == ["From", "From"]
+
+
+async def test_instructions_that_a_command_creates_in_any_folder_are_held_back(repo):
+    (repo / "src/SKILL.md").write_text("Mine")
+    made = ["src/AGENTS.md", "new/deep/SKILL.md", "node_modules/x/AGENTS.md"]
+    [said] = await run(team_of(repo, bash(f"mkdir -p new/deep node_modules/x; touch {' '.join(made)}")))
+    assert [(repo / name).exists() for name in made] == [False, False, True]
+    assert said.count("was renamed") == 2 and (repo / "src/SKILL.md").read_text() == "Mine"
 
 
 async def test_a_skill_is_named_in_the_prompt_loaded_on_use_and_lifts_no_approval(root, put):

@@ -57,7 +57,7 @@ class Launch:
         list[str] | None, Option(metavar="FOLDER", help="A folder of skills, for the ready-made team. Repeatable.")
     ] = None
     worktrees: Annotated[
-        bool, Option("--worktrees", help="Each task of the ready-made builder works in a git worktree of its own.")
+        bool, Option("--worktrees", help="Each task of the builder, or of a --solo lead, gets a git worktree.")
     ] = False
     folder: str = field(default_factory=os.getcwd)
     proof: str | None = None

@@ -21,7 +21,8 @@ def team(launch: Launch) -> AgentTeam:
     if launch.mcp:
         tools += load_mcp_servers(launch.mcp)
     shared: dict[str, Any] = {"instructions": INSTRUCTIONS, "skills": launch.skills or ()}
-    agents = [Agent("lead", tools=tools, teamwork=[] if launch.solo else ["tasks", "mail"], **shared)]
+    teamwork: Any = [] if launch.solo else ["tasks", "mail"]
+    agents = [Agent("lead", tools=tools, teamwork=teamwork, worktree=launch.solo and launch.worktrees, **shared)]
     if not launch.solo:
         shared["teamwork"] = []
         agents.append(Agent("reader", tools=readers, description="reads and searches files", **shared))
