@@ -18,3 +18,8 @@ def no_outside_settings(monkeypatch, tmp_path_factory):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))  # The default journal is kept in the current folder.
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that need a longer timeout go first, so that no core is left to finish one alone."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)

@@ -52,6 +52,8 @@ class RunOptions(TypedDict, total=False):
     """All runs of one scope share their `team_memory`."""
     supersede: bool
     """A follow-up first withdraws the run's open approvals and questions."""
+    by: str | None
+    """The name under which they are withdrawn."""
 
 
 KINDS: dict[str, tuple[type | UnionType, str]] = {
@@ -59,6 +61,7 @@ KINDS: dict[str, tuple[type | UnionType, str]] = {
     "metadata": (Mapping, "a dict"),
     "patience": (int | float, "a number of seconds"),
     "priority": (int, "a whole number"),
+    "by": (str, "a name"),
 }
 
 

@@ -53,6 +53,7 @@ def request_for(team: TeamSpec, goal: Goal, options: RunOptions, **of_team: Any)
         history=tuple(redactor.value(take_history(options.get("history") or ()))),
         screened_by=team.gating_hooks,
         supersede=bool(options.get("supersede")),
+        by=redactor.text(options.get("by") or "the user"),
         resume=(goal is None and plan is None) or bool(options.get("retry_failed")),
         retry_failed=bool(options.get("retry_failed")),
         accept_changes=bool(options.get("accept_changes")),

@@ -1,6 +1,7 @@
 """The `read_resource` tool: URIs, read through resolvers that are registered by scheme."""
 
 import codecs
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -9,12 +10,15 @@ from pydantic import Field
 from callboard import threads
 from callboard.core.ports.content import PAGE_BYTES, SCHEME
 from callboard.core.tools.context import ToolContext
+from callboard.core.tools.pictures import take_picture
 from callboard.errors import Refusal
+from callboard.messages.chat import Image
 from callboard.messages.effects import ToolDefinition
 from callboard.toolkit.built_in import Arguments, BuiltInTool, Text
 
 Resolver = Callable[[str], str | bytes | Awaitable[str | bytes]]
 SIZE = PAGE_BYTES - 1024
+PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP", re.DOTALL)
 
 
 class ResourceArguments(Arguments):
@@ -39,7 +43,7 @@ class ResourceReaderExecutor(BuiltInTool):
     def register(self, scheme: str, resolver: Resolver) -> None:
         self._resolvers[scheme.lower()] = resolver
 
-    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str:
+    async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | Image:
         uri, offset = arguments["uri"].strip(), arguments.get("offset", 0)
         scheme = uri.partition(":")[0].lower() if ":" in uri else ""
         if offset < 0:
@@ -49,6 +53,9 @@ class ResourceReaderExecutor(BuiltInTool):
             data = (whole.encode(errors="replace") if isinstance(whole, str) else whole)[offset : offset + SIZE + 1]
         elif scheme == SCHEME and context.content is not None:
             data = await context.content.get(uri, offset, SIZE + 1)
+            if not offset and PICTURE.match(data):
+                image: Image = (await threads.call(take_picture, await context.content.get(uri)))[0]
+                return image
         else:
             known = ", ".join(sorted({*self._resolvers, *[SCHEME] * (context.content is not None)})) or "none"
             raise Refusal(f"No resolver reads '{uri[:100]}'. The known schemes: {known}. For a file, use read.")

@@ -1,8 +1,10 @@
 """What an agent still knows after its conversation was made to fit."""
 
 import re
+from io import BytesIO
 
 import pytest
+from PIL import Image as Picture
 
 from callboard import Agent, AgentTeam, ChatMessage, Usage, tool
 from callboard.testing import FunctionClient
@@ -96,3 +98,22 @@ async def test_the_summariser_sees_all_that_the_user_said_and_a_cut_off_summary_
         after = (await team.resume("r", "Go on")).output
     assert all(rule in model.transcripts[0] for rule in rules[:14])
     assert all(rule in after for rule in rules) and "The user said that" not in after
+
+
+async def test_a_picture_that_left_the_history_can_be_seen_again():
+    @tool(effects="read")
+    def photo():
+        return Picture.new("RGB", (8, 8), "red")
+
+    def reply(messages):
+        if not any(message.text == "Look again" for message in messages):
+            return "Seen." if messages[-1].role == "tool" else call("photo")
+        if messages[-1].images:
+            return f"{Picture.open(BytesIO(messages[-1].images[0].data)).getpixel((0, 0))}"
+        assert not any(message.images for message in messages)
+        return call("read_resource", uri=re.findall(r"content://[\w/:-]+", "".join(m.text for m in messages))[-1])
+
+    team = AgentTeam([Agent("a", Model(reply), tools=[photo])])
+    await team.chat("c", "Look")
+    await team.compact("c")
+    assert (await team.chat("c", "Look again")).output == "(255, 0, 0)"

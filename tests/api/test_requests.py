@@ -70,7 +70,8 @@ async def test_a_request_expires():
 async def test_a_superseding_message_withdraws_what_waits():
     team = cashier(ledger := [])
     await team.chat("c", "Buy")
-    result = await team.chat("c", "Do not", supersede=True)
+    result = await team.chat("c", "Do not", supersede=True, by="customer")
+    assert (await stored(team, "c", "request_decided"))[0].decision.by == "customer"
     assert (result.status, ledger) == ("completed", []) and "withdrawn" in result.output
 
 

@@ -1,6 +1,7 @@
 """One turn of an agent's model: compaction, the call, and what follows a failure."""
 
 import random
+from collections.abc import Sequence
 from functools import partial
 
 import anyio
@@ -75,16 +76,15 @@ class ModelCaller:
         return None
 
     async def _drop_output(self, upto: int) -> None:
-        dropped = filter(is_droppable, self._conversation.messages[:upto])
-        uris = {
-            message.call_id or "": await self._journal.run.content.put(message.text.encode()) for message in dropped
-        }
+        can_read = "read_resource" in self._setup.offered
+        dropped = filter(is_droppable, self._conversation.messages[:upto]) if can_read else ()
+        uris = {message.call_id or "": await self._keep(message.text, [message]) for message in dropped}
         await self._record(ev.Compacted(task_id=self._task_id, upto=upto, uris=uris))
 
     async def _summarise(self, upto: int, reply: ChatMessage, usage: Usage) -> None:
         setup, replaced, uri = self._setup, self._conversation.messages[OPENING:upto], None
         if "read_resource" in setup.offered:
-            uri = await self._journal.run.content.put(compaction.transcript(replaced).encode())
+            uri = await self._keep(compaction.transcript(replaced), replaced)
         changing = {tool.name for tool in setup.toolset.definitions if not tool.effects.read_only}
         effects = compaction.effects_of(self._conversation, upto, changing)
         team = await self._journal.read(compaction.team_in_view)
@@ -92,6 +92,15 @@ class ModelCaller:
         await self._record(
             ev.Compacted(task_id=self._task_id, upto=upto, summary=summary, effects=effects, usage=usage)
         )
+
+    async def _keep(self, text: str, messages: Sequence[ChatMessage]) -> str:
+        """Store the text of what leaves the history, with the way to each of its pictures. Returns its URI."""
+        content = self._journal.run.content
+        for message in messages:
+            for image in message.images:
+                uri, place = await content.put(image.data), message.call_id or message.role
+                text += f'\n[To see a picture from {place} again, call read_resource(uri="{uri}")]'
+        return await content.put(text.encode())
 
     def _turn(self, plan: Compaction | None) -> Turn:
         model, size = self._models[0], compaction.prompt_size(self._conversation, self._tools_size)

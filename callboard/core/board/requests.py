@@ -98,9 +98,9 @@ def expire(board: Board) -> Events:
             yield from _record(request, Decision(verdict="deny", text="no one answered in time", expired=True))
 
 
-def withdraw(board: Board) -> Events:
+def withdraw(board: Board, by: str) -> Events:
     for request in [state.request for state in board.open_requests.values() if state.request.kind in MAY_LAPSE]:
-        yield from _record(request, Decision(verdict="deny", text="withdrawn by a new message", by="the user"))
+        yield from _record(request, Decision(verdict="deny", text="withdrawn by a new message", by=by))
 
 
 def result_of(request: Request, decision: Decision) -> ToolResult:

@@ -46,6 +46,7 @@ class RunRequest:
     opens: bool = False
     """The message is the goal if the run does not exist yet."""
     supersede: bool = False
+    by: str = "the user"
     key: str | None = None
     resume: bool = False
     """Go on even if the run has ended with tasks unfinished."""
@@ -221,7 +222,7 @@ def carry_on(board: Board, request: RunRequest, driver: str | None, gone: Mappin
 
 def _follow_up(board: Board, request: RunRequest, text: str) -> Events:
     if request.supersede:
-        yield from requests.withdraw(board)
+        yield from requests.withdraw(board, request.by)
     mail = partial(ev.MailSent, id=f"m{len(board.mail) + 1}", sender=HOST, text=text, screened_by=request.screened_by)
     if GOAL not in board.tasks:
         done = [task.id for task in board.tasks.values() if task.status == "completed" and not task.creator]

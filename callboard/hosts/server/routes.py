@@ -186,7 +186,9 @@ async def stream_events(
 async def send_message(desk: AtDesk, run: Found, new: NewMessage) -> Accepted:
     """Say something more to the run, whether it works, waits or has ended."""
     async with as_files(new.attachments) as files:
-        await desk.team.submit(id=run.id, message=new.text, key=new.key, supersede=new.supersede, attachments=files)
+        await desk.team.submit(
+            id=run.id, message=new.text, key=new.key, supersede=new.supersede, by=desk.caller.name, attachments=files
+        )
     return Accepted(id=run.id)
 
 
