@@ -97,6 +97,7 @@ class Worktree:
         with self._locked() as git:
             state, inside = _State(**json.loads(self._file.read_text("utf-8"))), self._inside(git)
             self._catch_up(inside, state)
+            self._unnest(inside)
             if state.answer != answer:
                 marked = [name for name in state.conflicts if MARKER.search(read_entry(self.path, name).data or b"")]
                 state.conflicts, state.lost_commits = marked, False
@@ -189,6 +190,16 @@ class Worktree:
             inside("read-tree", "--reset", state.base)
             state.pending = ""
             self._save(state)
+
+    def _unnest(self, inside: Git) -> None:
+        """Git passes over a repository that the task made in its worktree, so its files would be lost with that."""
+        untracked = "ls-files", "-z", "--others", "--exclude-standard"
+        while nested := [self.path / name / ".git" for name in inside.names(*untracked) if name.endswith("/")]:
+            for each in nested:
+                if each.is_dir() and not each.is_symlink():
+                    shutil.rmtree(each)
+                else:
+                    each.unlink()
 
     def _users_files(self, git: Git) -> tuple[str, set[str]]:
         return self._repository.working_tree(git, self._opens, overlooked=True)

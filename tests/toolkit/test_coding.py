@@ -565,6 +565,12 @@ async def test_they_do_so_whatever_commit_the_process_crashes_at(tmp_path):
     assert (await crash_test(scenario, tasks=PLAN)).problems == []
 
 
+async def test_the_files_of_a_repository_that_is_made_inside_a_worktree_are_merged(repo):
+    making = "git init -q app && git init -q app/lib && echo a > app/a.txt && echo b > app/lib/b.txt"
+    await run(team_of(repo, bash(making), policy=FULL, worktree=True))
+    assert [(repo / name).read_text() for name in ("app/a.txt", "app/lib/b.txt")] == ["a\n", "b\n"]
+
+
 # Instructions
 
 
