@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from callboard.actors.process import snapshots
 from callboard.actors.process.feed import Memo, RunFeed
 from callboard.core.board import queue, reports, schedule
 from callboard.core.board.fold import fold
@@ -59,6 +60,8 @@ class RunState:
     """Where the run is known to end in the store. The board may be behind that while it is read."""
     steady_offset: float | None = None
     """The journal's clock less the monotonic one, at our last commit."""
+    snapshot_seq: int = 0
+    """Of the last snapshot that this process made or read."""
 
     def fold_stored(self, stored: Iterable[Record]) -> None:
         for record in stored:
@@ -103,14 +106,18 @@ class Transaction:
             self._memos[lease.task_id] = Memo(board.seq, change.memo)
         return Committed(value, events, ends_lease)
 
-    def append(self, is_followed: bool, observed: bool) -> Append | None:
-        board = self._board
+    def append(self, feed: RunFeed, observed: bool) -> Append | None:
+        board, is_followed = self._board, feed.on_change is not None
         entries = queue.entries(board, is_followed) if board.needs_scheduling and board.pooled else None
         contents, board.contents = {content_uri(data): data for data in board.contents}, []
         if not self.records and entries is None:
             return None
         summary = reports.summary(board) if board.stop or (board.status, board.pooled) != self._listed else None
-        return Append(board.start.team, board.start.nonce, self.records, summary, observed, entries, contents)
+        snapshot = None
+        if self._memos and snapshots.is_due(board, self._state.snapshot_seq):
+            snapshot = snapshots.pack(snapshots.Snapshot(board, feed.memos | self._memos))
+            self._state.snapshot_seq = board.seq
+        return Append(board.start.team, board.start.nonce, self.records, summary, observed, entries, contents, snapshot)
 
     def keep_memos(self, feed: RunFeed) -> None:
         feed.memos.update(self._memos)

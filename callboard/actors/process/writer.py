@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from callboard.actors.mailbox import Mailbox, Question
+from callboard.actors.process import snapshots
 from callboard.actors.process.feed import RunFeed
 from callboard.actors.process.observers import Observers
 from callboard.actors.process.transaction import Change, Committed, LeaseEnded, RunState, Spoiled, Transaction, publish
@@ -121,6 +122,8 @@ class JournalWriter:
             if error := refusal(feed.key.id, state.head, head):
                 self._fail(feed, error)
                 continue
+            if not state.board.seq and head.seq > snapshots.EVERY:
+                await self._start_from_snapshot(feed, state, head)
             try:
                 if state.board.seq < head.seq:
                     await read_page(self._journal, state, head)
@@ -130,6 +133,12 @@ class JournalWriter:
             if state.board.seq >= head.seq:
                 self._behind.remove(feed)
                 publish(feed, state)
+
+    async def _start_from_snapshot(self, feed: RunFeed, state: RunState, head: Head) -> None:
+        stored = await self._journal.snapshot(RunKey(feed.key.id, head.nonce))
+        if stored and (found := snapshots.unpack(stored)):
+            state.board, state.head, state.snapshot_seq = found.board, head, found.board.seq
+            feed.memos = found.memos | feed.memos
 
     async def _commit(self) -> None:
         batch: dict[str, tuple[RunFeed, list[Commit[Any] | Note]]] = {}
@@ -148,7 +157,7 @@ class JournalWriter:
             wanted = all(isinstance(write, Note) or write.observed for write in writes)
             observed = self._observers.have_room_for(run_id) if self._observers.exist else wanted
             decided[feed] = *made, observed
-            return made[0].append(feed.on_change is not None, observed)
+            return made[0].append(feed, observed)
 
         known = {run_id: self._state(feed).head for run_id, (feed, _) in batch.items()}
         durable = any(isinstance(write, Commit) and write.durable for _, writes in batch.values() for write in writes)

@@ -64,6 +64,9 @@ class _Connection(JournalConnection):
     async def scan(self, run: RunKey, after: int, limit: int, task_id: str | None = None) -> list[Record]:
         return await (await self._home(run)).scan(run, after, limit, task_id)
 
+    async def snapshot(self, run: RunKey) -> bytes | None:
+        return await (await self._home(run)).snapshot(run)
+
     async def heads(self, run_ids: Collection[str]) -> dict[str, Head]:
         kept = [name for name in run_ids if name not in self._store.in_memory]
         durable = await self._existing() if kept else None

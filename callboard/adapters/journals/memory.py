@@ -39,6 +39,7 @@ class _Run:
     records: list[Record] = field(default_factory=list)
     content: dict[str, bytes] = field(default_factory=dict)
     unobserved: list[Unobserved] = field(default_factory=list)
+    snapshot: bytes | None = None
 
 
 @dataclass(slots=True)
@@ -100,7 +101,7 @@ class MemoryConnection(JournalConnection):
         return refused
 
     def _keep(self, run_id: str, append: Append, now: float) -> None:
-        store, (team, nonce, added, summary, observed, entries, contents) = self._store, append
+        store, (team, nonce, added, summary, observed, entries, contents, snapshot) = self._store, append
         if entries is not None:
             self._unqueue(run_id, append.ends_run)
             store.queue |= {run_id: _Queued(team, entries, now)} if entries else {}
@@ -112,6 +113,7 @@ class MemoryConnection(JournalConnection):
                 store.wakings.append((RunKey(run_id, nonce), added[0].seq))
             run.records += added
             run.content |= contents
+            run.snapshot = snapshot or run.snapshot
             run.head = Head(nonce, added[-1].seq, now, run.summary.status)
             if not observed:
                 run.unobserved.append(Unobserved(RunKey(run_id, nonce), added[0].seq, added[-1].seq))
@@ -120,6 +122,9 @@ class MemoryConnection(JournalConnection):
         records = found.records if (found := self._find(run)) else []
         later = (records[index] for index in range(after, len(records)))
         return list(islice((record for record in later if task_id in (None, record.task_id)), limit))
+
+    async def snapshot(self, run: RunKey) -> bytes | None:
+        return found.snapshot if (found := self._find(run)) else None
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, Head]:
         with self._store.lock:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import deque
+from itertools import takewhile
 
 from callboard.core.board import budget, untrusted
 from callboard.core.board.budget import Meter
@@ -54,7 +55,8 @@ def _fold_run(board: Board, event: ev.StoredEvent) -> None:
         case "run_stopped":
             board.stop, board.driver = event, None
             if board.ended:
-                for each in (board.round, *board.keyed_rounds.values()):
+                unanswered = takewhile(lambda each: each.last is None, reversed(board.keyed_rounds.values()))
+                for each in (*unanswered, board.round):
                     each.last = each.last or event.seq
         case "teammate_spawned":
             board.teammates[event.name] = event

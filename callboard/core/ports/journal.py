@@ -88,6 +88,8 @@ class Append(NamedTuple):
     """In place of the run's entries so far. With none left, the run gives up its concurrency key if it has ended."""
     contents: Mapping[str, bytes] = {}
     """For the content store, by URI."""
+    snapshot: bytes | None = None
+    """Of the run's state after these records, in place of any earlier one."""
 
     @property
     def ends_run(self) -> bool:
@@ -156,6 +158,9 @@ class JournalConnection(Protocol):
 
     async def scan(self, run: RunKey, after: int, limit: int, task_id: str | None = None) -> list[Record]:
         """A run's records in order, or one task's. A run that does not exist has none."""
+
+    async def snapshot(self, run: RunKey) -> bytes | None:
+        """The last one that came with an append."""
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, Head]:
         """Those of these runs that exist."""

@@ -64,6 +64,8 @@ STORE = f"""{EVENTS};
         FROM changed WHERE id = i AND id = ANY(%(ids)s::text[]);
     DELETE FROM callboard_runs WHERE id = ANY(%(ids)s::text[]) AND head = 0;
     COMMIT"""
+PUT_CONTENT = "INSERT INTO callboard_contents VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+PUT_SNAPSHOT = "INSERT INTO callboard_snapshots VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE SET data = excluded.data"
 EXISTS = "SELECT id FROM callboard_runs WHERE id = %(id)s AND nonce = %(nonce)s"
 
 
@@ -143,11 +145,13 @@ class PostgresConnection(JournalConnection):
         return missed
 
     async def _store(self, appends: Mapping[str, Append], heads: Mapping[str, Head], values: Mapping[str, Any]) -> None:
-        events, runs, entries, requeued, ended, contents = [], [], [], [], [], []
+        events, runs, entries, requeued, ended = [], [], [], [], []
+        blobs: list[tuple[str, Sequence[object]]] = []
         for run_id, append in appends.items():
-            team, nonce, records, summary, observed, its_entries, its_contents = append
+            team, nonce, records, summary, observed, its_entries, contents, snapshot = append
             name = _key(run_id)
-            contents += [(name, _key(uri), data) for uri, data in its_contents.items()]
+            blobs += [(PUT_CONTENT, (name, _key(uri), data)) for uri, data in contents.items()]
+            blobs += [(PUT_SNAPSHOT, (name, snapshot))] if snapshot else []
             requeued += [name] * (its_entries is not None)
             ended += [name] * append.ends_run
             for entry in its_entries or ():
@@ -178,8 +182,8 @@ class PostgresConnection(JournalConnection):
         statements = f"{queue.REPLACE}; " * bool(requeued) + (ADVANCE if only_advances else STORE)
 
         def work(db: link.Db) -> None:
-            for row in contents:
-                db.execute("INSERT INTO callboard_contents VALUES (%s, %s, %s) ON CONFLICT DO NOTHING", row)
+            for statement, row in blobs:
+                db.execute(statement, row)
             db.execute(statements, values)
 
         try:
@@ -206,6 +210,10 @@ class PostgresConnection(JournalConnection):
             ORDER BY seq LIMIT %(limit)s"""
         found = await self._rows_of(run, query, after=after, task=task_id and _key(task_id), limit=limit)
         return [_record(*row) for row in found]
+
+    async def snapshot(self, run: RunKey) -> bytes | None:
+        found = await self._rows_of(run, f"SELECT data FROM callboard_snapshots WHERE run_id IN ({EXISTS})")
+        return bytes(found[0][0]) if found else None
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, Head]:
         query = f"SELECT {HEAD} FROM callboard_runs WHERE id = ANY(%s) AND head > 0"
@@ -236,6 +244,7 @@ class PostgresConnection(JournalConnection):
                     AS given (i, n, h) WHERE id = i AND ((nonce, head) = (n, h) OR head = 0) RETURNING id),
                 events AS (DELETE FROM callboard_events WHERE run_id IN (SELECT id FROM run)),
                 contents AS (DELETE FROM callboard_contents WHERE run_id IN (SELECT id FROM run)),
+                snapshots AS (DELETE FROM callboard_snapshots WHERE run_id IN (SELECT id FROM run)),
                 entries AS (DELETE FROM callboard_queue WHERE run_id IN (SELECT id FROM run)),
                 keys AS (DELETE FROM callboard_keys WHERE run_id IN (SELECT id FROM run)),
                 labels AS (DELETE FROM callboard_labels WHERE run_id IN (SELECT id FROM run)),

@@ -25,6 +25,7 @@ TABLES = {
     "contents": """CREATE TABLE callboard_contents (run_id text COLLATE "C", uri text, data bytea NOT NULL,
         PRIMARY KEY (run_id, uri));
         ALTER TABLE callboard_contents ALTER data SET STORAGE EXTERNAL""",
+    "snapshots": 'CREATE TABLE callboard_snapshots (run_id text COLLATE "C" PRIMARY KEY, data bytea NOT NULL)',
     "unobserved": """CREATE TABLE callboard_unobserved (run_id text COLLATE "C", first bigint, last bigint NOT NULL,
         PRIMARY KEY (run_id, first))""",
     "queue": """CREATE TABLE callboard_queue (run_id text COLLATE "C", team text NOT NULL, kind text, name text,

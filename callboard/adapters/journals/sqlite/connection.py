@@ -83,7 +83,7 @@ class SqliteConnection(JournalConnection):
         return await self._database.write(work, durable)
 
     def _store(self, run_id: str, head: Head, append: Append, now: float) -> None:
-        _, nonce, records, summary, observed, entries, contents = append
+        _, nonce, records, summary, observed, entries, contents, snapshot = append
         if entries is not None:
             queue.replace(self._database.db, run_id, append, now)
         if not records:
@@ -91,6 +91,8 @@ class SqliteConnection(JournalConnection):
         self._database.db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", [(run_id, *r) for r in records])
         for uri, data in contents.items():
             self._execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", run_id, uri, data)
+        if snapshot:
+            self._execute("REPLACE INTO snapshots VALUES (?, ?)", run_id, snapshot)
         if summary:
             query = """INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?7, NULL) ON CONFLICT (id)
                 DO UPDATE SET status = ?3, pooled = ?4, head = ?6, time = ?7, summary = ?8, changed = ?7"""
@@ -108,6 +110,10 @@ class SqliteConnection(JournalConnection):
     async def scan(self, run: RunKey, after: int, limit: int, task_id: str | None = None) -> list[Record]:
         query = f"{RECORDS} AND {EXISTS} AND seq > ?3 AND task_id = coalesce(?4, task_id) ORDER BY seq LIMIT ?5"
         return [Record(*row) for row in await self._rows(query, *run, after, task_id, limit)]
+
+    async def snapshot(self, run: RunKey) -> bytes | None:
+        found = await self._rows(f"SELECT CAST(data AS BLOB) FROM snapshots WHERE run_id = ?1 AND {EXISTS}", *run)
+        return found[0][0] if found else None
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, Head]:
         query = "SELECT id, nonce, head, time, status FROM runs WHERE id IN (SELECT value FROM json_each(?))"
@@ -128,7 +134,7 @@ class SqliteConnection(JournalConnection):
             unchanged = [run_id for run_id, head in heads.items() if self._head(run_id)[:2] == head[:2]]
             for run_id in unchanged:
                 self._execute("DELETE FROM runs WHERE id = ?", run_id)
-                for table in ("events", "contents", "unobserved", "queue", "keys", "labels", "wakings"):
+                for table in ("events", "contents", "unobserved", "queue", "keys", "labels", "wakings", "snapshots"):
                     self._execute(f"DELETE FROM {table} WHERE run_id = ?", run_id)
             return unchanged
 

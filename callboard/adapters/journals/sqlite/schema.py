@@ -27,6 +27,7 @@ TABLES = {
         CREATE INDEX wakings_by_run ON wakings (run_id)""",
     "contents": """CREATE TABLE contents (run_id TEXT NOT NULL, uri TEXT NOT NULL, data BLOB NOT NULL,
         PRIMARY KEY (run_id, uri))""",
+    "snapshots": "CREATE TABLE snapshots (run_id TEXT PRIMARY KEY, data BLOB NOT NULL)",
     "unobserved": """CREATE TABLE unobserved (run_id TEXT NOT NULL, first INTEGER NOT NULL, last INTEGER NOT NULL,
         PRIMARY KEY (run_id, first)) WITHOUT ROWID""",
     "queue": """CREATE TABLE queue (run_id TEXT NOT NULL, team TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
