@@ -191,7 +191,7 @@ class Walk:
             setup, state, tool := self._tool(task, state), tool_call.lacks_plan(task, setup)
         )
         passed = checked if isinstance(checked, ToolResult) else checked.passed
-        step = calls.next_step(state, calls.under_mark(self._board, state, passed), None, self._board.unknown)
+        step = calls.step_on(self._board, state, passed)
         if isinstance(step, ToolResult):
             today = f"{step.status}: {self._team.redactor.text(step.text)}"
         else:

@@ -1,4 +1,4 @@
-"""This process among the other workers: it renews its lease, and takes back the tasks of those that are gone."""
+"""This process among the other workers: it says that it is alive, and takes back the tasks of those that are gone."""
 
 import time
 from collections.abc import Callable, Collection
@@ -17,10 +17,10 @@ LOOK_FOR_DEAD = 1.0
 """Seconds between two looks at the other workers."""
 
 
-async def gone(journal: JournalConnection, workers: Collection[str]) -> dict[str, bool]:
-    """Those of these workers that are not alive, with True for the ones that are known to be dead."""
+async def gone(journal: JournalConnection, workers: Collection[str]) -> schedule.Gone:
+    """Those of these workers that are not alive."""
     states = {worker.id: worker.state for worker in await journal.workers()} if workers else {}
-    return {name: name not in states for name in workers if states.get(name) != "alive"}
+    return {name: "silent" if name in states else "dead" for name in workers if states.get(name) != "alive"}
 
 
 class Heartbeat:
@@ -54,7 +54,7 @@ class Heartbeat:
         # They are looked up again, since a worker may have started between the two queries.
         lost = await gone(self._journal, {worker for workers in abandoned.values() for worker in workers})
         if time.monotonic() < self._patient_until:
-            lost = {worker: is_dead for worker, is_dead in lost.items() if is_dead}
+            lost = {worker: how for worker, how in lost.items() if how == "dead"}
         for run_id in [run_id for run_id, workers in abandoned.items() if lost.keys() & workers]:
             with suppress(RunNotFound, UnreadableRun):
                 async with self._runs.open(run_id) as run:

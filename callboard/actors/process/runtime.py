@@ -21,6 +21,7 @@ from callboard.actors.process.services import Services
 from callboard.actors.process.writer import JournalWriter, WriterMessage
 from callboard.actors.run.coordinator import Coordinator, Suspend, Terms
 from callboard.actors.team_spec import TeamSpec
+from callboard.core.board.schedule import Gone
 from callboard.core.ports.journal import AgentPoolStore, Head, JournalConnection
 from callboard.core.tools.contract import Tool, ToolSource
 from callboard.core.tools.rule_check import check_rules
@@ -81,7 +82,7 @@ class Runtime:
         if error := await asyncio.shield(self._equipped):
             raise error
 
-    async def gone(self, workers: Collection[str]) -> dict[str, bool]:
+    async def gone(self, workers: Collection[str]) -> Gone:
         return await gone(self.journal, set(workers) - {self.id})
 
     def coordinate(self, run: RunJournal, terms: Terms) -> Coordinator:

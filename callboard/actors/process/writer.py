@@ -31,7 +31,7 @@ PAGE = 200
 """Events of one run that are read before the others get a turn."""
 LOST_COMMITS = 20
 GATHERING = 4
-"""Turns of the event loop for which notes wait for a commit that they can share."""
+"""Turns of the event loop for which a `CommitSoon` waits for a commit that it can share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Commit(Question[Committed[T]]):
 
 
 @dataclass(frozen=True, eq=False)
-class Note:
+class CommitSoon:
     """The same, under a lease, for a sender who does not wait. If it fails, the task is restarted."""
 
     run: RunFeed
@@ -68,7 +68,7 @@ class CatchUp(Question[None]):
     run: RunFeed
 
 
-WriterMessage = Commit[Any] | Note | Read[Any] | CatchUp
+WriterMessage = Commit[Any] | CommitSoon | Read[Any] | CatchUp
 
 
 class JournalWriter:
@@ -104,7 +104,7 @@ class JournalWriter:
         taken = [] if self._pending else [await self._mailbox.receive()]
         taken += self._mailbox.receive_waiting()
         for _ in range(GATHERING):
-            if len(taken) < MAILBOX and all(isinstance(message, Note) for message in taken):
+            if len(taken) < MAILBOX and all(isinstance(message, CommitSoon) for message in taken):
                 await asyncio.sleep(0)
                 taken += self._mailbox.receive_waiting()
         for message in taken:
@@ -141,9 +141,9 @@ class JournalWriter:
             feed.memos = found.memos | feed.memos
 
     async def _commit(self) -> None:
-        batch: dict[str, tuple[RunFeed, list[Commit[Any] | Note]]] = {}
+        batch: dict[str, tuple[RunFeed, list[Commit[Any] | CommitSoon]]] = {}
         for feed, messages in self._pending.items():
-            if feed not in self._behind and (writes := [m for m in messages if isinstance(m, Commit | Note)]):
+            if feed not in self._behind and (writes := [m for m in messages if isinstance(m, Commit | CommitSoon)]):
                 batch.setdefault(feed.key.id, (feed, writes))
         if not batch:
             return
@@ -154,7 +154,7 @@ class JournalWriter:
             self._skew = now - time.time()
             if (made := self._decide(feed, writes, head, missed, now)) is None:
                 return None
-            wanted = all(isinstance(write, Note) or write.observed for write in writes)
+            wanted = all(isinstance(write, CommitSoon) or write.observed for write in writes)
             observed = self._observers.have_room_for(run_id) if self._observers.exist else wanted
             decided[feed] = *made, observed
             return made[0].append(feed, observed)
@@ -180,13 +180,13 @@ class JournalWriter:
             elif self._observers.exist:
                 self._observers.leave_behind(feed.key.id)
             publish(feed, self._state(feed))
-            self._pending[feed] = [m for m in self._pending[feed] if not isinstance(m, Commit | Note)]
+            self._pending[feed] = [m for m in self._pending[feed] if not isinstance(m, Commit | CommitSoon)]
             for write, outcome in zip(batch[feed.key.id][1], outcomes, strict=True):
                 if isinstance(write, Commit):
                     write.fail(outcome) if isinstance(outcome, Exception) else write.answer(outcome)
 
     def _decide(
-        self, feed: RunFeed, writes: list[Commit[Any] | Note], head: Head, missed: Sequence[Record], now: float
+        self, feed: RunFeed, writes: list[Commit[Any] | CommitSoon], head: Head, missed: Sequence[Record], now: float
     ) -> tuple[Transaction, list[Committed[Any] | Exception]] | None:
         """Inside the transaction: fold in what others wrote, then make each decision on the result."""
         state, outcomes = self._state(feed), []
@@ -201,7 +201,11 @@ class JournalWriter:
         for write in writes:
             try:
                 outcome = transaction.carry_out(write.change)
-                if isinstance(write, Note) and isinstance(outcome, Exception) and not isinstance(outcome, LeaseEnded):
+                if (
+                    isinstance(write, CommitSoon)
+                    and isinstance(outcome, Exception)
+                    and not isinstance(outcome, LeaseEnded)
+                ):
                     raise Spoiled from outcome
             except Spoiled as spoiled:
                 self._discard(write, spoiled.__cause__ or spoiled)
@@ -209,7 +213,7 @@ class JournalWriter:
             outcomes.append(outcome)
         return transaction, outcomes
 
-    def _discard(self, write: Commit[Any] | Note, error: BaseException) -> None:
+    def _discard(self, write: Commit[Any] | CommitSoon, error: BaseException) -> None:
         """Drop a write that failed half way. The run's other writes are tried again, on a board that is read anew."""
         pending = self._pending[write.run]
         place = pending.index(write)
@@ -220,7 +224,7 @@ class JournalWriter:
             detail = f"An event could not be stored: {type(error).__name__}"
             warn("event not stored", error=describe(error)[:200], run=write.run.key.id, task=lease.task_id)
             restart = Change(lambda board: tasks.hand_back(board, board.tasks[lease.task_id], "crashed", detail), lease)
-            pending[place] = Note(write.run, restart)
+            pending[place] = CommitSoon(write.run, restart)
         self._read_anew(write.run)
 
     def _read_anew(self, feed: RunFeed) -> None:
@@ -229,7 +233,7 @@ class JournalWriter:
 
     def _answer_reads(self) -> None:
         for feed in [feed for feed in self._pending if feed not in self._behind]:
-            if any(isinstance(message, Commit | Note) for message in self._pending[feed]):
+            if any(isinstance(message, Commit | CommitSoon) for message in self._pending[feed]):
                 continue
             board = self._state(feed).board
             board.now = time.time() + self._skew

@@ -1,4 +1,4 @@
-"""Answering one request in this process, through the team's approver or else its policy."""
+"""Answering one request in this process, through the team's approver. With none, the policy may say to deny it."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ TRIES = 3
 UNATTENDED = Decision(verdict="deny", text="no one is there to approve it", by="the policy")
 
 
-async def approve(team: TeamSpec, run: RunJournal, request: Request) -> None:
+async def answer_request(team: TeamSpec, run: RunJournal, request: Request) -> None:
     """Record the answer. Without one, the request is parked for someone outside this process."""
     for _ in range(TRIES):
         decision = await _ask(team, request)

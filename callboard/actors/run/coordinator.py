@@ -250,7 +250,7 @@ class Coordinator:
 
     async def _approve(self, seen: Outlook) -> None:
         assert seen.to_approve is not None
-        await approver.approve(self._services.team, self.run, seen.to_approve)
+        await approver.answer_request(self._services.team, self.run, seen.to_approve)
         self._answered |= {seen.to_approve.id}
 
     async def _relay(self, sent: ev.MailSent) -> None:

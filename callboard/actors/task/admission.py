@@ -65,7 +65,7 @@ class Admission:
         )
         while wait:
             if (waits := waits + 1) <= MOST_WAIT_EVENTS:
-                await self._journal.note(ev.RateLimited(task_id=self._setup.view.id, seconds=wait))
+                await self._journal.record_soon(ev.RateLimited(task_id=self._setup.view.id, seconds=wait))
             await asyncio.sleep(wait)
             wait = await self._update(key, Traffic, lambda traffic, now: traffic.admit(now, limit, tokens))
 
@@ -98,7 +98,7 @@ class Admission:
             screened = ev.MailScreened(
                 task_id=view.id, id=sent.id, text=text, rejected=is_rejected, by=team.gating_hooks
             )
-            await self._journal.note(screened)
+            await self._journal.record_soon(screened)
 
     async def _hold_on_account(self, turn: Turn, for_run: Grant) -> Grant:
         view, account = self._setup.view, self._setup.view.account

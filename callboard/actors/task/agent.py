@@ -157,7 +157,7 @@ class AgentRunner:
         await self._record(ev.MessageAdded(task_id=self._task_id, source=source, text=text), *also)
 
     async def _record(self, *events: ev.StoredEvent) -> None:
-        await self._journal.note(*events)
+        await self._journal.record_soon(*events)
         for event in events:
             await take_in(self._conversation, event, self._journal.run.content)
 

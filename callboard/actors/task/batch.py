@@ -1,10 +1,11 @@
 """The order in which calls that were asked for together take the path."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from itertools import groupby
 
 from callboard.actors.task.messages import CallTools
-from callboard.actors.task.tool_call import Call, CallPath
+from callboard.actors.task.tool_call import Blocker, Call, CallPath
 from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import CallState
 from callboard.core.tools.board_tools import BoardTool
@@ -23,9 +24,9 @@ async def run_batch(path: CallPath, order: CallTools) -> tuple[list[StoredEvent]
     events: list[StoredEvent] = []
     blockers: list[Wait | Exceeded] = []
 
-    async def take_turns(states: list[CallState], is_due: bool) -> None:
+    async def take_turns(states: list[CallState], go: Callable[[Call], Awaitable[Blocker]] = Call.advance) -> None:
         while states:
-            if blocker := await Call(path, order, states.pop(), events).advance(is_due):
+            if blocker := await go(Call(path, order, states.pop(), events)):
                 blockers.append(blocker)
 
     for lane, group in groupby(order.calls, key=lambda state: _lane(order.tools.get(state.call.name), state)):
@@ -35,13 +36,13 @@ async def run_batch(path: CallPath, order: CallTools) -> tuple[list[StoredEvent]
             if all(isinstance(each, Wait) for each in blockers) and any(
                 isinstance(each, Wait) and each.request for each in blockers
             ):
-                await take_turns([state for state in states if not (state.result or state.wait)], is_due=False)
+                await take_turns([state for state in states if not (state.result or state.wait)], Call.ask_early)
         elif lane in ("read", "parallel") and len(states) > 1:
             async with asyncio.TaskGroup() as together:
                 for _ in range(min(len(states), MOST_AT_ONCE)):
-                    together.create_task(take_turns(states, is_due=True))
+                    together.create_task(take_turns(states))
         else:
-            await take_turns(states, is_due=True)
+            await take_turns(states)
     return events, blockers
 
 

@@ -33,8 +33,7 @@ MOST_UNSTORED = 10_000
 
 
 class Outcome(NamedTuple):
-    result: ToolResult | Deferred | None
-    """None if the tool did nothing because the world had changed since `prepare`."""
+    result: ToolResult | Deferred | StalePreparation
     raised: bool = False
 
 
@@ -73,7 +72,7 @@ class ToolExecutor:
                     case Flush():
                         message.answer(None)
                     case ev.CustomEvent():
-                        await self._journal.note(message)
+                        await self._journal.record_soon(message)
 
     def emit(self, name: str, data: Any = None) -> None:
         """A tool on a thread waits for room. One on the event loop cannot, so it is refused."""
@@ -120,9 +119,7 @@ class ToolExecutor:
     def _outcome_of(self, error: Exception, order: Execute) -> Outcome:
         definition, context = order.tool.definition, order.context
         match error:
-            case StalePreparation():
-                return Outcome(None)
-            case Deferred():
+            case Deferred() | StalePreparation():
                 return Outcome(error)
             case OutcomeUnknown():
                 return Outcome(ToolResult(status="unknown", text=f"{describe(error)} {UNKNOWN}"), raised=True)

@@ -1,4 +1,7 @@
-"""How the actors of a task write to the journal: under their lease, so nothing is stored once it has ended."""
+"""How the actors of a task write to the journal: under their lease, so nothing is stored once it has ended.
+
+What they send is a *decision*: a generator that reads the board and yields the events to store.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from typing import NoReturn, TypeVar
 
 from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.transaction import Change, Committed, Lease, LeaseEnded, holds
-from callboard.actors.process.writer import Commit, Note
+from callboard.actors.process.writer import Commit, CommitSoon
 from callboard.core.board import schedule, tasks
 from callboard.core.board.state import Board, Deciding, Events, TaskState
 from callboard.messages.events import StoredEvent
@@ -22,12 +25,12 @@ class TaskJournal:
     run: RunJournal
     lease: Lease
 
-    async def note(self, *events: StoredEvent) -> None:
-        """Record without waiting for the commit."""
-        await self.note_decision(lambda board, task: (event for event in events))
+    async def record_soon(self, *events: StoredEvent) -> None:
+        """Record without waiting for the commit. They are stored no later than the task's next `commit`."""
+        await self.commit_soon(lambda board, task: (event for event in events))
 
-    async def note_decision(self, decide: DecideOnTask[None]) -> None:
-        await self.run.writer.send(Note(self.run.feed, self._change(decide)))
+    async def commit_soon(self, decide: DecideOnTask[None]) -> None:
+        await self.run.writer.send(CommitSoon(self.run.feed, self._change(decide)))
 
     async def commit(self, decide: DecideOnTask[T], durable: bool = False, memo: object = None) -> Committed[T]:
         """Decide on the newest board and wait for the commit. Raises `LeaseEnded` if the task is no longer ours."""

@@ -177,5 +177,5 @@ class ModelCaller:
         return ModelError(describe(raised), retryable=True, billed=True)
 
     async def _record(self, event: ev.StoredEvent) -> None:
-        await self._journal.note(event)
+        await self._journal.record_soon(event)
         self._conversation.fold(event)

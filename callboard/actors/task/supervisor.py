@@ -126,15 +126,13 @@ class Supervisor:
         if view.tools is None:
             # A lead's tasks met the hooks when it asked for them.
             if services.team.hooks and not (view.from_lead or view.is_handed_over):
-                await journal.note(verdict := await hooks.consult(setup, TaskCreated))
+                await journal.record_soon(verdict := await hooks.consult(setup, TaskCreated))
                 if verdict.type == "hook_rejected":
                     await journal.fail("hook_rejected", verdict.feedback)
             fingerprint, definitions = setup.toolset.fingerprint, setup.toolset.definitions
-            await journal.note_decision(
-                lambda board, task: tasks.choose_tools(board, task.id, fingerprint, definitions)
-            )
+            await journal.commit_soon(lambda board, task: tasks.choose_tools(board, task.id, fingerprint, definitions))
         elif not view.calls:
-            await journal.note_decision(tasks.check_failures)
+            await journal.commit_soon(tasks.check_failures)
         setup = replace(setup, kept=partial(services.kept.get, view.run_id, view.id))
         if setup.agent.worktree or view.has_worktree:
             self._worktree = await TaskWorktree.enter(setup, journal)
@@ -167,7 +165,7 @@ class Supervisor:
             await self._path.drain()
             await self._journal.let_go(partial(tasks.run_out, exceeded=exceeded))
         if not blockers and any(map(_is_setback, events)):
-            await self._journal.note_decision(tasks.check_failures)
+            await self._journal.commit_soon(tasks.check_failures)
         self._runner.post(
             CallsEnded(order.batch_id, events, tuple(each for each in blockers if isinstance(each, Wait)))
         )
@@ -208,12 +206,12 @@ class Supervisor:
                 output = kind.validate(verdict.value) if kind else Output(verdict.value)
             except Refusal as problem:
                 await journal.fail("hook_rejected", f"A hook's replacement does not fit the output type: {problem}")
-        await journal.note(verdict)
+        await journal.record_soon(verdict)
         if verdict.type == "hook_rejected" and rejections >= REJECTIONS:
             message = f"A hook rejected the answer {rejections + 1} times. The last: {verdict.feedback}"
             await journal.fail("hook_rejected", message)
         if verdict.type == "hook_passed" and goes_idle and rejections < REJECTIONS:
-            await journal.note(verdict := await hooks.consult(setup, TeammateIdle))
+            await journal.record_soon(verdict := await hooks.consult(setup, TeammateIdle))
         return output, verdict.feedback if verdict.type == "hook_rejected" else None
 
 

@@ -1,12 +1,19 @@
 """The one path of every tool call, in the promised order:
 
-    validation, policy, hooks      `check`
-    recovery, approval             `calls.next_step`, a pure function of what the journal holds
-    budget, intent                 `calls.begin`, in one transaction
-    execution, result              `Call.advance`
+    1. validation                       `check`
+    2. policy                           `check`, by the rules in `core/tools/policy.py`
+    3. hooks                            `check`
+    4. recovery and approval            `calls.next_step`, a pure function of what the journal holds
+    5. request, or budget and intent    `calls.begin`, in one transaction, after the tool's own `prepare`
+    6. execution and result             the `ToolExecutor`, and then `Call._finish`
 
-A call can leave the path at any point, because it must wait or because the process dies. It then enters again at the
-top, with all that the journal holds of it. So a resume needs no code of its own.
+A call can leave the path in two ways:
+
+- It must wait, as for an approval. It returns a `Wait`, and its task gives up its lease (`tasks.wait`). When
+  `requests.decide` records the answer, the fold makes the task ready again, and a coordinator starts it.
+- The process dies. A resume, or another worker's `Heartbeat`, takes the task back (`schedule.reap`) and starts it.
+
+Either way the call enters again at the top, with all that the journal holds of it.
 """
 
 import asyncio
@@ -33,13 +40,13 @@ from callboard.core.ports.content import PAGE_BYTES
 from callboard.core.ports.hooks import AfterToolCall, BeforeToolCall, HookEvent, PlanSubmitted, TaskCreated
 from callboard.core.tools import board_tools, calls
 from callboard.core.tools.board_tools import BoardTool, Caller
-from callboard.core.tools.calls import Ask, Passed, Reconcile, Recovery, Run, denied, failed
+from callboard.core.tools.calls import Ask, Passed, Proceed, Reconcile, Recovery, denied, failed
 from callboard.core.tools.context import ToolContext
 from callboard.core.tools.contract import Tool
 from callboard.core.tools.policy import Verdict, strictest
 from callboard.core.tools.results import fit, take_result
 from callboard.core.values import digest, plain
-from callboard.errors import Deferred, describe
+from callboard.errors import Deferred, StalePreparation, describe
 from callboard.guards.access import Access
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolCall, ToolResult
@@ -53,6 +60,8 @@ MOST_STALE = 100
 """How often a call is prepared again because its target changed under it."""
 Blocker = Wait | Exceeded | None
 """What keeps a call from its result. None once it has one."""
+CHECK_AGAIN = Wait(until=0)
+"""It is over at once, so the call enters at the top again."""
 
 
 class Cleared(NamedTuple):
@@ -82,13 +91,14 @@ async def check(
     except Exception as error:
         return failed(describe(error)), []
 
-    # 2. Policy
-    asks_tool = tool.built_in and type(tool).reach is not Tool.reach
-    reach = tool.reach(arguments, setup.context(tool, call.id)) if asks_tool else "declared"
+    # 2. Policy. A built-in tool may know that this call does less than the tool can, such as a command that only reads.
+    has_own_reach = tool.built_in and type(tool).reach is not Tool.reach
+    reach = tool.reach(arguments, setup.context(tool, call.id)) if has_own_reach else "declared"
     definition = tool.definition.model_copy(update={"effects": READS}) if reach == "read" else tool.definition
     verdict = await _judge(setup.access(tool), definition, reach, [as_json] if tool.built_in else [given, as_json])
     verdict = verdict._replace(reason=setup.team.redactor.text(verdict.reason))
     if verdict.answer == "deny":
+        # A tool's own advice is about other arguments, which is no help if every call of it is denied.
         adviser = Tool if tool.built_in and call.name in setup.barred else type(tool)
         advice = await adviser.advice(tool, arguments, setup.context(tool, call.id))
         return denied(f"Denied by the policy: {verdict.reason}. {advice}"), []
@@ -97,19 +107,19 @@ async def check(
 
     # 3. Hooks. One that has passed the call is not asked again.
     shown = call.arguments if call.name == "final_answer" else setup.team.redactor.value(as_json)
-    verdicts: list[ev.HookDecided] = []
+    hook_events: list[ev.HookDecided] = []
     for kind, fields in _hook_points(call, shown) if setup.team.hooks else ():
         if kind.__name__ not in state.hooks_passed:
-            verdicts.append(await hooks.consult(setup, kind, call.id, variables, **fields))
-            if verdicts[-1].type == "hook_rejected":
-                return denied(f"Rejected: {verdicts[-1].feedback}"), verdicts
+            hook_events.append(await hooks.consult(setup, kind, call.id, variables, **fields))
+            if hook_events[-1].type == "hook_rejected":
+                return denied(f"Rejected: {hook_events[-1].feedback}"), hook_events
 
     if setup.team.redactor.text(str(verdict.rules)) != str(verdict.rules):
         verdict = verdict._replace(rules=())  # They would be stored with the request.
     is_unsafe = not (definition.effects.read_only or definition.idempotent)
     source = clip(setup.team.redactor.text(await _source(setup, tool, as_json)), 300)
     passed = Passed(definition, verdict, shown, digest([call.name, shown]) if is_unsafe else "", source)
-    return Cleared(passed, tool, arguments), verdicts
+    return Cleared(passed, tool, arguments), hook_events
 
 
 class CallPath:
@@ -120,6 +130,7 @@ class CallPath:
         self.journal = journal
         self.executor = executor
         self.attendant = attendant
+        """This worker's id, if it has an approver to put requests to."""
         self.notes = dict(setup.view.notes)
         self.is_draining = False
         self._effects: set[asyncio.Future[None]] = set()
@@ -155,36 +166,26 @@ class Call:
         self._notes: dict[str, Any] = {}
         self._shown: dict[str, Any] | None = None
 
-    async def advance(self, is_due: bool = True) -> Blocker:
-        """Take the call as far as it goes. One that is not due yet only opens the request that it will need."""
-        setup, state = self._setup, self._state
+    async def advance(self) -> Blocker:
+        """Take the call as far as it goes."""
+        state = self._state
         if state.result:  # It has run, and the hooks have yet to see its result.
             return await self._review(state.result)
         if state.wait:  # It has run, and its result comes from a task, a person or another system.
             return await self._wake(state.wait)
 
         # 1 to 3. Validation, policy and hooks
-        lacks = any(setup.needs_plan) and await self._journal.read(lambda board, task: lacks_plan(task, setup))
-        cleared, verdicts = await check(setup, state, self._tool, lacks, self._variables)
+        cleared, hook_events = await self._check()
         if isinstance(cleared, ToolResult):
-            refusal = calls.next_step(state, cleared, None)
-            if isinstance(refusal, ToolResult) and (is_due or verdicts):
-                return await self._finish(refusal, *verdicts)
-            return refusal if isinstance(refusal, Wait) else None
-        if verdicts:
-            await self._journal.note(*verdicts)
-        self._shown, context, recovery = cleared.passed.arguments, self._context(cleared.tool), None
+            return await self._refuse(cleared, hook_events)
 
         # 4. Recovery and approval
+        context, recovery = self._context(cleared.tool), None
         if isinstance(step := calls.next_step(state, cleared.passed, None), Reconcile):
             recovery = await self._reconcile(cleared, context)
             step = calls.next_step(state, cleared.passed, recovery)
-        if isinstance(step, Wait):
+        if isinstance(step, Wait):  # Its request is still open.
             return step
-        if not is_due and isinstance(step, Run) and cleared.passed.verdict.if_untrusted == "ask":
-            step = await self._journal.read(partial(self._step_under_mark, passed=cleared.passed))
-        if not (is_due or isinstance(step, Ask)):
-            return None
         if isinstance(step, ToolResult):
             return await self._finish(step, has_run=step.status == "completed")
 
@@ -192,17 +193,17 @@ class Call:
             # A person who decides about an interrupted call sees what it set out to do.
             interrupted = state.intent if isinstance(step, Ask) else None
             prepared = interrupted.prepared if interrupted else await self._prepare(cleared, context)
-            if isinstance(prepared, ToolResult) and is_due:  # No one is asked about a call that cannot work.
-                return await self._finish(calls.not_run(state, recovery, prepared))
-            prepared = None if isinstance(prepared, ToolResult) else prepared  # Earlier calls may yet make it work.
+            if isinstance(prepared, ToolResult):  # No one is asked about a call that cannot work.
+                return await self._finish(calls.result_if_stopped(state, recovery, prepared))
             if self._path.is_draining:
                 await asyncio.Future()  # The lease is about to end, which cancels this.
 
             with self._path.in_flight(cleared.tool):
-                # 5. Budget and intent. The intent of an effect is on disk before the tool starts.
+                # 5. Open its request, or check the budget and record its intent. An effect's intent is on disk first.
                 begin = partial(self._begin, cleared=cleared, recovery=recovery, prepared=prepared)
-                begun, events, _ = await self._journal.commit(begin, not cleared.tool.definition.effects.read_only)
-                if not isinstance(begun, Run):
+                is_effect = not cleared.tool.definition.effects.read_only
+                begun, events, _ = await self._journal.commit(begin, durable=is_effect)
+                if not isinstance(begun, Proceed):
                     return await self._finish(begun) if isinstance(begun, ToolResult) else begun
                 if isinstance(cleared.tool, BoardTool):
                     return await self._after_board_tool(events)
@@ -210,29 +211,65 @@ class Call:
                 # 6. Execution and result
                 context.prepared, context.untrusted = prepared.data if prepared else {}, begun.untrusted
                 order = Execute(cleared.tool, cleared.arguments, context, self._variables, self._order.returns)
-                result, raised = await self._path.executor.mailbox.ask(order)
-                if isinstance(result, Deferred):
-                    return await self._defer(result)
-                if result:
-                    return await self._finish(result, has_run=True, raised=raised)
-            recovery = Recovery(has_ended=True)  # It did nothing, since its target had changed after `prepare`.
+                outcome, raised = await self._path.executor.mailbox.ask(order)
+                if isinstance(outcome, Deferred):
+                    return await self._defer(outcome)
+                if not isinstance(outcome, StalePreparation):
+                    return await self._finish(outcome, has_run=True, raised=raised)
+            # Its target had changed after `prepare`, so it did nothing, and the intent that it leaves is no doubt.
+            recovery = Recovery(has_ended=True)
         return await self._finish(failed("Its target keeps changing, so nothing was done. Try later."))
 
-    def _step_under_mark(self, board: Board, task: TaskState, passed: Passed) -> calls.Step:
-        state = task.calls[self._state.call.id]
-        return calls.next_step(state, calls.under_mark(board, state, passed), None)
+    async def ask_early(self) -> Blocker:
+        """For a call behind one that waits for a person: open the request that it will need, but do not run it."""
+        cleared, hook_events = await self._check()
+        if isinstance(cleared, ToolResult):
+            # A hook is asked only once. Any other refusal may no longer hold when the call's turn comes.
+            return await self._refuse(cleared, hook_events) if hook_events else None
+
+        def next_step(board: Board, task: TaskState) -> calls.NextStep:
+            return calls.step_on(board, task.calls[self._state.call.id], cleared.passed)
+
+        if not isinstance(step := await self._journal.read(next_step), Ask):
+            return step if isinstance(step, Wait) else None
+        found = await self._prepare(cleared, self._context(cleared.tool))
+        prepared = None if isinstance(found, ToolResult) else found  # The calls before it may yet make it work.
+
+        def ask(board: Board, task: TaskState) -> Deciding[object]:
+            if isinstance(next_step(board, task), Ask):
+                return (yield from self._begin(board, task, cleared, None, prepared))
+            return None
+
+        asked = (await self._journal.commit(ask)).value
+        return asked if isinstance(asked, Wait) else None
+
+    async def _check(self) -> tuple[Cleared | ToolResult, list[ev.HookDecided]]:
+        setup = self._setup
+        lacks = any(setup.needs_plan) and await self._journal.read(lambda board, task: lacks_plan(task, setup))
+        cleared, hook_events = await check(setup, self._state, self._tool, lacks, self._variables)
+        if isinstance(cleared, Cleared):
+            self._shown = cleared.passed.arguments
+            if hook_events:
+                await self._journal.record_soon(*hook_events)
+        return cleared, hook_events
+
+    async def _refuse(self, refusal: ToolResult, hook_events: list[ev.HookDecided]) -> Blocker:
+        """A call that is in doubt still waits for a person's word."""
+        step = calls.next_step(self._state, refusal, None)
+        assert isinstance(step, ToolResult | Wait)
+        return await self._finish(step, *hook_events) if isinstance(step, ToolResult) else step
 
     def _begin(
         self, board: Board, task: TaskState, cleared: Cleared, recovery: Recovery | None, prepared: Preparation | None
-    ) -> Deciding[Run | Wait | Exceeded | ToolResult]:
+    ) -> Deciding[Proceed | Wait | Exceeded | ToolResult]:
         setup, call, attendant = self._setup, self._state.call, self._path.attendant
         if board.restrictions != setup.view.restrictions:
             yield ev.TaskReleased(task_id=task.id, reason="suspended", maybe_running=task.has_effect_in_flight)
-            return Wait()  # The task starts anew, and the call is judged by the run's new rules.
+            return CHECK_AGAIN  # The task starts anew, and the call is judged by the run's new rules.
         if task.calls[call.id].edited != self._state.edited:
-            return Wait(until=board.now)  # Its arguments have just been edited, so it must be checked again.
+            return CHECK_AGAIN  # Its arguments have just been edited.
         begun = yield from calls.begin(board, task, call.id, cleared.passed, recovery, prepared, attendant)
-        if isinstance(begun, Run) and isinstance(cleared.tool, BoardTool):
+        if isinstance(begun, Proceed) and isinstance(cleared.tool, BoardTool):
             lead_reviews, has_hooks = setup.agent.plan_approval == "lead", bool(setup.team.hooks)
             caller = Caller(board, task, call, attendant, lead_reviews, setup.team.pool_mail, has_hooks)
             # What a board tool is given goes into the journal, so it gets no secret.
@@ -280,7 +317,8 @@ class Call:
             raised=raised,
             notes=redactor.value(_as_json(self._notes)) if self._notes else {},
         )
-        await self._journal.note(*before, finished)
+        # If the process dies before this is stored, the call is recovered like any other that was interrupted.
+        await self._journal.record_soon(*before, finished)
         self._events += [*before, finished]
         if finished.review:
             return await self._review(finished)
@@ -292,7 +330,7 @@ class Call:
         call = as_validated(self._setup, self._state, self._tool, self._shown)
         result = ToolResult(text=finished.text, images=finished.images, status=finished.status)
         verdict = await hooks.consult(self._setup, AfterToolCall, call.id, self._variables, call=call, result=result)
-        await self._journal.note(verdict)
+        await self._journal.record_soon(verdict)
         self._events.append(verdict)
         if verdict.type == "hook_passed":
             self._path.notes.update(finished.notes)
@@ -306,7 +344,9 @@ class Call:
             found = await run_isolated(work, tool.definition.timeout, self._variables)
         except Exception as error:
             return Recovery(unclear=self._setup.team.redactor.text(describe(error)) or "the tool cannot check")
-        return Recovery() if found is None or found is False else Recovery(take_result(found, self._order.returns))
+        if found is None or found is False:
+            return calls.NOT_HAPPENED
+        return Recovery(take_result(found, self._order.returns))
 
     async def _prepare(self, cleared: Cleared, context: ToolContext[Any]) -> Preparation | ToolResult | None:
         tool, redactor = cleared.tool, self._setup.team.redactor

@@ -159,7 +159,7 @@ class WorkflowRunner:
             ending = Fail("code_changed", f"The workflow '{workflow.name}' has changed: {outcome}. {WAY_ON}")
         else:
             warn_of("workflow failed", outcome, self.setup.team.redactor.text, run=self._journal.run.id, task=task_id)
-            await self._journal.note(blame.blame_for(outcome, task_id))
+            await self._journal.record_soon(blame.blame_for(outcome, task_id))
             ending = Fail("step_failed" if isinstance(outcome, StepFailed) else "workflow_error", describe(outcome))
         await self._supervisor.send(ending)
         while True:
@@ -201,7 +201,7 @@ class WorkflowRunner:
         step = ledger.add(started)
         if order.tool:
             self._fresh[call.id] = CallState(started.call, first_try=started.first_try)
-            await self._journal.note(started)
+            await self._journal.record_soon(started)
             return step
 
         def decide(board: Board, task: TaskState) -> Events:

@@ -36,7 +36,10 @@ def ask(
     timeout: float | None = None,
     **fields: Any,
 ) -> Deciding[Wait]:
-    """Open a request about a call, and return what its task has to wait for."""
+    """Open a request about a call, and return what its task has to wait for.
+
+    `attendant` is the id of the worker that will put it to its approver, if it has one.
+    """
     if timeout is None and kind in MAY_LAPSE:
         timeout = min((each.expire_after for each in board.restrictions.policies if each.expire_after), default=None)
     fields.setdefault("arguments", call.arguments)

@@ -1,6 +1,6 @@
 """Starting, continuing and cancelling a whole run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -181,7 +181,7 @@ def is_answered(board: Board, request: RunRequest) -> bool:
     return board.ended and not (_goes_on(board, request) and (board.unfinished or to_reopen(board, request)))
 
 
-def carry_on(board: Board, request: RunRequest, driver: str | None, gone: Mapping[str, bool]) -> Events:
+def carry_on(board: Board, request: RunRequest, driver: str | None, gone: schedule.Gone) -> Events:
     """Take up a run that exists. A submitted run stays with its pool, which a driver merely joins."""
     check_same(board, request)
     if is_answered(board, request):

@@ -1,7 +1,7 @@
 """Which tasks a worker takes of one run, and when the run stops."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from callboard.core.board import requests, tasks
 from callboard.core.board.budget import Exceeded, Meter
@@ -17,6 +17,8 @@ WAIT_FOR_EMPTY_WORKER = 3.0
 """Seconds for which a task on its last attempt waits for a worker that holds nothing else."""
 CLOCK_TOLERANCE = 1.0
 """Seconds by which a clock may seem to jump before it counts as having been set."""
+Gone = Mapping[str, Literal["dead", "silent"]]
+"""Workers by their ids. A silent one may still be running."""
 
 
 class Claimant(NamedTuple):
@@ -90,11 +92,11 @@ def to_approve(board: Board, me: Claimant) -> list[str]:
     ]
 
 
-def reap(board: Board, gone: Mapping[str, bool]) -> Events:
-    """Take back what these workers hold. The value is True for one that is known to be dead."""
+def reap(board: Board, gone: Gone) -> Events:
+    """Take back what these workers hold, so that their tasks can be claimed again."""
     for task in list(board.running.values()):
         if task.worker and task.worker in gone:
-            dead = gone[task.worker]
+            dead = gone[task.worker] == "dead"
             detail = f"Worker {task.worker} {'died' if dead else 'went silent'}."
             yield from tasks.release(board, task, "lost", detail, maybe_running=not dead)
     for state in list(board.open_requests.values()):
@@ -106,7 +108,7 @@ def suspend(board: Board, worker: str) -> Events:
     """Give up all that a worker holds of the run."""
     for task in held_by(board, worker):
         yield from tasks.hand_back(board, task, "suspended")
-    yield from reap(board, {worker: True})
+    yield from reap(board, {worker: "dead"})
     if board.driver == worker and (board.unfinished or board.unrelayed):
         yield ev.RunSuspended()
 

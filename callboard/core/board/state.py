@@ -54,7 +54,7 @@ class RequestState(NamedTuple):
 
 
 class CallState(NamedTuple):
-    """What the journal says of a call whose result its task may not use yet."""
+    """What the journal says of a call whose result its task may not use yet. `fold` fills it in."""
 
     call: ToolCall
     truncated: bool = False
@@ -63,7 +63,9 @@ class CallState(NamedTuple):
     rejected: bool = False
     """By a hook."""
     approval: RequestState | None = None
+    """The request for its approval, with the answer once there is one."""
     intent: ev.ToolCallStarted | None = None
+    """Stored before its tool starts. A call that is found with one and no result was interrupted."""
     maybe_running: bool = False
     """Its execution was interrupted and is not known to be dead."""
     doubt: RequestState | None = None

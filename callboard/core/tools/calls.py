@@ -1,11 +1,13 @@
 """What becomes of a tool call. This is the rule behind the promise that no effect runs twice.
 
-A call's *intent* is committed before its tool starts, and its *result* when the tool has ended. So a call with an
-intent and no result was interrupted: its effect may have happened, in whole or in part, or not at all.
+A call's *intent* is committed before its tool starts, and its *result* is recorded when the tool has ended. So a call
+with an intent and no result was interrupted: its effect may have happened, in whole or in part, or not at all. That
+matters if the call is *unsafe*, which means neither read-only nor idempotent.
 
 `next_step` takes what the journal says of a call and what today's checks found, and names the one thing to do next.
-It does nothing itself. The supervisor carries the step out (`actors/task/tool_call.py`), and a replay compares it
-with the record.
+It does nothing itself. The supervisor carries that out (`actors/task/tool_call.py`), and a replay compares it with the
+record. The functions that take the *board*, which is a run's folded state, run inside a transaction and yield the
+events to store.
 """
 
 from collections.abc import Set
@@ -43,7 +45,7 @@ Checked = Passed | ToolResult
 
 
 class Recovery(NamedTuple):
-    """What was learned about an interrupted execution. With no field set, its tool found that it has not happened."""
+    """What was learned about an interrupted execution."""
 
     result: ToolResult | None = None
     unclear: str = ""
@@ -52,10 +54,15 @@ class Recovery(NamedTuple):
     """We saw it end without having done anything, so no earlier execution is still running."""
 
 
-class Run(NamedTuple):
+NOT_HAPPENED = Recovery()
+
+
+class Proceed(NamedTuple):
+    """Start the tool."""
+
     allowed_by: str
     untrusted: tuple[str, ...] = ()
-    """The sources of the run's mark when the call began."""
+    """The sources of the untrusted content that the run had taken in by then."""
 
 
 class Ask(NamedTuple):
@@ -67,13 +74,15 @@ class Reconcile(NamedTuple):
     """Have the tool look at the world, to see whether its interrupted execution took effect."""
 
 
-Step = Run | Ask | Reconcile | Wait | ToolResult
+NextStep = Proceed | Ask | Reconcile | Wait | ToolResult
 """A `ToolResult` ends the call without running it."""
 
 
-def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unknown: Set[str] = frozenset()) -> Step:
+def next_step(
+    state: CallState, checked: Checked, recovery: Recovery | None, unknown: Set[str] = frozenset()
+) -> NextStep:
     """`unknown` has the digests of the run's unsafe calls that ended without anyone learning their outcome."""
-    refuse = partial(not_run, state, None)
+    refuse = partial(result_if_stopped, state, None)
 
     # A person's word on a call in doubt comes first, since the effect may have happened whatever today's code says.
     ruling = state.doubt.decision if state.doubt else None
@@ -87,8 +96,8 @@ def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unk
     # Validation, policy and hooks. No approval overrides them.
     if isinstance(checked, ToolResult):
         return refuse(checked)
-    if ruling:
-        return Run(_approved_by(ruling))
+    if ruling:  # The person has said to run it again.
+        return Proceed(_approved_by(ruling))
 
     # An interrupted call runs again unasked only if that is harmless, or if it is certain not to have happened.
     if state.intent and not _is_harmless_to_repeat(state, checked.definition):
@@ -99,7 +108,8 @@ def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unk
         if recovery.unclear or (state.maybe_running and not recovery.has_ended):
             why = recovery.unclear or "it has not happened yet, but its earlier execution may still be running"
             return Ask("in_doubt", f"it was interrupted and may have taken effect ({why})")
-    if unknown and not state.intent and unknown & {call_digest(state.call), checked.digest} - {""}:
+    # A new call is the same as an earlier one if its arguments are, as they were given or as they were validated.
+    if unknown and not state.intent and unknown & ({call_digest(state.call), checked.digest} - {""}):
         return Ask("in_doubt", "an identical call ended with an unknown outcome")
 
     # Approval. A decision holds for the call that it was asked about, and for no other.
@@ -112,21 +122,26 @@ def next_step(state: CallState, checked: Checked, recovery: Recovery | None, unk
         if decision.verdict != "approve":
             by = "" if decision.expired else f" by {decision.by or 'a person'}"
             return refuse(denied(f"Denied{by}: {decision.text or 'no reason given'}"))
-        return Run(_approved_by(decision))
-    if checked.verdict.answer == "ask" and not state.intent:
+        return Proceed(_approved_by(decision))
+    if checked.verdict.answer == "ask" and not state.intent:  # One that has started was allowed then.
         return Ask("approval", checked.verdict.reason)
-    return Run(checked.verdict.reason)
+    return Proceed(checked.verdict.reason)
 
 
-def under_mark(board: Board, state: CallState, checked: Checked) -> Checked:
+def step_on(board: Board, state: CallState, checked: Checked) -> NextStep:
+    """The next step of a call that was not interrupted, in the light of all that its run has been through."""
+    return next_step(state, with_untrusted_content(board, state, checked), None, board.unknown)
+
+
+def with_untrusted_content(board: Board, state: CallState, checked: Checked) -> Checked:
     """The checked call as it stands once the run's untrusted content is taken into account."""
     if isinstance(checked, ToolResult) or checked.verdict.if_untrusted == "allow" or not board.untrusted.sources:
         return checked
-    verdict, mark = checked.verdict, board.untrusted
-    # A call that only fetches sends nothing but its arguments, so it is safe if those are older than the mark.
-    if state.intent or (state.made_at < mark.since and not changes_things(checked.definition.effects)):
+    verdict, untrusted = checked.verdict, board.untrusted
+    # A call that only fetches sends nothing but its arguments, so it is safe if those are older than that content.
+    if state.intent or (state.made_at < untrusted.since and not changes_things(checked.definition.effects)):
         return checked
-    reason = f"the run has taken in untrusted content from {' and '.join(mark.sources)}"
+    reason = f"the run has taken in untrusted content from {' and '.join(untrusted.sources)}"
     if verdict.if_untrusted == "deny":
         return denied(f"Denied by the policy: {reason}. Do not retry; say in your answer what is left to do.")
     # A rule for a whole tool would switch the guard off for it, which one key should not do.
@@ -143,17 +158,20 @@ def begin(
     recovery: Recovery | None,
     prepared: Preparation | None,
     attendant: str | None,
-) -> Deciding[Run | Wait | Exceeded | ToolResult]:
-    """Take the call's step inside the transaction: open its request, or check the budget and record its intent."""
+) -> Deciding[Proceed | Wait | Exceeded | ToolResult]:
+    """Open the call's request, or check the budget and record its intent.
+
+    `next_step` is asked again here, on the newest board, and only this answer is binding.
+    """
     state, definition = task.calls[call_id], passed.definition
-    step = next_step(state, marked := under_mark(board, state, passed), recovery, board.unknown)
+    step = next_step(state, checked := with_untrusted_content(board, state, passed), recovery, board.unknown)
     assert not isinstance(step, Reconcile)
     if isinstance(step, Ask):
         shown: dict[str, Any] = {"arguments": passed.arguments, "preview": prepared.preview if prepared else ""}
         shown["json_schema"] = definition.parameters if step.kind == "approval" else {}
-        shown["rules"] = marked.verdict.rules if step.kind == "approval" and isinstance(marked, Passed) else ()
+        shown["rules"] = checked.verdict.rules if step.kind == "approval" and isinstance(checked, Passed) else ()
         return (yield from requests.ask(board, task, state.call, step.kind, step.reason, attendant, None, **shown))
-    if not isinstance(step, Run):
+    if not isinstance(step, Proceed):
         return step
     is_free = state.intent is not None or definition.name == "final_answer"
     if not is_free and (exceeded := budget.check_count("tool_calls", task.meters)):
@@ -184,7 +202,7 @@ def defer(board: Board, task: TaskState, call_id: str, note: str, timeout: float
     return wait
 
 
-def not_run(state: CallState, recovery: Recovery | None, result: ToolResult) -> ToolResult:
+def result_if_stopped(state: CallState, recovery: Recovery | None, result: ToolResult) -> ToolResult:
     """Whatever stops a call that was interrupted, the model must not hear that it never ran."""
     is_known_not_to_have_run = recovery is not None and not (recovery.unclear or state.maybe_running)
     if state.intent is None or state.intent.operations == ("read",) or is_known_not_to_have_run:

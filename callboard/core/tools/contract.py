@@ -67,7 +67,7 @@ class Tool(ABC):
         """Do the work. Return text, JSON, a pydantic model, an `Image` or a `ToolResult`."""
 
     async def reconcile(self, arguments: dict[str, Any], context: ToolContext[Any]) -> Any:
-        """After a crash: the call's result if it happened, or None if it did not. Raise if it is unclear."""
+        """After an interruption: the call's result if it happened, or None if it did not. Raise if it is unclear."""
         raise OutcomeUnknown("the tool cannot check")
 
     async def briefing(self, context: ToolContext[Any]) -> str:
