@@ -1,6 +1,7 @@
 """The real command line, in a child process."""
 
 import os
+import select
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -32,6 +33,7 @@ class Terminal:
 
     def answer(self, question, typed=""):
         while question not in self.screen[self._seen :]:
+            assert select.select([self._ours], [], [], 60)[0], f"No {question!r} after: {self.screen[-2000:]!r}"
             self._read()
         self._seen = self.screen.index(question, self._seen) + len(question)
         os.write(self._ours, typed.encode())

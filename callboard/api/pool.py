@@ -136,7 +136,7 @@ class AgentPool:
     ) -> AsyncIterator[AgentEvent]:
         """The stored events after a `seq`. With `follow`, new ones too, until the run stops.
 
-        Unless `live` is false, a follower also gets the text of each reply that takes a while, from its start.
+        Unless `live` is false, a follower also gets the text of each reply as `text_delta` events.
         """
         async with self._open(run_id) as (_, run):
             feed, head = run.feed, run.feed.seq

@@ -5,9 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import Any
 
+from callboard.actors.process.drafts import whole_text
 from callboard.actors.run.handle import RunHandle
 from callboard.api.pool import AgentPool
-from callboard.messages.events import AgentEvent
+from callboard.messages.events import AgentEvent, LiveEvent
 from callboard.messages.results import Receipt, RunResult
 from callboard.messages.tasks import Task
 
@@ -32,6 +33,8 @@ class Run:
         async with self._team._sessions.session() as runtime:
             run = replace(handle.run, store=runtime.journal)
             async for event in run.stream(start, handle.last_seq, position, holds_answers):
+                if handle.is_repeat and not isinstance(event, LiveEvent) and (text := whole_text(event, holds_answers)):
+                    yield text
                 yield event
 
     async def result(self) -> RunResult:

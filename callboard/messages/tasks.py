@@ -153,7 +153,7 @@ class Request(Frozen):
     preview: str = ""
     for_lead: bool = False
     json_schema: dict[str, Any] = Field(default_factory=dict)
-    """What an answer must fit. For an approval, what edited arguments must fit."""
+    """What an answer or a settled result must fit. For an approval, what edited arguments must fit."""
     expires_at: float | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     """The run's."""

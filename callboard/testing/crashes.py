@@ -210,6 +210,8 @@ def _decision(trial: _Trial, request: Request, respond: Respond | None) -> Decis
             request = request.model_copy(update={"kind": "deferred", "reason": str(error)})
             value = _decision(trial, request, respond).value
             return Decision(verdict="settle", text=as_text(value), value=value)
+        if error and request.json_schema:  # A step's result must fit its type, which the text of an error does not.
+            return Decision(verdict="deny", text=describe(error))
         truth = take_result(describe(error) if error else execution.result())
         return Decision(verdict="settle", text=truth.text, value=json.loads(truth.text) if truth.is_json else None)
     if isinstance(given := respond(request) if respond else None, Decision):

@@ -249,3 +249,22 @@ async def test_copies_of_a_team_with_other_deps_are_one_process():
         await team.chat("c", "Hi")
         results = await asyncio.gather(*(team.replace(deps=n).chat("c", n) for n in "12"))
     assert [result.output for result in results] == ["1", "2"]
+
+
+class JudgesAnswers(Hook):
+    judges_answers = True
+
+    def on_event(self, event):
+        return Replace("Judged") if isinstance(event, TaskCompleted) else None
+
+
+@pytest.mark.parametrize(("hooks", "answer"), [([], "Hello"), ([JudgesAnswers()], "Judged")])
+async def test_every_way_to_stream_gives_the_text_of_a_quick_reply_once(hooks, answer):
+    async def text(events):
+        return "".join([event.text async for event in events if event.type == "text_delta"])
+
+    team = team_of(steps("Hello"), hooks=hooks)
+    for _ in range(2):
+        async with team.start_chat("c", "Hi", key="m1") as run:
+            assert await text(run.events()) == answer
+    assert await text(AgentPool("journal.db").events("c", follow=True)) == answer

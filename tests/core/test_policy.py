@@ -135,7 +135,8 @@ def test_the_strictest_operation_wins(policy, chosen, reversible):
     assert verdict(policy, chosen, reversible) == max(each, key=ORDER.index)
 
 
-@given(policies, operations, st.text(max_size=30), st.text(max_size=30))
+# The paths spell no name that the host would execute, since only a rule that names such a file lifts its ask.
+@given(policies, operations, st.text("xyz./~* ", max_size=30), st.text(max_size=30))
 def test_an_allow_rule_lifts_only_an_ask_and_a_deny_rule_beats_it(policy, chosen, path, command):
     def under(**rules):
         changed = Policy(policy.mode, policy.network, policy.workspace_only, **rules)

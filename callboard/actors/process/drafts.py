@@ -16,6 +16,7 @@ from callboard.actors.process.feed import RunFeed, joined
 from callboard.actors.process.run_journal import RunJournal, without_held_words
 from callboard.core.board.state import Board
 from callboard.core.board.views import TaskView
+from callboard.core.conversation.replies import is_answer
 from callboard.core.ports.journal import JournalConnection
 from callboard.core.values import clean_text
 from callboard.messages import events as ev
@@ -79,7 +80,7 @@ async def share(
 
 
 async def follow(run: RunJournal, after: int, holds_answers: bool) -> AsyncIterator[ev.AgentEvent]:
-    """The stored events until the run stops. Between them comes the text of each reply that takes a while."""
+    """The stored events until the run stops. The text of each reply comes before it, in pieces if it takes a while."""
     feed, said_at, sampled_at = run.feed, 0.0, time.monotonic()
     shown: dict[str, ev.Delta] = {}
     while True:
@@ -87,6 +88,9 @@ async def follow(run: RunJournal, after: int, holds_answers: bool) -> AsyncItera
         async for event in run.stored(after, head):
             if event.type in ("model_replied", "model_call_failed", "model_call_started") and event.task_id in shown:
                 yield _rest(shown.pop(event.task_id), event.message.text if event.type == "model_replied" else "")
+            elif whole := whole_text(event, holds_answers):
+                yield ev.DeltaReset(**whole.model_dump(exclude={"type", "text"}))  # It may have had a part before.
+                yield run.redactor.model(whole)
             yield run.redactor.model(without_held_words(event, holds_answers))
         if has_stopped:
             return
@@ -107,6 +111,19 @@ async def follow(run: RunJournal, after: int, holds_answers: bool) -> AsyncItera
                     yield draft.model_copy(update={"seq": head, "text": draft.text[known:]})
         with anyio.move_on_after(PACE if turns else None):
             await feed.beyond(head)
+
+
+def whole_text(event: ev.StoredEvent, holds_answers: bool) -> ev.Delta | None:
+    """The text of a stored reply as one delta."""
+    text = None
+    if event.type == "model_replied" and not (holds_answers and is_answer(event.message)):
+        text = event.message.text
+    elif event.type == "task_completed" and holds_answers:
+        text = event.output
+    if not (text and isinstance(text, str)):
+        return None
+    place = event.model_dump(include=set(ev.Event.model_fields)) | {"seq": event.seq - 1}
+    return ev.Delta(type="text_delta", text=text, **place)
 
 
 def _turns(board: Board) -> tuple[int, dict[str, int]]:

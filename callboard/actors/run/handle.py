@@ -29,6 +29,8 @@ class RunHandle:
         self.run = run
         self.resumed_at = self.first_seq = 0
         self.live = run.feed.live_position()
+        self.is_repeat = False
+        """The request is a message that has been answered before."""
         self._runtime = runtime
 
     async def take(self, request: RunRequest, terms: Terms) -> None:
@@ -38,7 +40,7 @@ class RunHandle:
             self.resumed_at, self.live = run.feed.seq, run.feed.live_position()
             if run.feed.seq and (answered := await run.read(lambda board: _answered(board, request))):
                 await runtime.observers.collect([run.id])
-                self.first_seq = answered.first
+                self.first_seq, self.is_repeat = answered.first, request.message is not None
                 self._source = answered.report or reports.report(await run.board_at(answered.last))
                 return
             decide = await preflight.decision(runtime, run, request, runtime.id)

@@ -132,6 +132,8 @@ class ToolExecutor:
             case Overdue():
                 text = f"Timed out after {definition.timeout:g} s. Ask for less, or try another way."
                 return Outcome(ToolResult(status="timed_out", text=text), raised=True)
+            case _ if not (definition.effects.read_only or definition.idempotent) and _lost_its_answer(error):
+                return Outcome(ToolResult(status="unknown", text=f"{describe(error)} {UNKNOWN}"), raised=True)
         # A refusal is the tool's considered answer, such as "no such file", and no sign that it is broken.
         is_broken = not isinstance(error, CallboardError) or isinstance(error, Aborted)
         if is_broken:
@@ -144,3 +146,11 @@ class ToolExecutor:
                 call=context.call_id,
             )
         return Outcome(ToolResult(status="failed", text=describe(error)), raised=is_broken)
+
+
+def _lost_its_answer(error: BaseException | None, depth: int = 10) -> bool:
+    """Whether a request timed out or was cut off. HTTP clients raise errors of their own from these two."""
+    if error is None or isinstance(error, CallboardError) or not depth:
+        return False
+    is_lost = isinstance(error, TimeoutError | ConnectionResetError)
+    return is_lost or _lost_its_answer(error.__cause__ or error.__context__, depth - 1)

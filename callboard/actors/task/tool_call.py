@@ -213,7 +213,7 @@ class Call:
                 order = Execute(cleared.tool, cleared.arguments, context, self._variables, self._order.returns)
                 outcome, raised = await self._path.executor.mailbox.ask(order)
                 if isinstance(outcome, Deferred):
-                    return await self._defer(outcome)
+                    return await self._defer(outcome, cleared.passed)
                 if not isinstance(outcome, StalePreparation):
                     return await self._finish(outcome, has_run=True, raised=raised)
             # Its target had changed after `prepare`, so it did nothing, and the intent that it leaves is no doubt.
@@ -249,6 +249,8 @@ class Call:
         cleared, hook_events = await check(setup, self._state, self._tool, lacks, self._variables)
         if isinstance(cleared, Cleared):
             self._shown = cleared.passed.arguments
+            if self._order.returns:
+                cleared = cleared._replace(passed=cleared.passed._replace(returns=self._order.returns))
             if hook_events:
                 await self._journal.record_soon(*hook_events)
         return cleared, hook_events
@@ -284,9 +286,9 @@ class Call:
             return await self._wake(last.wait)
         return await self._review(last) if isinstance(last, ev.ToolCallFinished) and last.review else None
 
-    async def _defer(self, deferred: Deferred) -> Blocker:
+    async def _defer(self, deferred: Deferred, passed: Passed) -> Blocker:
         note = clip(self._setup.team.redactor.text(str(deferred)), PAGE_BYTES)
-        defer = partial(calls.defer, call_id=self._state.call.id, note=note, timeout=deferred.timeout)
+        defer = partial(calls.defer, call_id=self._state.call.id, passed=passed, note=note, timeout=deferred.timeout)
         return (await self._journal.commit(defer, durable=True)).value
 
     async def _wake(self, wait: Wait) -> Blocker:

@@ -40,6 +40,10 @@ from callboard.messages.chat import ToolCall
 from callboard.messages.tasks import Wait
 
 WAY_ON = "Restore the code, keep both ways with flow.patched, or go on with accept_changes=True (--accept-changes)."
+NOT_JSON = (
+    "The result of '{name}' cannot be stored as JSON: {error}. Return plain values, such as str(error) for a failure, "
+    "and go on with team.retry (--retry-failed), which repeats no step."
+)
 
 
 class WorkflowRunner:
@@ -154,7 +158,7 @@ class WorkflowRunner:
                 output = self.setup.team.redactor.value(workflow.returns.dump(outcome.value))
                 ending: SupervisorMessage = ProposeAnswer(Output(output), None)
             except ValueError as error:
-                ending = Fail("invalid_output", f"The result of '{workflow.name}' cannot be stored as JSON: {error}")
+                ending = Fail("invalid_output", NOT_JSON.format(name=workflow.name, error=error))
         elif isinstance(outcome, Mismatch):
             ending = Fail("code_changed", f"The workflow '{workflow.name}' has changed: {outcome}. {WAY_ON}")
         else:

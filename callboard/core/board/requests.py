@@ -85,9 +85,9 @@ def decide(board: Board, request_id: str, decision: Decision) -> Events:
 
 
 def objection(board: Board, request_id: str, decision: Decision | None) -> str | None:
-    """Why an answer or an edit would be refused."""
+    """Why an answer, a result or an edit would be refused."""
     try:
-        if decision and (decision.verdict == "answer" or decision.arguments is not None or decision.always):
+        if decision and (decision.verdict in ("answer", "settle") or decision.arguments is not None or decision.always):
             _checked(board, board.requests[request_id].request, decision)
     except Refusal as refusal:
         return str(refusal)
@@ -141,6 +141,10 @@ def _checked(board: Board, request: Request, decision: Decision) -> Decision:
         raise Refusal(f"No rule could stand in for this decision on '{request.id}'. Decide it without `always`.")
     if decision.verdict == "answer":
         return decision.model_copy(update={"value": _fitted(decision.value, request.json_schema, "The answer")})
+    if decision.verdict == "settle" and request.json_schema:
+        given = decision.text if decision.value is None else decision.value
+        result = _fitted(given, request.json_schema, f"The workflow uses the result of '{request.tool}', and this one")
+        return decision.model_copy(update={"value": result, "text": as_text(result)})
     if decision.arguments is None:
         return decision
     state = board.tasks[request.task_id].calls.get(request.call_id)
@@ -161,7 +165,11 @@ def _fitted(value: Any, schema: dict[str, Any], what: str) -> Any:
     value = value if validator.is_valid(value) else clarified(value, schema)
     if problem := exceptions.best_match(validator.iter_errors(value)):
         place = ".".join(map(str, problem.absolute_path))
-        raise Refusal(f"{what} does not fit{place and f' at {place}'}: {problem.message[:300]}. Nothing was recorded.")
+        fields = ", ".join(schema.get("required", ())) if problem.validator == "type" and not place else ""
+        raise Refusal(
+            f"{what} does not fit{place and f' at {place}'}: {problem.message[:300]}."
+            f"{fields and f' Give a JSON object with {fields}.'} Nothing was recorded."
+        )
     return value
 
 

@@ -20,6 +20,7 @@ from callboard.core.board.budget import Exceeded
 from callboard.core.board.state import Board, CallState, Deciding, TaskState
 from callboard.core.tools.policy import Verdict, changes_things
 from callboard.core.values import call_digest
+from callboard.core.workflow.values import ValueType
 from callboard.messages import events as ev
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import Preparation, ToolDefinition
@@ -38,6 +39,12 @@ class Passed(NamedTuple):
     """Of an unsafe call, by its validated arguments, so that 5 and "5" are one call. Empty for any other."""
     source: str = ""
     """If its result will be untrusted, where that comes from."""
+    returns: ValueType | None = None
+    """Of a workflow's step, the type of its result."""
+
+    @property
+    def result_schema(self) -> dict[str, Any]:
+        return self.returns.result_schema if self.returns else {}
 
 
 Checked = Passed | ToolResult
@@ -168,7 +175,7 @@ def begin(
     assert not isinstance(step, Reconcile)
     if isinstance(step, Ask):
         shown: dict[str, Any] = {"arguments": passed.arguments, "preview": prepared.preview if prepared else ""}
-        shown["json_schema"] = definition.parameters if step.kind == "approval" else {}
+        shown["json_schema"] = definition.parameters if step.kind == "approval" else passed.result_schema
         shown["rules"] = checked.verdict.rules if step.kind == "approval" and isinstance(checked, Passed) else ()
         return (yield from requests.ask(board, task, state.call, step.kind, step.reason, attendant, None, **shown))
     if not isinstance(step, Proceed):
@@ -191,13 +198,14 @@ def begin(
     return step._replace(untrusted=board.untrusted.sources)
 
 
-def defer(board: Board, task: TaskState, call_id: str, note: str, timeout: float | None) -> Deciding[Wait]:
+def defer(
+    board: Board, task: TaskState, call_id: str, passed: Passed, note: str, timeout: float | None
+) -> Deciding[Wait]:
     """The tool has run, and its result will come from outside."""
     state = task.calls[call_id]
     assert state.intent is not None
-    wait = yield from requests.ask(
-        board, task, state.call, "deferred", note, None, timeout, arguments=state.intent.arguments
-    )
+    shown: dict[str, Any] = {"arguments": state.intent.arguments, "json_schema": passed.result_schema}
+    wait = yield from requests.ask(board, task, state.call, "deferred", note, None, timeout, **shown)
     yield ev.ToolCallWaiting(task_id=task.id, call_id=call_id, wait=wait)
     return wait
 

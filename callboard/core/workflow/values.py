@@ -4,6 +4,7 @@ import dataclasses
 import json
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from types import NoneType
 from typing import Any
 
 from pydantic import (
@@ -21,6 +22,7 @@ from pydantic_core import SchemaValidator, to_json, to_jsonable_python
 from callboard.core.tools.output import Output, without_checks
 from callboard.core.values import digest, plain
 from callboard.errors import Refusal
+from callboard.messages.chat import Image, ToolResult
 
 BINARY = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 
@@ -39,6 +41,13 @@ class ValueType:
     @cached_property
     def schema(self) -> dict[str, Any]:
         return TypeAdapter(self.kind).json_schema()
+
+    @property
+    def result_schema(self) -> dict[str, Any]:
+        """What a step's result must fit when a person gives it. Empty if any text will do."""
+        with suppress(PydanticUserError):
+            return {} if self.kind in (None, NoneType, str, Image, ToolResult) else self.schema
+        return {}
 
     def dump(self, value: Any) -> Any:
         """Raises `ValueError` for what JSON cannot hold."""

@@ -122,7 +122,7 @@ def _record(
             )
             terminal.say(f"Recorded. Run {run_id} is {result.status}.{waiting}")
             if result.status == "queued" and not board.pooled and not board.driver:
-                team = [] if board.start.launch else ["app:team"]
+                team = [] if board.start.launch else ["MODULE:TEAM"]
                 terminal.say(f"To go on: {journals.command(pool, 'resume', *team, run_id)}")
 
     asyncio.run(record())

@@ -174,7 +174,7 @@ class WatchApp(App[None]):
         if board.stop and board.stop.error:
             return board.stop.error.message
         if board.seq and self.scene.status == "suspended" and not self._team:
-            words = [board.run_id] if board.start.launch else ["app:team", board.run_id]
+            words = [board.run_id] if board.start.launch else ["MODULE:TEAM", board.run_id]
             return f"No process is driving this run. To go on: {journals.command(self._pool, 'resume', *words)}"
         return ""
 

@@ -22,7 +22,9 @@ async def test_a_run_outlives_a_killed_server_and_its_stream_misses_and_repeats_
         assert (await shop.team().wait("t1", timeout=30)).output == "Result: refunded 40"
         async with client_for(second.url) as client:
             rest = await stream(client, "/runs/t1/events", headers={"Last-Event-ID": str(cursors[-1])})
-    assert cursors + [event["cursor"] for event in rest] == list(range(1, rest[-1]["seq"] + 1))
+    cursors += [event["cursor"] for event in rest if "cursor" in event]
+    assert cursors == list(range(1, rest[-1]["seq"] + 1))
+    assert [event.get("text") for event in rest if "cursor" not in event] == [None, "Result: refunded 40"]
     assert rest[-1]["status"] == "completed" and shop.effects() == ["refund 40"]
 
 
