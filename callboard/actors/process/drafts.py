@@ -122,7 +122,7 @@ def whole_text(event: ev.StoredEvent, holds_answers: bool) -> ev.Delta | None:
         text = event.output
     if not (text and isinstance(text, str)):
         return None
-    place = event.model_dump(include=set(ev.Event.model_fields)) | {"seq": event.seq - 1}
+    place: dict[str, Any] = event.model_dump(include=set(ev.Event.model_fields)) | {"seq": event.seq - 1}
     return ev.Delta(type="text_delta", text=text, **place)
 
 
