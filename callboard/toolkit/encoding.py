@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-SAMPLE_BYTES = 4 * 1024 * 1024
-"""How much of a file's start to hand over where the file is streamed."""
+HEAD_BYTES, SAMPLE_BYTES = 8192, 4 * 1024 * 1024
+"""How much of a file's start to hand over: to tell text from other kinds, and to settle a streamed file's encoding."""
 # These codecs would write a byte order mark of their own before every piece of text. Each has forms that write none.
 UNMARKED = {"utf-8-sig": ["utf-8"], "utf-16": ["utf-16-le", "utf-16-be"], "utf-32": ["utf-32-le", "utf-32-be"]}
 # What is labelled with the one is mostly written in the other, which only adds characters. Browsers read it so too.
@@ -39,7 +39,7 @@ class Encoding(NamedTuple):
 
 
 def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | None = None) -> Encoding | None:
-    """The encoding of a whole file or of its first `SAMPLE_BYTES`. None if it is not text.
+    """The encoding of a whole file or of its start. None if it is not text.
 
     `among` has the only encodings that the bytes can be in if they are not UTF-8.
     """
@@ -58,8 +58,6 @@ def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | No
 def declared_in(name: str, start: bytes) -> str | None:
     """The encoding that an XML, HTML or source file with this start names for itself."""
     start = start[:2048].decode("ascii", "ignore").encode()
-    if not re.search(rb"(?i)charset|coding", start):
-        return None
     found, kind = _detect(start, None, any_era=True)
     # A program or a manual may quote the declaration of another file.
     own = {"text/xml": start.startswith(b"<?xml"), "text/html": re.search(r"(?i)\.x?html?$", name)}
@@ -118,8 +116,9 @@ def guess_notice(data: bytes, guess: Encoding) -> str:
 
 
 def is_utf8(data: bytes) -> bool:
+    """A file's start may end within a character."""
     try:
-        codecs.utf_8_decode(data, "strict", len(data) != SAMPLE_BYTES)  # A sample may end within a character.
+        codecs.utf_8_decode(data, "strict", len(data) not in (HEAD_BYTES, SAMPLE_BYTES))
     except UnicodeDecodeError:
         return False
     return True

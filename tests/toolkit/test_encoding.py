@@ -70,3 +70,8 @@ async def test_text_that_the_decoder_cannot_settle_is_shown_with_the_cause(data,
 
 def test_a_damaged_file_keeps_its_mark():
     assert encoding_of("\ufeffMüller\nPeña\n".encode() + b"\0\0" + b"Smith\n" * 50).mark == b"\xef\xbb\xbf"
+
+
+async def test_utf8_is_text_wherever_its_start_is_cut_for_detection(workspace, put):
+    put("a.csv", text := "BMI,\n" + "é" * 5000)
+    assert (await workspace.read("a.csv")).text == text

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 
 from callboard.errors import Refusal
-from callboard.toolkit.encoding import encoding_of, is_utf8
+from callboard.toolkit.encoding import HEAD_BYTES, encoding_of, is_utf8
 from callboard.toolkit.reading.page import WorkspaceFileKind as Kind
 from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, Piece, Read, ReadSource, Unreadable
 
-HEAD_BYTES = 8192
 # The format, how it starts, its kind and its reader. A container's reader may find a more exact kind.
 SIGNATURES: list[tuple[str, bytes, Kind, str]] = [
     ("pdf", rb"(\xef\xbb\xbf)?\s*%PDF-\d", Kind.PDF, "pdf"),

@@ -42,14 +42,14 @@ class Look(NamedTuple):
         return self.white and not (self.filled or self.hidden)
 
 
-PLAIN = Look()
+PLAIN, FILLED = Look(), Look(filled=True)
 Run = tuple[str, Look]
 
 
 def join(runs: Iterable[Run]) -> str:
     """Runs as one text. Neighbours that look alike share one mark, however the file has split them."""
     texts = [run if run[1] is PLAIN or not run[1].font else _as_drawn(*run) for run in runs]
-    if all(look == PLAIN for _, look in texts):
+    if all(look in (PLAIN, FILLED) for _, look in texts):
         return "".join(text for text, _ in texts)
     return _marked([run for run in texts if run[0]], 0)
 

@@ -1,6 +1,6 @@
 """Small documents, built in code.
 
-The files in `saved/` are three of them as LibreOffice 7.4 saved them in other formats. To make them again:
+The files in `saved/` are some of them as LibreOffice 7.4 saved them in other formats. To make them again:
 
     python -m tests.toolkit.reading.samples
 
@@ -120,6 +120,21 @@ def contract():
     return word("".join(body), numbering(("%1.", "decimal", 7), ("%1(%2)", "lowerLetter", 1)))
 
 
+def pale_document():
+    def cell(text, fill):
+        return f'<w:tc><w:tcPr><w:tcW w:w="2000" w:type="dxa"/>{fill}</w:tcPr>{p(r(text, white))}</w:tc>'
+
+    white, navy = '<w:color w:val="FFFFFF"/>', '<w:shd w:val="clear" w:color="auto" w:fill="000080"/>'
+    row = cell("navy", navy) + cell("bare", "") + cell("paper", navy.replace("000080", "FFFFFF"))
+    grid = '<w:gridCol w:w="2000"/>' * 3
+    body = [
+        p(r("Pay "), r("twice", white), r(" or "), r("marked", white + '<w:highlight w:val="black"/>')),
+        p(r("shaded", white), properties=navy),
+        f"<w:tbl><w:tblPr/><w:tblGrid>{grid}</w:tblGrid><w:tr>{row}</w:tr></w:tbl>",
+    ]
+    return word("".join(body))
+
+
 SYMBOL = '<w:rFonts w:ascii="Symbol" w:hAnsi="Symbol"/>'
 CHOICES = '<w:listEntry w:val="month"/><w:listEntry w:val="year"/>'
 
@@ -147,6 +162,35 @@ def prices():
         sheet.write_comment("A1", "By size")
 
     return workbook(fill)
+
+
+def pale_workbook():
+    def fill(sheet, format):
+        sheet.write("A1", "navy", format(font_color="white", bg_color="navy"))
+        sheet.write("B1", 7, format(font_color="white"))
+        sheet.write("C1", "paper", format(font_color="white", bg_color="white"))
+        sheet.write_rich_string("D1", "Pay ", format(font_color="white"), "twice")
+        sheet.write_rich_string("E1", "on ", format(font_color="white"), "navy", format(bg_color="navy"))
+
+    return workbook(fill)
+
+
+def pale_show():
+    def write(shape, text):
+        (run := shape.text_frame.paragraphs[0].add_run()).text = text
+        run.font.color.theme_color = pptx.enum.dml.MSO_THEME_COLOR.BACKGROUND_1
+
+    show, inch = pptx.Presentation(), 914_400
+    light, dark = (show.slides.add_slide(show.slide_layouts[layout]) for layout in (5, 6))
+    write(light.shapes.title, "title")
+    write(light.shapes.add_shape(1, 0, 3 * inch, 4 * inch, 2 * inch), "in a shape")
+    write(light.shapes.add_textbox(inch, 3 * inch, 2 * inch, inch // 2), "over it")
+    write(light.shapes.add_textbox(6 * inch, 3 * inch, 2 * inch, inch // 2), "beside it")
+    write(light.shapes.add_table(1, 1, 0, 6 * inch, 2 * inch, inch // 2).table.cell(0, 0), "heading")
+    dark.background.fill.solid()
+    dark.background.fill.fore_color.rgb = pptx.dml.color.RGBColor(0, 0, 128)
+    write(dark.shapes.add_textbox(0, 0, 2 * inch, inch), "on navy")
+    return saved(show.save)
 
 
 def deck(fill):
@@ -194,6 +238,9 @@ if __name__ == "__main__":
         ("contract.docx", contract, ("doc", "odt", "pdf")),
         ("prices.xlsx", prices, ("xls", "ods")),
         ("show.pptx", show, ("odp",)),
+        ("pale.docx", pale_document, ("doc", "odt")),
+        ("pale.xlsx", pale_workbook, ("xls", "ods")),
+        ("pale.pptx", pale_show, ("odp",)),
     ):
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, name)).write_bytes(build())

@@ -4,15 +4,15 @@ import struct
 import zipfile
 
 import docx
-import openpyxl
 import pytest
 import xlsxwriter
 from docx.shared import RGBColor
-from openpyxl.styles import Font, PatternFill
 
 from callboard.toolkit.reading.formats import drawing
 from callboard.toolkit.reading.formats.html import lines_of
 from callboard.toolkit.reading.formats.package import Package
+from tests.toolkit.reading import samples
+from tests.toolkit.reading.test_sheets import binary_prices
 
 
 @pytest.mark.parametrize(
@@ -32,21 +32,78 @@ def test_page_marks_what_its_styles_hide(page, text):
     assert lines_of(page) == [text]
 
 
-async def test_white_text_in_word_is_marked_outside_tables(workspace, root):
+def pale(format):
+    build = {"docx": samples.pale_document, "xlsx": samples.pale_workbook, "pptx": samples.pale_show}
+    return build.get(format, (samples.SAVED / f"pale.{format}").read_bytes)()
+
+
+@pytest.mark.parametrize("format", ["docx", "doc", "odt"])
+async def test_white_text_in_a_document_is_marked_unless_it_is_on_a_fill(workspace, put, format):
+    put("a", pale(format))
+    assert (await workspace.read("a")).text.splitlines() == [
+        "Pay [white text: twice] or marked",
+        "shaded",
+        "| navy | [white text: bare] | [white text: paper] |",
+    ]
+
+
+@pytest.mark.parametrize(("style", "text"), [("Table Grid", "[white text: Sum]"), ("Dark List", "Sum")])
+async def test_table_style_can_be_the_fill(workspace, root, style, text):
     document = docx.Document()
-    for paragraph in (document.add_paragraph("Pay "), document.add_table(1, 1).cell(0, 0).paragraphs[0]):
-        paragraph.add_run("twice").font.color.rgb = RGBColor(255, 255, 255)
+    document.add_table(1, 1, style).cell(0, 0).paragraphs[0].add_run("Sum").font.color.rgb = RGBColor(255, 255, 255)
     document.save(root / "a.docx")
-    assert (await workspace.read("a.docx")).text.splitlines() == ["Pay [white text: twice]", "| twice |"]
+    assert (await workspace.read("a.docx")).text == f"| {text} |"
 
 
-async def test_white_text_in_a_cell_is_marked_unless_the_cell_is_filled(workspace, root):
-    book = openpyxl.Workbook()
-    book.active.append(["Total", 7])
-    book.active["A1"].font = book.active["B1"].font = Font(color="FFFFFF")
-    book.active["A1"].fill = PatternFill("solid", fgColor="000080")
-    book.save(root / "a.xlsx")
-    assert "Total | [white text: 7]" in (await workspace.read("a.xlsx")).text
+@pytest.mark.parametrize("format", ["xlsx", "xls", "ods"])
+async def test_white_text_in_a_cell_is_marked_unless_the_cell_is_filled(workspace, put, format):
+    put("a", pale(format))
+    row = "| navy | [white text: 7] | [white text: paper] | Pay [white text: twice] | on navy |"
+    assert (await workspace.read("a")).text.splitlines()[1] == row
+
+
+@pytest.mark.parametrize("white", [b"\5\0\0\0\xff\xff\xff\xff", b"\6" + bytes(7), b"\2\x09" + bytes(6)])
+async def test_white_text_in_a_binary_workbook_is_marked_unless_the_cell_is_filled(workspace, put, white):
+    def record(kind, body):
+        return bytes([kind, len(body)]) + body
+
+    fills = [record(45, struct.pack("<I8s", *fill)) for fill in ((0, b""), (1, b"\5\0\0\0\0\0\x80\xff"), (1, white))]
+    styles = [record(47, struct.pack("<4H8x", 0, 0, 0, fill)) for fill in range(3)]
+    cells = [record(5, struct.pack("<2Id", column, column, column)) for column in range(3)]
+    parts = {
+        "xl/styles.bin": record(43, bytes(12) + white + bytes(5)) + b"".join(fills + styles),
+        "xl/sheet.bin": record(0, bytes(17)) + b"".join(cells),
+    }
+    put("a", samples.rezipped(binary_prices(), lambda name, data: b"" if "comments" in name else parts.get(name, data)))
+    assert (await workspace.read("a")).text.splitlines()[1] == "| [white text: 0] | 1 | [white text: 2] |"
+
+
+@pytest.mark.parametrize("format", ["pptx", "odp"])
+async def test_white_text_on_a_slide_is_marked_unless_something_lies_behind_it(workspace, put, format):
+    put("a", pale(format))
+    assert (await workspace.read("a")).text.splitlines() == [
+        *("## Slide 1 of 2", "[white text: title]", "in a shape", "over it", "[white text: beside it]", "| heading |"),
+        *("## Slide 2 of 2", "on navy"),
+    ]
+
+
+async def test_white_text_shows_on_a_dark_theme(workspace, put):
+    def darken(_, xml):
+        return xml.replace(b'bg1="lt1"', b'bg1="dk1"').replace(
+            b'"bg1"/></a:solidFill></a:rPr>', b'"lt1"/></a:solidFill></a:rPr>'
+        )
+
+    put("a", samples.rezipped(pale("pptx"), darken))
+    assert (await workspace.read("a")).text.splitlines()[1] == "title"
+
+
+async def test_text_without_ink_on_a_slide_is_hidden(workspace, put):
+    def fill(shapes):
+        (box := shapes.add_textbox(0, 0, 9, 9)).text = "Draft"
+        box.text_frame.paragraphs[0].runs[0].font.fill.background()
+
+    put("a", samples.deck(fill))
+    assert (await workspace.read("a")).text.splitlines()[1] == "[hidden: Draft]"
 
 
 def test_diagram_keeps_who_is_under_whom(root):

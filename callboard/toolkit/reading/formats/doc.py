@@ -29,7 +29,11 @@ SWITCHES = {0x0837: "strike", 0x2A53: "dstrike", 0x083C: "vanish"}
 CHANGES = {0x0800: ("del", 0x4863), 0x0801: ("ins", 0x4804)}
 """The setting that marks a tracked change, its tag, and the setting that names its author."""
 SCRIPT, FONT, SYMBOL, RUN_STYLE, DATA_AT = 0x2A48, 0x4A4F, 0x6A09, 0x4A30, 0x6A03
-IN_TABLE, ENDS_ROW, LIST, LIST_LEVEL = 0x2416, 0x2417, 0x460B, 0x260A
+IN_TABLE, TABLE_DEPTH, ENDS_ROW, LIST, LIST_LEVEL = 0x2416, 0x6649, 0x2417, 0x460B, 0x260A
+# Word 97 names a colour by its place in a palette. Later versions add a second setting with its red, green and blue.
+WHITE = {0x2A42: b"\x08", 0x6870: b"\xff\xff\xff\0"}
+HIGHLIGHT, SHADINGS, CELL_SHADINGS = 0x2A0C, (0x4866, 0xCA71, 0x442D, 0xC64D), {0xD609: 2, 0xD612: 10}
+SHADED = Element("shd", val="solid")
 NOTES = {"footnote": (2, 2), "comment": (4, 30), "endnote": (46, 2)}
 """The table of the references to each kind, which that of their texts follows, and the size of its records."""
 FIELD_MARKS = {"\x13": "begin", "\x14": "separate", "\x15": "end"}
@@ -76,7 +80,7 @@ class Converter:
 
     def parts(self) -> dict[str, Element]:
         file, stories = self._file, self._file.stories
-        body = [each for name in ("body", "text box") for each in self._blocks(stories[name].start, stories[name].stop)]
+        body = [*self._blocks(stories["body"].start, stories["body"].stop), self._boxes("text box")]
         parts = {"body": tag("body", *body), "styles": tag("styles", *self._styles()), "numbering": _numbering(file)}
         for kind, (table, _) in NOTES.items():
             notes = self._story(kind, table + 1)[:-1]
@@ -85,8 +89,11 @@ class Converter:
         margins = self._story("header", records.HEADERS)[6:-1]
         for kind, places in (("header", (0, 1, 4)), ("footer", (2, 3, 5))):
             parts[kind] = tag(kind, *(each for at, blocks in enumerate(margins) if at % 6 in places for each in blocks))
-        parts["header"].extend(self._blocks(stories["header text box"].start, stories["header text box"].stop))
+        parts["header"].append(self._boxes("header text box"))
         return parts
+
+    def _boxes(self, name: str) -> Element:
+        return tag("txbxContent", *self._blocks(self._file.stories[name].start, self._file.stories[name].stop))
 
     def _story(self, name: str, table: int) -> list[list[Element]]:
         story, edges = self._file.stories[name], positions(self._file.table(table), 0)[0]
@@ -94,7 +101,7 @@ class Converter:
 
     def _blocks(self, first: int, end: int) -> list[Element]:
         blocks: list[Element] = []
-        rows: list[tuple[list[Element], bytes]] = []
+        rows: list[tuple[list[Element], Properties]] = []
         cells, runs, self._fields = [tag("tc")], list[Element](), []
         for stretch in self._file.stretches(first, end):
             position, properties = stretch.position, stretch.paragraph
@@ -106,7 +113,7 @@ class Converter:
                     else:
                         runs.append(run)
                 elif number(properties.get(ENDS_ROW, b"")):
-                    rows.append((cells[:-1], properties.get(records.TABLE_ROW, b"\0")))
+                    rows.append((cells[:-1], properties))
                     cells = [tag("tc")]
                 elif piece != "\x0c" or runs:
                     mark = tag("rPr", *(tag("del") for code in (0x0800, 0x083C) if _is_on(stretch.run, code)))
@@ -158,6 +165,10 @@ class Converter:
                 look.append(tag("rFonts", ascii=self._fonts.get(number(setting), "")))
             elif code == RUN_STYLE:
                 look.append(tag("rStyle", val=number(setting)))
+            elif code in WHITE:
+                look.append(tag("color", val="FFFFFF" if setting == WHITE[code] else "auto"))
+            elif (code in SHADINGS and _shades(setting)) or (code == HIGHLIGHT and number(setting) not in (0, 8)):
+                look.append(SHADED)
         return look
 
     def _styles(self) -> Iterator[Element]:
@@ -185,19 +196,32 @@ def _is_on(properties: Properties, code: int) -> bool:
 def _place(properties: Properties) -> Iterable[Element]:
     names = {records.PARAGRAPH_STYLE: "pStyle", LIST: "numId", LIST_LEVEL: "ilvl"}
     found = [tag(name, val=number(properties[code])) for code, name in names.items() if code in properties]
-    return [*found, tag("numPr", *found)]
+    shaded = any(_shades(properties[code]) for code in SHADINGS if code in properties)
+    nested = number(properties.get(TABLE_DEPTH, b"")) > 1  # The cells of an inner table are not read, nor their fills.
+    return [*found, tag("numPr", *found), *[SHADED] * (shaded or nested)]
 
 
-def _table(rows: list[tuple[list[Element], bytes]]) -> Iterator[Element]:
+def _shades(shading: bytes) -> bool:
+    """Whether it has a pattern, or a background that is neither automatic nor white (Shd80, Shd)."""
+    if len(shading) == 2:
+        return shading != b"\xff\xff" and number(shading) >> 5 not in (0, 8)
+    plain = shading[4:7] == b"\xff\xff\xff" or shading[7:8] in (b"", b"\xff")
+    return not plain or number(shading[8:]) not in (0, 0xFFFF)
+
+
+def _table(rows: list[tuple[list[Element], Properties]]) -> Iterator[Element]:
     """A row gives the edges of its cells, so a cell spans as many columns as other rows have edges within it."""
-    edges = [unpack_from(f"<{layout[0] + 1}h", layout, 1) if layout[0] else () for _, layout in rows]
+    layouts = [properties.get(records.TABLE_ROW, b"\0") for _, properties in rows]
+    edges = [unpack_from(f"<{layout[0] + 1}h", layout, 1) if layout[0] else () for layout in layouts]
     grid = sorted({round(edge / 40) for row in edges for edge in row})
-    for (cells, layout), own in zip(rows, edges, strict=True):
+    for (cells, properties), layout, own in zip(rows, layouts, edges, strict=True):
         columns = [bisect_left(grid, round(edge / 40)) for edge in own]
         for index, (cell, (left, right)) in enumerate(zip(cells, pairwise(columns), strict=False)):
             flags = number(layout[1 + 2 * len(own) + 20 * index :][:1])
             merges = [tag("vMerge")] * (flags & 0x60 == 0x20) + [tag("hMerge")] * (flags & 3 == 2)
-            cell.append(tag("tcPr", tag("gridSpan", val=max(right - left, 1)), *merges))
+            shadings = (properties.get(code, b"")[index * size :][:size] for code, size in CELL_SHADINGS.items())
+            shaded = index > 21 or any(map(_shades, shadings))  # These settings end at the 22nd cell.
+            cell.append(tag("tcPr", tag("gridSpan", val=max(right - left, 1)), *merges, *[SHADED] * shaded))
         yield tag("tr", tag("gridBefore", val=columns[0] if columns else 0), *cells)
 
 

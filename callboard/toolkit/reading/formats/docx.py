@@ -71,42 +71,51 @@ class Field:
     has_result: bool = False
 
 
+class Table:
+    def __init__(self) -> None:
+        self.shaded = False
+        self.above: dict[int, str] = {}
+        """The text of the last cell that began in each column."""
+
+
 class Part:
     def __init__(self, document: Document, name: str) -> None:
         self.document, self.links = document, document.package.links(name)
         self._fields: list[Field] = []
-        self._boxes = 0
-        """How many cells and text boxes the text is in. Their styles, which are not followed, may fill them."""
+        self._fills = 0
+        """How many shaded cells and text boxes the text is in. A text box floats, so anything may lie behind it."""
 
-    def blocks(self, elements: Iterable[Element], above: dict[int, str] | None = None) -> Iterator[str]:
-        """`above` has the text of the last cell that began in each column of the table."""
-        above = {} if above is None else above
-        after_row = False
+    def blocks(self, elements: Iterable[Element], table: Table | None = None) -> Iterator[str]:
+        table, after_row = table or Table(), False
         for element in elements:
             if element.tag == "p":
                 lines = list(self._paragraph(element))
                 yield from lines or [""] * after_row  # Otherwise two tables would read as one.
             elif element.tag == "tr":
-                cells = self._cells(element, [], above)
+                cells = self._cells(element, [], table)
                 if element.find("trPr/del") is None:
                     yield table_row(cells)
+            elif element.tag == "tblPr":
+                table.shaded = self.document.styles.shades_table(element)
+            elif element.tag == "txbxContent":
+                yield from self._boxed(element, filled=True)
             elif element.tag == "altChunk":
                 yield drawing.embedded(self.document.package, self.links, element)
             elif not element.tag.endswith("Pr"):
-                yield from self.blocks(element, above)
+                yield from self.blocks(element, table)
             after_row = element.tag == "tr"
 
-    def _boxed(self, box: Element) -> list[str]:
-        self._boxes += 1
+    def _boxed(self, box: Element, *, filled: bool) -> list[str]:
+        self._fills += filled
         lines = list(self.blocks(box))
-        self._boxes -= 1
+        self._fills -= filled
         return lines
 
     def _paragraph(self, paragraph: Element) -> Iterator[str]:
         properties = next(paragraph.iterfind("pPr"), NOTHING)
         style, after = value(properties, "pStyle"), list[str]()
         look = self.document.styles.paragraph_look(style)
-        if self._boxes or any(map(is_filled, properties.iterfind("shd"))):
+        if self._fills or any(map(is_filled, properties.iterfind("shd"))):
             look = look._replace(filled=True)
         text = join(self._runs(paragraph, look, after))
         # An empty item has a number too, unless it is the remains of one that was deleted or hidden.
@@ -131,22 +140,24 @@ class Part:
         depth = max(depth, min(int(left) // 720 - 1, 8)) if left.isdigit() else depth
         return label and f"{'  ' * depth}{label} "
 
-    def _cells(self, row: Element, cells: list[str], above: dict[int, str]) -> list[str]:
+    def _cells(self, row: Element, cells: list[str], table: Table) -> list[str]:
         for cell in row:
             if cell.tag == "tc":
-                text, settings = " ".join(self._boxed(cell)), {each.tag: each for each in cell.iterfind("tcPr/*")}
+                settings = {each.tag: each for each in cell.iterfind("tcPr/*")}
+                shadings = [*cell.iterfind("tcPr/shd"), *row.iterfind("tblPrEx/shd")]
+                text = " ".join(self._boxed(cell, filled=table.shaded or any(map(is_filled, shadings))))
                 if "vMerge" in settings and attribute(settings["vMerge"], "val") != "restart":
-                    text = merged(above.get(len(cells), ""))
+                    text = merged(table.above.get(len(cells), ""))
                 elif "hMerge" in settings and attribute(settings["hMerge"], "val") != "restart":
                     text = MERGED_LEFT
                 else:
-                    above[len(cells)] = text
+                    table.above[len(cells)] = text
                 span = min(int(attribute(settings.get("gridSpan"), "val") or 1), WIDEST_SPAN)
                 cells += [text, *[MERGED_LEFT] * (span - 1)]
             elif cell.tag == "gridBefore":
                 cells += [""] * min(int(attribute(cell, "val") or 0), WIDEST_SPAN)
             elif cell.tag != "trPrChange":
-                self._cells(cell, cells, above)
+                self._cells(cell, cells, table)
         return cells
 
     def _runs(self, parent: Element, look: Look, after: list[str]) -> Iterator[Run]:
@@ -179,7 +190,7 @@ class Part:
                 case "oMath":
                     yield equations.from_office(element), look
                 case "txbxContent":
-                    after += self._boxed(element)
+                    after += self._boxed(element, filled=True)
                 case _ if tag in CHARACTERS:
                     yield CHARACTERS[tag], look
                 case _ if tag in NOTES:

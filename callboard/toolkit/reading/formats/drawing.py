@@ -27,6 +27,8 @@ NUMERALS = {"alphaLc": "lowerLetter", "alphaUc": "upperLetter", "romanLc": "lowe
 PUNCTUATION = {"ParenBoth": "({})", "ParenR": "{})", "Period": "{}."}
 BULLETS = ("buNone", "buChar", "buBlip", "buAutoNum")
 YES = ("1", "true")
+BLENDS_IN = "blendsIn"
+"""An attribute of ours for a run in white on white, which only the reader of a whole slide can tell."""
 
 
 def lines(package: Package, links: Links, parent: Element) -> Iterator[str]:
@@ -135,7 +137,9 @@ def _runs(parent: Element, links: Links) -> Iterator[Run]:
             look = Look(
                 script="^" if shift > 0 else "_" if shift < 0 else "",
                 struck=properties.get("strike", "noStrike") != "noStrike",
+                hidden=_has_no_ink(properties),
                 link=_address(properties, links),
+                white=BLENDS_IN in properties.attrib,
             )
             # A run names one font for its letters, and another for the symbols that are stored at U+F0xx.
             for place, piece in enumerate(re.split("([\uf020-\uf0ff]+)", text)):
@@ -143,6 +147,11 @@ def _runs(parent: Element, links: Links) -> Iterator[Run]:
                 yield piece, look._replace(font=next(filter(None, fonts), ""))
         else:
             yield from _runs(element, links)
+
+
+def _has_no_ink(properties: Element) -> bool:
+    clear = properties.find("noFill") is not None or properties.find("solidFill/*/alpha[@val='0']") is not None
+    return clear and all(line.find("noFill") is not None for line in properties.iterfind("ln"))
 
 
 def _address(holder: Element, links: Links) -> str:

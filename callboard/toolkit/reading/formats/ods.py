@@ -12,7 +12,7 @@ from callboard.toolkit.reading.formats.cell_formats import plain
 from callboard.toolkit.reading.formats.opendocument import Text
 from callboard.toolkit.reading.formats.package import Package, attribute
 from callboard.toolkit.reading.formats.sheets import LAST_COLUMN, Area, Grid, Row, Sheet, render
-from callboard.toolkit.reading.notation import PLAIN, Look, hidden, join
+from callboard.toolkit.reading.notation import FILLED, PLAIN, Look, hidden, join
 from callboard.toolkit.reading.source import Piece, ReadSource
 
 PARTS = ("font-face-decls", "automatic-styles", "table-column", "table-row", "shapes")
@@ -55,7 +55,7 @@ class Book:
         for part in parts:
             unseen = attribute(part, "visibility") in ("collapse", "filter")
             if part.tag == "shapes":
-                extras += self.text.blocks(part)
+                extras += self.text.blocks(part, FILLED)
             elif part.tag == "table-column":
                 times = min(int(attribute(part, "number-columns-repeated") or 1), LAST_COLUMN - len(styles))
                 grid.hide_columns(len(styles) + 1, len(styles) + times * unseen)
@@ -77,7 +77,7 @@ class Book:
             if part.tag == "annotation":
                 grid.comments[at.top][at.left] = " ".join(self.text.blocks(part))
             elif part.tag != "p":
-                extras += self.text.blocks([part])
+                extras += self.text.blocks([part], FILLED)
 
     def _texts(self, cells: list[tuple[int, Element, dict[str, str]]], styles: list[str]) -> dict[int, str]:
         texts = {}

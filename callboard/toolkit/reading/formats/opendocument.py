@@ -3,21 +3,36 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from xml.etree.ElementTree import Element
 
+from callboard.toolkit.reading.formats.backdrops import ANYWHERE, Box, is_backed
 from callboard.toolkit.reading.formats.equations import from_mathml
 from callboard.toolkit.reading.formats.opendocument_styles import HEADINGS, Styles
 from callboard.toolkit.reading.formats.package import NOTHING, Package, attribute
-from callboard.toolkit.reading.notation import PLAIN, WIDEST_SPAN, Look, Run, Spans, attachment, box, join, picture
+from callboard.toolkit.reading.notation import (
+    FILLED,
+    PLAIN,
+    WIDEST_SPAN,
+    Look,
+    Run,
+    Spans,
+    attachment,
+    box,
+    join,
+    picture,
+)
 from callboard.toolkit.reading.page import WorkspaceDocumentMetadata
 from callboard.toolkit.reading.source import ReadSource
 
 CHARACTERS = {"tab": "\t", "line-break": "\n"}
+SIDES = ("x", "y", "width", "height")
 UNSEEN = ("page-number", "binary-data", "number", "ruby-text", "forms")
 
 
 def read(source: ReadSource, package: Package) -> Iterator[str]:
     content, text = package.xml("content.xml"), Text(package)
+    masters = {attribute(page, "name"): _backdrops(page, text.styles) for page in text.shared.iter("master-page")}
     text.styles.add(content)
     text.controls = {attribute(each, "id"): each for forms in content.iter("forms") for each in forms.iter()}
     if slides := content.findall("body/presentation/page"):
@@ -25,7 +40,9 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
         for number, slide in enumerate(slides, 1):
             shown = text.styles.setting(attribute(slide, "style-name"), "drawing-page-properties", "visibility")
             heading = f"## Slide {number} of {len(slides)}{' (hidden)' * (shown == 'hidden')}"
-            yield "\n".join([heading, *text.blocks(slide, Look(filled=True))])
+            backdrops = _backdrops(slide, text.styles) + masters.get(attribute(slide, "master-page-name"), [])
+            shapes = (text.blocks([shape], Look(filled=is_backed(_box(shape), backdrops))) for shape in slide)
+            yield "\n".join([heading, *chain.from_iterable(shapes)])
         return
     yield from text.blocks(content.iterfind("body"))
     text.styles.add(text.shared)  # Headers have automatic styles of their own, whose names the body's also have.
@@ -39,6 +56,25 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
         yield from text.deleted
 
 
+def _backdrops(page: Element, styles: Styles) -> list[Box]:
+    def has_colour(part: Element) -> bool:
+        names = (name for key, name in part.items() if key.endswith("style-name"))
+        return (
+            part.tag in ("image", "object") or bool(attribute(part, "template-name")) or any(map(styles.fills, names))
+        )
+
+    shapes = (shape for shape in page if shape.tag != "notes" and any(map(has_colour, shape.iter())))
+    return [ANYWHERE] * has_colour(page) + list(map(_box, shapes))
+
+
+def _box(shape: Element) -> Box:
+    try:
+        x, y, width, height = (float(attribute(shape, name).removesuffix("cm")) for name in SIDES)
+    except ValueError:
+        return ANYWHERE
+    return x, y, width, height
+
+
 class Text:
     def __init__(self, package: Package) -> None:
         self.package = package
@@ -50,7 +86,9 @@ class Text:
         """The numbers that lists have reached, by the list's id and by its style."""
 
     def blocks(self, elements: Iterable[Element], look: Look = PLAIN, spans: Spans | None = None) -> Iterator[str]:
+        outer = look
         for element in elements:
+            look = self._within(element, outer)
             match element.tag:
                 case "p" | "h":
                     yield from self._paragraph(element, look)
@@ -76,6 +114,9 @@ class Text:
                     yield from self._object(attribute(element, "href"))
                 case tag if tag not in UNSEEN:
                     yield from self.blocks(element, look, spans)
+
+    def _within(self, element: Element, look: Look) -> Look:
+        return look._replace(filled=True) if self.styles.fills(attribute(element, "style-name")) else look
 
     def _paragraph(self, paragraph: Element, look: Look, label: str = "") -> Iterator[str]:
         after: list[str] = []
@@ -109,7 +150,7 @@ class Text:
     def _cells(self, row: Element, look: Look) -> Iterator[tuple[str, int, int]]:
         for cell in row.iterfind("table-cell"):
             spanned = count(cell, "number-rows-spanned"), count(cell, "number-columns-spanned")
-            text = " ".join(self.blocks(cell, look._replace(filled=True)))
+            text = " ".join(self.blocks(cell, self._within(cell, look)))
             # A chart stores a point that it lacks as a number that is none.
             text = "(none)" if attribute(cell, "value") == "NaN" else text
             yield from [(text, *spanned)] * count(cell, "number-columns-repeated")
@@ -139,7 +180,7 @@ class Text:
                 case tag if tag in CHARACTERS:
                     yield CHARACTERS[tag], look
                 case tag if tag == "frame" or (tag not in ("span", "a") and element.find(".//p") is not None):
-                    for line in self.blocks([element]):
+                    for line in self.blocks([element], FILLED):  # It floats, so anything may lie behind it.
                         if line.startswith("$") and element.find("object") is not None:
                             yield line, PLAIN
                         else:
@@ -164,7 +205,7 @@ class Text:
                 yield from_mathml(root)
             else:
                 yield "[Chart]" if root.find("body/chart") is not None else "[Embedded document]"
-                yield from self.blocks(root.iterfind("body"))
+                yield from self.blocks(root.iterfind("body"), FILLED)
 
 
 def _field(mark: Element) -> str:

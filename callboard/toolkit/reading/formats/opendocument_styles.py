@@ -19,11 +19,13 @@ class Styles:
         self._levels: dict[str, dict[int, Element]] = defaultdict(dict)
         self._fonts: dict[str, str] = {}
         self._looks: dict[tuple[str, Look], Look] = {}
+        self._fills: dict[str, bool] = {}
         for holder in holders:
             self.add(holder)
 
     def add(self, holder: Element) -> None:
         self._looks.clear()
+        self._fills.clear()
         for element in holder.iter():
             name = attribute(element, "name")
             if element.tag == "style":
@@ -54,11 +56,19 @@ class Styles:
             new = new._replace(struck=line != "none" if line else look.struck, hidden=look.hidden or display == "none")
             if colour := self.setting(style, "text-properties", "color"):
                 new = new._replace(white=colour.lower() == "#ffffff")
-            for kind in ("text", "paragraph", "table-cell"):
-                if self.setting(style, f"{kind}-properties", "background-color") not in ("", "transparent", "#ffffff"):
-                    new = new._replace(filled=True)
-            self._looks[style, look] = new
+            self._looks[style, look] = new._replace(filled=look.filled or self.fills(style))
         return self._looks[style, look]
+
+    def fills(self, style: str) -> bool:
+        """Whether the style puts anything but white behind what it is given to."""
+        if style not in self._fills:
+            kinds = "text", "paragraph", "table-cell", "table-row", "table", "section"
+            colours = {self.setting(style, f"{kind}-properties", "background-color") for kind in kinds}
+            for kind in ("graphic-properties", "drawing-page-properties"):
+                fill = self.setting(style, kind, "fill")
+                colours.add(self.setting(style, kind, "fill-color") or fill if fill == "solid" else fill)
+            self._fills[style] = bool(colours - {"", "none", "transparent", "#ffffff"})
+        return self._fills[style]
 
     def label(self, style: str, depth: int, counts: dict[int, int], start: str) -> str:
         """Count one more item in `counts`, and return what stands before it. `start` is a number set for this item."""

@@ -37,6 +37,11 @@ class Styles:
     def paragraph_look(self, name: str) -> Look:
         return self._inherited(name, PLAIN)
 
+    def shades_table(self, properties: Element) -> bool:
+        """Whether a table with these properties has a fill, or a style that fills any of its cells."""
+        holders = [properties, *self.chain(value(properties, "tblStyle"))]
+        return any(is_filled(shading) for holder in holders for shading in holder.iter("shd"))
+
     def _inherit(self, name: str, look: Look) -> Look:
         for style in reversed(self.chain(name)):
             if any(map(is_filled, style.iterfind("pPr/shd"))):
@@ -47,8 +52,8 @@ class Styles:
 
 
 def is_filled(shading: Element) -> bool:
-    colour = attribute(shading, "fill") or attribute(shading, "val")
-    return colour.lower() not in ("auto", "ffffff", "white", "none", "clear", "nil")
+    colours = {attribute(shading, "fill").lower(), attribute(shading, "val").lower()}
+    return bool(colours - {"", "auto", "ffffff", "white", "none", "clear", "nil"})
 
 
 def _changed(look: Look, properties: Element) -> Look:

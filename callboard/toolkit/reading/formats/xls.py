@@ -22,15 +22,22 @@ def read(source: ReadSource, stream: bytes) -> Iterator[Piece]:
         if "encrypted" in str(error):
             raise Unreadable("encrypted", "The workbook needs a password. Ask for a copy without one.") from None
         raise
-    looks = [Look(SCRIPTS.get(font.escapement, ""), bool(font.struck_out), font=font.name) for font in book.font_list]
+    whites = {index for index, colour in book.colour_map.items() if colour == (255, 255, 255)}
+    fonts = [
+        Look(SCRIPTS.get(font.escapement, ""), bool(font.struck_out), font=font.name, white=font.colour_index in whites)
+        for font in book.font_list
+    ]
+    on_fill = [look._replace(filled=True) for look in fonts]
 
     def text(sheet: Any, row: int, column: int) -> str:
         cell = sheet.cell(row, column)
         style = book.xf_list[cell.xf_index]
+        fill = style.background
+        looks = on_fill if fill.fill_pattern and fill.pattern_colour_index not in whites else fonts
         if cell.ctype == xlrd.XL_CELL_ERROR:
-            return str(xlrd.error_text_from_code.get(cell.value, "#ERROR"))
+            return join([(xlrd.error_text_from_code.get(cell.value, "#ERROR"), looks[style.font_index])])
         if cell.ctype == xlrd.XL_CELL_BOOLEAN:
-            return str(bool(cell.value)).upper()
+            return join([(str(bool(cell.value)).upper(), looks[style.font_index])])
         if changes := sheet.rich_text_runlist_map.get((row, column)):
             starts, ends = [(0, style.font_index), *changes], [*(at for at, _ in changes), None]
             return join((cell.value[at:end], looks[font]) for (at, font), end in zip(starts, ends, strict=True))

@@ -13,7 +13,8 @@ from callboard.toolkit.reading.formats.xls import SCRIPTS
 from callboard.toolkit.reading.notation import PLAIN, Look, join
 from callboard.toolkit.reading.source import Piece, ReadSource
 
-ROW, SHORT_NUMBER, SHARED_STRING, STRING, FONT, FORMAT, STYLE, COLUMNS, RICH_CELL = 0, 2, 7, 19, 43, 44, 47, 60, 62
+ROW, SHORT_NUMBER, SHARED_STRING, STRING, COLUMNS, RICH_CELL = 0, 2, 7, 19, 60, 62
+FONT, FORMAT, FILL, STYLE = 43, 44, 45, 47
 BOOK, SHEET, MERGE, LINK, CELL_STYLES, COMMENT, COMMENT_TEXT = 153, 156, 176, 494, 617, 635, 637
 # A cell of each kind has one record for a constant and one for a formula's result.
 ERRORS, BOOLEANS, NUMBERS, TEXTS = (3, 11), (4, 10), (5, 9), (6, 8)
@@ -40,20 +41,23 @@ class Book:
         self._strings = [body for kind, body in self._linked(package.main, "sharedStrings") if kind == STRING]
         self._fonts: dict[int, Look] = {}
         self._styles: dict[int, tuple[str, Look]] = {}
-        codes = dict(BUILT_IN)
+        codes, fills = dict(BUILT_IN), list[bool]()
         for kind, body in self._linked(package.main, "styles"):
             if kind == FONT:
                 flags, _, script = unpack_from("<3H", body, 2)
                 self._fonts[len(self._fonts)] = Look(
-                    SCRIPTS.get(script, ""), bool(flags & 8), font=_string(body, 21)[0]
+                    SCRIPTS.get(script, ""), bool(flags & 8), font=_string(body, 21)[0], white=_is_white(body[12:20])
                 )
+            elif kind == FILL:
+                fills.append(bool(body[0]) and not _is_white(body[4:12]))
             elif kind == FORMAT:
                 codes[unpack_from("<H", body)[0]] = _string(body, 2)[0]
             elif kind == CELL_STYLES:
                 self._styles.clear()  # Those before it were named styles, to which no cell refers.
             elif kind == STYLE:
-                code, font = unpack_from("<2H", body, 2)
-                self._styles[len(self._styles)] = codes.get(code, ""), self._fonts.get(font, PLAIN)
+                code, font, fill = unpack_from("<3H", body, 2)
+                look = self._fonts.get(font, PLAIN)._replace(filled=any(fills[fill : fill + 1]))
+                self._styles[len(self._styles)] = codes.get(code, ""), look
 
     def records(self, name: str) -> Iterator[tuple[int, bytes]]:
         with self.package.open(name) as part:
@@ -101,9 +105,9 @@ class Book:
     def _text(self, kind: int, body: bytes) -> str:
         code, look = self._styles.get(int.from_bytes(body[4:7], "little"), ("", PLAIN))
         if kind in ERRORS:
-            return ERROR_NAMES.get(body[8], "#ERROR")
+            return join([(ERROR_NAMES.get(body[8], "#ERROR"), look)])
         if kind in BOOLEANS:
-            return str(bool(body[8])).upper()
+            return join([(str(bool(body[8])).upper(), look)])
         if kind in (SHARED_STRING, RICH_CELL):
             return self._rich(body[8:] if kind == RICH_CELL else self._strings[unpack_from("<I", body, 8)[0]], look)
         if kind in TEXTS:
@@ -116,7 +120,14 @@ class Book:
         count = unpack_from("<I", body, end)[0] if body[0] & 1 else 0
         changes = [unpack_from("<2H", body, end + 4 + 4 * n) for n in range(count)]
         starts, ends = [(0, -1), *changes], [*(at for at, _ in changes), None]
-        return join((text[at:to], self._fonts.get(font, look)) for (at, font), to in zip(starts, ends, strict=True))
+        looks = (self._fonts.get(font, look)._replace(filled=look.filled) for _, font in starts)
+        return join((text[at:to], own) for (at, _), to, own in zip(starts, ends, looks, strict=True))
+
+
+def _is_white(colour: bytes) -> bool:
+    """By its red, green and blue, or as the theme's background, or as white in the palette (BrtColor)."""
+    kind, index, tint, rgb = unpack("<2Bh3sx", colour)
+    return bool(tint >= 0) and {1: index in (1, 9), 2: rgb == b"\xff\xff\xff", 3: index == 0}.get(kind >> 1, False)
 
 
 def _variable_number(data: bytes, at: int) -> tuple[int, int]:

@@ -20,7 +20,7 @@ from callboard.toolkit.reading.formats.html import lines_of
 from callboard.toolkit.reading.formats.package import NOTHING, Package, is_on, link_id, value
 from callboard.toolkit.reading.formats.sheets import Area, Grid, Row, Sheet, render
 from callboard.toolkit.reading.formats.word_styles import SCRIPTS
-from callboard.toolkit.reading.notation import PLAIN, Look, Run, box, join, link
+from callboard.toolkit.reading.notation import PLAIN, Look, box, join, link
 from callboard.toolkit.reading.source import Piece, ReadSource
 
 MARGIN_CODES = r'(?:&"[^"]*"|&K[0-9A-Fa-f+-]{6}|&\d+|&[A-Z])+'
@@ -46,15 +46,12 @@ class Book:
         codes = BUILT_IN | {
             int(f.get("numFmtId", 0)): f.get("formatCode", "") for f in styles.iterfind("numFmts/numFmt")
         }
-        fonts = {n: _look(font)._replace(white=_is_white(font)) for n, font in enumerate(styles.iterfind("fonts/font"))}
-        self.styles = {
-            str(index): (codes.get(int(xf.get("numFmtId", 0)), ""), fonts.get(int(xf.get("fontId", 0)), PLAIN))
-            for index, xf in enumerate(styles.iterfind("cellXfs/xf"))
-        }
+        fonts = dict(enumerate(map(_look, styles.iterfind("fonts/font"))))
+        filled = {index for index, fill in enumerate(styles.iterfind("fills/fill/*")) if _is_filled(fill)}
+        self.styles: dict[str, tuple[str, Look]] = {}
         for index, xf in enumerate(styles.iterfind("cellXfs/xf")):
-            code, look = self.styles[str(index)]
-            if look.white and xf.get("fillId", "0") != "0":
-                self.styles[str(index)] = code, look._replace(white=False)
+            code, font, fill = (int(xf.get(name, 0)) for name in ("numFmtId", "fontId", "fillId"))
+            self.styles[str(index)] = codes.get(code, ""), fonts.get(font, PLAIN)._replace(filled=fill in filled)
         self.from_1904 = any(about.get("date1904") in YES for about in self.root.iter("workbookPr"))
         # Programs that cannot calculate store a placeholder for each result, and ask Excel to work them all out.
         self.uncalculated = any(about.get("fullCalcOnLoad") in YES for about in self.root.iter("calcPr"))
@@ -129,8 +126,8 @@ class Cells:
         kind, stored, formula = cell.get("t", "n"), cell.findtext("v"), cell.find("f")
         code, look = self._book.styles.get(cell.get("s", "0"), ("", PLAIN))
         content = self._value(cell, kind, stored or "", code)
-        runs: list[Run] = [(content, look)] if isinstance(content, str) else [(t, own or look) for t, own in content]
-        text = join(runs)
+        runs: list[tuple[str, Look | None]] = [(content, None)] if isinstance(content, str) else content
+        text = join([(piece, own._replace(filled=look.filled) if own else look) for piece, own in runs])
         if formula is None:
             in_array = any(area.left <= column <= area.right for area in self._arrays)
             return "[part of an array formula, not calculated]" if in_array and stored == "0" else text
@@ -173,13 +170,19 @@ def _unescaped(text: str) -> str:
 
 
 def _look(font: Element) -> Look:
-    name = value(font, "name") or value(font, "rFont")
-    return Look(SCRIPTS.get(value(font, "vertAlign"), ""), is_on(font.find("strike")), font=name)
+    name, white = value(font, "name") or value(font, "rFont"), any(map(_is_white, font.iterfind("color")))
+    return Look(SCRIPTS.get(value(font, "vertAlign"), ""), is_on(font.find("strike")), font=name, white=white)
 
 
-def _is_white(font: Element) -> bool:
-    colour = next(font.iterfind("color"), NOTHING)
-    return (colour.get("rgb", "")[-6:].upper() == "FFFFFF" or colour.get("theme") == "0") and not colour.get("tint")
+def _is_filled(fill: Element) -> bool:
+    plain = fill.get("patternType", "none") == "none" or any(map(_is_white, fill.iterfind("fgColor")))
+    return fill.tag == "gradientFill" or not plain
+
+
+def _is_white(colour: Element) -> bool:
+    """By its red, green and blue, or as the theme's background, or as white in the palette."""
+    named = colour.get("theme") == "0" or colour.get("indexed") in ("1", "9")
+    return (named or colour.get("rgb", "")[-6:].upper() == "FFFFFF") and float(colour.get("tint", 0)) >= 0
 
 
 def _area(element: Element) -> Area:
