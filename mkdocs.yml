@@ -17,7 +17,17 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          options: { show_root_heading: true, show_source: false, docstring_style: null, filters: ["!^_"] }
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            inherited_members: true
+            merge_init_into_class: true
+            docstring_style: google
+            docstring_options: { warnings: false }
+            show_if_no_docstring: true
+            filters: ["!^_", "!^model_config$"]
 nav:
   - README.md
   - tutorial.md

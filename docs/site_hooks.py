@@ -1,5 +1,6 @@
-"""Brings the README, and the files that the pages link to outside `docs/`, into the built site."""
+"""Brings the README and the files that the pages link to into the built site, and fills the reference."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -21,4 +22,10 @@ def on_files(files, config):
 
 def on_page_markdown(markdown, **_):
     """On the site, the pages and the top folder's files lie side by side."""
+    markdown = re.sub(r"(?m)^::: (\S+)$", entries_for_exports, markdown)
     return markdown.replace("](../", "](").replace("](docs/", "](")
+
+
+def entries_for_exports(module):
+    """mkdocstrings cannot see exports that load lazily, so each is named. One that it cannot find fails the build."""
+    return "\n\n".join(f"::: {module[1]}.{name}" for name in sorted(importlib.import_module(module[1]).__all__))

@@ -29,23 +29,7 @@ TEAMWORK = ("tasks", "spawn", "mail", "memory")
 
 
 class AgentDefinition(Generic[OutputT]):
-    """Args:
-    model: `"provider:name"`, an `LlmConfig` or any `LlmClient`. By default, the team's.
-    instructions: text, or a sync or async function of the `Assignment`. Each new message from the user is answered
-        under what they are then.
-    description: what the lead, or an agent that has this one as a tool, is told about it.
-    tools: tools, packs, MCP servers, workflows and other agents.
-    handoffs: the members of its team, or their names, to whom it may hand its conversation over.
-    can_ask: whether it may ask the user a question and wait for the answer.
-    worktree: whether each of its tasks works in a git worktree of its own, which is merged when the task completes.
-    skills: folders that hold skills, each as `NAME/SKILL.md`.
-    output: a type that every answer is validated against.
-    budget: limits for each of its conversations.
-    plan_approval: who must approve its plan before it may do more than read. True means "lead".
-    subagents: whether it may hand work to the presets `explore`, `plan` and `general`.
-    teamwork: the board tools that it gets, out of "tasks" and "spawn" (which only a lead uses),
-        "mail" and "memory". By default all in a team, but none alone, with handoffs or for a workflow.
-    """
+    """The settings of an `Agent`, whose docstring describes them."""
 
     def __init__(
         self,

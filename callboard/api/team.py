@@ -45,23 +45,26 @@ T = TypeVar("T")
 
 
 class AgentTeam(AgentPool):
-    """Args:
-    agents: the first is the lead.
-    workflows: those that a run can be started with. A team that has a name and workflows needs no agents.
-    model: for agents that name none.
-    journal: a path, a postgresql:// URL, a store, or ":memory:". By default CALLBOARD_JOURNAL or
-        .callboard/journal.db, but memory for a run that has no id and whose tools only read.
-    work_dir: what tools may write. By default each built-in tool's workspace, or the current folder.
-    source_root: what they may read besides.
-    approver: answers a request with True, False, a reason to deny, a `Decision`, or None to park it.
-    observers: called with each event that this process commits. They may be async, and must not block.
-    deps: for tools; never stored.
-    deps_for: a sync or async function from a run's metadata to its deps, which is how a worker gets them.
-    keep_days: the team's workers delete runs that ended longer ago than this.
-    concurrency: tasks in progress at once, for each run and process.
-    secrets: values to redact, besides the providers' keys.
-    lease: seconds of silence after which a worker's tasks are taken from it.
-    pool_mail: whether an agent may write to the team's other runs.
+    """Agents and workflows that share one journal, one policy and one budget.
+
+    Args:
+        agents: the first is the lead.
+        workflows: those that a run can be started with. A team that has a name and workflows needs no agents.
+        model: for agents that name none.
+        journal: a path, a postgresql:// URL, a store, or ":memory:". By default CALLBOARD_JOURNAL or
+            .callboard/journal.db, but memory for a run that has no id and whose tools only read.
+        work_dir: what tools may write. By default each built-in tool's workspace, or the current folder.
+        source_root: what they may read besides.
+        approver: answers a request with True, False, a reason to deny, a `Decision`, or None to leave it open.
+            For a question it returns the answer.
+        observers: called with each event that this process commits. They may be async, and must not block.
+        deps: for tools; never stored.
+        deps_for: a sync or async function from a run's metadata to its deps, which is how a worker gets them.
+        keep_days: the team's workers delete runs that ended longer ago than this.
+        concurrency: tasks in progress at once, for each run and process.
+        secrets: values to redact, besides the providers' keys.
+        lease: seconds of silence after which a worker's tasks are taken from it.
+        pool_mail: whether an agent may write to the team's other runs.
     """
 
     def __init__(

@@ -70,6 +70,7 @@ class WorkerPool:
 
     @property
     def pids(self) -> list[int]:
+        """The process ids of the pool's workers."""
         return sorted(worker.process.pid for worker in self._workers)
 
     async def __aenter__(self) -> Self:

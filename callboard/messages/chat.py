@@ -109,4 +109,5 @@ class Usage(Frozen):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together. A count that is not known adds nothing."""
         return (self.input_tokens or 0) + (self.output_tokens or 0)

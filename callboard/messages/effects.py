@@ -50,6 +50,7 @@ class ToolEffectDeclaration(Frozen):
 
     @property
     def read_only(self) -> bool:
+        """Whether reading is all that the tool does."""
         return self.operations == ("read",)
 
 

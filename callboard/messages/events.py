@@ -589,3 +589,4 @@ StoredEvent = (
 )  # fmt: skip
 LiveEvent = Delta | DeltaReset | Lagged
 AgentEvent = StoredEvent | LiveEvent
+"""Any event of a run. Its `type` says which."""

@@ -55,6 +55,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Policy:
+    """Decides from a tool's declared effects whether a call runs, waits for approval or is denied."""
+
     mode: Literal["ask", "assisted", "auto", "full"] = "assisted"
     network: Literal["ask", "allow", "deny"] | None = None
     """By default `ask`, or `allow` in `full` mode."""

@@ -21,6 +21,8 @@ Argv = Sequence[str | os.PathLike[str]]
 
 @dataclass(frozen=True)
 class ProcessResult:
+    """How a program ended, and what it printed."""
+
     exit_code: int | None
     """Negative for a signal. None if the program was still running when it was ended."""
     stdout: str

@@ -79,6 +79,7 @@ class LlmConfig(Frozen):
 
     @property
     def provider(self) -> str:
+        """The part of `model` before the colon."""
         return self.model.partition(":")[0]
 
     @property

@@ -101,6 +101,7 @@ class Replace:
 
 
 HookResult = Continue | Reject | Replace
+"""A verdict that a hook can give."""
 
 
 class Hook:
