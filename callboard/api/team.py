@@ -60,7 +60,7 @@ class AgentTeam(AgentPool):
         observers: called with each event that this process commits. They may be async, and must not block.
         deps: for tools; never stored.
         deps_for: a sync or async function from a run's metadata to its deps, which is how a worker gets them.
-        keep_days: the team's workers delete runs that ended longer ago than this.
+        keep_days: the team's workers delete runs that have ended and were last used longer ago than this.
         concurrency: tasks in progress at once, for each run and process.
         secrets: values to redact, besides the providers' keys.
         lease: seconds of silence after which a worker's tasks are taken from it.
