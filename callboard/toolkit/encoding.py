@@ -5,8 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-HEAD_BYTES, SAMPLE_BYTES = 8192, 4 * 1024 * 1024
-"""How much of a file's start to hand over: to tell text from other kinds, and to settle a streamed file's encoding."""
+SAMPLE_BYTES = 4 * 1024 * 1024
+"""How much of a file's start to hand over where the file is streamed."""
+DECLARING = ("text/xml", "text/html", "text/x-python")
+"""The media types that chardet gives when it went by a declaration."""
+CONTROLS = bytes([*range(7), *range(14, 27), *range(28, 32)])
+"""The control characters that neither text nor a terminal's coloured output has."""
+SHIFTING = ("iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr")
+"""These are never guessed: an edit between two of their escapes would garble the rest."""
 # These codecs would write a byte order mark of their own before every piece of text. Each has forms that write none.
 UNMARKED = {"utf-8-sig": ["utf-8"], "utf-16": ["utf-16-le", "utf-16-be"], "utf-32": ["utf-32-le", "utf-32-be"]}
 # What is labelled with the one is mostly written in the other, which only adds characters. Browsers read it so too.
@@ -26,7 +32,7 @@ class Encoding(NamedTuple):
     mark: bytes = b""
     """The byte order mark that the file starts with."""
     guessed: bool = False
-    """False if the file is valid UTF-8, or its encoding was marked, declared or given. Never write on a guess."""
+    """False if chardet found UTF-8, or the encoding was marked, declared or given. Never write on a guess."""
 
     @property
     def errors(self) -> str:
@@ -39,20 +45,24 @@ class Encoding(NamedTuple):
 
 
 def encoding_of(data: bytes, given: str | None = None, among: Sequence[str] | None = None) -> Encoding | None:
-    """The encoding of a whole file or of its start. None if it is not text.
+    """The encoding of a whole file or of its start, as chardet names it. None if it is not text.
 
-    `among` has the only encodings that the bytes can be in if they are not UTF-8.
+    `among` has the only encodings that the bytes can be in.
     """
-    # UTF-8 is the default. chardet goes by signatures first, and takes "BMW,2024" for a picture and a coloured log
-    # for no text. It gets valid UTF-8 only with more than a stray NUL, since UTF-16 can be valid UTF-8 too.
-    if not given and is_utf8(data) and data.count(0) <= 1:
-        return _in_form("utf-8", data)
-    name, kind = _detect(data[:4] if given else data, among)  # Only a mark outweighs an encoding that is given.
-    if name in UNMARKED or given:
-        return _in_form(name if name in UNMARKED else codecs.lookup(given or "").name, data)
-    if name in ("ascii", "utf-8"):
-        return _in_form("utf-8", data)
-    return Encoding(SUPERSETS.get(name, name), guessed=kind == "text/plain") if name else None
+    name, kind = _detect(data, among)
+    if given and name not in UNMARKED:  # Only a mark outweighs an encoding that is given.
+        return _in_form(codecs.lookup(given).name, data)
+    if name in (*UNMARKED, "ascii", "utf-8"):
+        return _in_form("utf-8" if name == "ascii" else name, data)
+    if not name and _has_controls(data):
+        return None
+    # ASCII cannot bear out a declaration, which may be one that a program only quotes.
+    return Encoding(SUPERSETS.get(name, name) or "utf-8", guessed=kind not in DECLARING or data.isascii())
+
+
+def _has_controls(data: bytes) -> bool:
+    """Whether it has NULs or their like, as binary files and UTF-16 do. A single one is a stray."""
+    return len(data) - len(data.translate(None, CONTROLS)) > 1
 
 
 def declared_in(name: str, start: bytes) -> str | None:
@@ -67,7 +77,7 @@ def declared_in(name: str, start: bytes) -> str | None:
 
 
 def _detect(data: bytes, among: Sequence[str] | None, any_era: bool = False) -> tuple[str, str]:
-    """The codec, or "" for no text, and the media type. That is text/plain unless chardet went by a declaration."""
+    """The codec, or "" if chardet names none, and the media type."""
     import chardet
 
     era = chardet.EncodingEra
@@ -75,6 +85,7 @@ def _detect(data: bytes, among: Sequence[str] | None, any_era: bool = False) -> 
         data,
         encoding_era=era.ALL if among or any_era else era.MODERN_WEB | era.LEGACY_ISO,
         include_encodings=among,
+        exclude_encodings=SHIFTING if _has_controls(data) else (*SHIFTING, "utf-16-le", "utf-16-be"),
         max_bytes=SAMPLE_BYTES,
         compat_names=False,
     )
@@ -105,20 +116,16 @@ def text_of(data: bytes, given: str | None = None) -> str:
 
 
 def guess_notice(data: bytes, guess: Encoding) -> str:
-    """Says that an encoding is a guess, and shows a word that the two commonest encodings spell differently."""
-    notice = f"The file is not clean UTF-8, so its encoding was guessed: {guess.name}. If wrong, give `encoding`."
+    """Says that an encoding is a guess, and shows a word that the two commonest encodings spell differently.
+
+    Empty for a whole file that reads the same in UTF-8.
+    """
+    if len(data) < SAMPLE_BYTES and guess.decode(data).encode() == data:
+        return ""
+    notice = f"The file's encoding was guessed: {guess.name}. If wrong, give `encoding`."
     words = re.findall(rb"[A-Za-z]{0,9}[\x80-\xff][A-Za-z\x80-\xff]{0,9}", data[:65536])[:200]
     for other, errors in (("utf-8", "ignore"), ("cp1252", "replace")):
-        for word in () if guess.name.startswith("utf") else words:
+        for word in () if guess.name.startswith(("utf-16", "utf-32")) else words:
             if (spelt := word.decode(other, errors)) != guess.decode(word) and spelt.encode(other, errors) == word:
                 return f"{notice} In {other}, '{guess.decode(word)}' reads '{spelt}'."
     return notice
-
-
-def is_utf8(data: bytes) -> bool:
-    """A file's start may end within a character."""
-    try:
-        codecs.utf_8_decode(data, "strict", len(data) not in (HEAD_BYTES, SAMPLE_BYTES))
-    except UnicodeDecodeError:
-        return False
-    return True

@@ -1,14 +1,16 @@
 import pytest
 
+from callboard import Refusal
 from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, declared_in, encoding_of, text_of
+from callboard.toolkit.saving import TextFile
 
 
 @pytest.mark.parametrize(
     ("data", "given", "found"),
     [
         (b"", None, Encoding("utf-8")),
-        (b"BM is no picture, and \x1b[31mcolour\x1b[0m is text", None, Encoding("utf-8")),
-        (b"one\0two\n", None, Encoding("utf-8")),
+        (b"BM is no picture, and \x1b[31mcolour\x1b[0m is text", None, Encoding("utf-8", guessed=True)),
+        (b"one\0two\n", None, Encoding("utf-8", guessed=True)),
         ("id,name\n1,Müller\0\n".encode(), None, Encoding("utf-8")),
         ("1,Müller\0\n2,Peña\0\n".encode() + b"3,Smith\n" * 20, None, Encoding("utf-8")),
         (b"Caf\xe9 au lait, cr\xe8me br\xfbl\xe9e\n" * 9 + b"\0", None, Encoding("cp1252", guessed=True)),
@@ -23,7 +25,7 @@ from callboard.toolkit.encoding import SAMPLE_BYTES, Encoding, declared_in, enco
     ],
     ids=range(14),
 )
-def test_only_a_mark_valid_utf8_or_a_given_name_is_certain(data, given, found):
+def test_only_a_mark_plain_utf8_or_a_given_name_is_certain(data, given, found):
     assert encoding_of(data, given) == found
 
 
@@ -54,18 +56,37 @@ def test_only_a_files_own_declaration_counts(name, start, found):
 
 
 async def test_text_that_passes_for_binary_is_read_when_its_encoding_is_given(workspace, put):
-    put("cars", "BMW;Köln\n".encode("cp1252"))
+    put("cars", "VW\1Köln\1\n".encode("cp1252"))
     assert "give `encoding`" in (await workspace.read("cars")).text
-    assert (await workspace.read("cars", encoding="cp1252")).text == "BMW;Köln\n"
+    assert (await workspace.read("cars", encoding="cp1252")).text == "VW\1Köln\1\n"
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [(b"up\n" + bytes(900) + b"again\n", "NUL"), ("up 日本語".encode("iso2022_jp"), "ISO-2022-JP")]
+    ("data", "cause"),
+    [
+        (b"up\n" + bytes(900) + b"again\n", "NUL"),
+        ("up 日本語".encode("iso2022_jp"), "ISO-2022-JP"),
+        ("BMW;Köln\n".encode("cp1252"), "'Köln'"),
+    ],
 )
 async def test_text_that_the_decoder_cannot_settle_is_shown_with_the_cause(data, cause, workspace, put):
     put("a.log", data)
     page = await workspace.read("a.log")
-    assert page.text.startswith("up") and cause in page.warnings[0].message
+    assert page.text.encode()[:2] == data[:2] and cause in page.warnings[0].message
+
+
+@pytest.mark.parametrize("text", ["BMW;Köln\n", "\x1b[31mred\x1b[0m\n", "one\x0ctwo\n", "<meta charset='latin-1'>\n"])
+async def test_guess_that_changes_nothing_gives_no_warning(text, workspace, put):
+    put("a", text)
+    page = await workspace.read("a")
+    assert (page.text, list(page.warnings)) == (text, [])
+
+
+def test_declaration_that_a_program_quotes_does_not_decide_how_it_is_saved():
+    program = b"""TOP = '<?xml version="1.0" encoding="ISO-8859-1"?>'\n"""
+    with pytest.raises(Refusal, match="give `encoding`"):
+        TextFile("a.py", program).new_bytes("é")
+    assert TextFile("a.py", program, "utf-8").new_bytes("é") == "é".encode()
 
 
 def test_a_damaged_file_keeps_its_mark():

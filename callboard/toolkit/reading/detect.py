@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 from callboard.errors import Refusal
-from callboard.toolkit.encoding import HEAD_BYTES, encoding_of, is_utf8
+from callboard.toolkit.encoding import encoding_of
 from callboard.toolkit.reading.page import WorkspaceFileKind as Kind
 from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, Piece, Read, ReadSource, Unreadable
 
+HEAD_BYTES = 8192
 # The format, how it starts, its kind and its reader. A container's reader may find a more exact kind.
 SIGNATURES: list[tuple[str, bytes, Kind, str]] = [
     ("pdf", rb"(\xef\xbb\xbf)?\s*%PDF-\d", Kind.PDF, "pdf"),
@@ -85,7 +86,7 @@ def detect(source: ReadSource) -> str:
     if named and promised:
         source.kind, source.format, source.by = named, source.suffix[1:], "name"
         return "tar" if source.suffix == ".tar" else NAMES[named][1]
-    if named is Kind.TEXT and is_utf8(head):
+    if named is Kind.TEXT and head.isascii():
         source.kind, source.format, source.by = Kind.TEXT, "text", "name"
         return "text"
     source.kind, source.format = Kind.BINARY, "unknown"

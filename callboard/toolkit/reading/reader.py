@@ -12,10 +12,9 @@ from pathlib import Path, PurePath
 from callboard import threads
 from callboard.errors import Refusal
 from callboard.toolkit.bounds import Bounds
-from callboard.toolkit.encoding import HEAD_BYTES
 from callboard.toolkit.lookalikes import folded
 from callboard.toolkit.reading import pool
-from callboard.toolkit.reading.detect import check_name, detect, kind_by_name
+from callboard.toolkit.reading.detect import HEAD_BYTES, check_name, detect, kind_by_name
 from callboard.toolkit.reading.formats import text
 from callboard.toolkit.reading.ocr import OcrEngine
 from callboard.toolkit.reading.page import ReadPage, WorkspaceFileKind

@@ -27,5 +27,5 @@ def read(source: ReadSource) -> Iterator[str]:
     yield f"A binary file{size}. No reader knows its format, so its content is not shown."
     if looks := looks or mimetypes.guess_type(source.name)[0]:
         yield f"It may be {looks}."
-    yield "If it is text, NUL or control characters or its first bytes hid that: give `encoding` to read it."
+    yield "If it is text, NUL or control characters hid that: give `encoding` to read it."
     yield f"SHA-256{' of the first 16 MiB' * (len(data) == 16 * MIB)}: {hashlib.sha256(data).hexdigest()}"

@@ -46,7 +46,8 @@ def _message(message: MIMEPart, files: Attachments) -> Iterator[str]:
     for name, text in message.raw_items():
         if name.title() in HEADERS:
             # Some programs write bytes into a header without saying which encoding they have.
-            yield f"{name.title()}: {_header(text_of(text.encode('ascii', 'surrogateescape')))}"
+            text = text if text.isascii() else text_of(text.encode("ascii", "surrogateescape"))
+            yield f"{name.title()}: {_header(text)}"
     yield ""
     yield from _part(message, files)
 

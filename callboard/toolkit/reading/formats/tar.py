@@ -24,7 +24,7 @@ def read(source: ReadSource, packed: int | None = None) -> Iterator[Piece]:
         for info in archive:
             total += info.size
             note = f"link to {info.linkname!r}" if info.linkname else "" if info.isfile() else "special file"
-            name = text_of(info.name.encode(errors="surrogateescape")) or info.name
+            name = info.name if info.name.isprintable() else text_of(info.name.encode(errors="surrogateescape"))
             lines.append(members.entry(name + "/" * info.isdir(), info.size, note))
             swollen = packed is not None and is_bomb(packed, total)
             if source.member and info.isfile():

@@ -53,7 +53,7 @@ class Lines:
             index.encoding = found
         source.encoding = found.name
         source.step("text", found.name + ", guessed" * found.guessed + ", with a BOM" * bool(found.mark))
-        if found.guessed:
+        if index.notice:
             source.warn("encoding_guessed", index.notice)
         self.end, self._file = index.end, source.file
         self._decoder = codecs.getincrementaldecoder(found.name)("replace")

@@ -14,7 +14,7 @@ from callboard.toolkit.reading.page import WorkspaceArchiveMetadata
 from callboard.toolkit.reading.page import WorkspaceFileKind as Kind
 from callboard.toolkit.reading.source import WHOLE_FILE_BYTES, Piece, ReadSource, Unreadable
 
-CODE_PAGES = ("cp850", "cp852", "cp866", "cp932", "gb18030", "cp949", "big5hkscs")
+CODE_PAGES = ("utf-8", "cp850", "cp852", "cp866", "cp932", "gb18030", "cp949", "big5hkscs")
 OFFICE = {"word": Kind.DOCX, "ppt": Kind.PPTX, "xl": Kind.XLSX}
 OPEN_DOCUMENT = {
     b"text": (Kind.DOCX, "odt", "opendocument"),
