@@ -2,7 +2,8 @@
 
     python -m benchmarks.ageing [history] [chat] [sleepers] [fairness] [rate] [workers]
 
-It uses SQLite, and reads the workers' processor time from /proc. Each benchmark prints one line of JSON.
+It uses SQLite, and `workers` PostgreSQL too. It reads the workers' processor time from /proc.
+Each benchmark prints one line of JSON.
 """
 
 import asyncio
@@ -13,14 +14,17 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import aclosing, suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
+import psycopg
 
 from benchmarks.scaling import processor_time, since, timed
 from callboard import Agent, AgentPool, AgentTeam, Budget, RateLimit, RunNotFound, Task, WorkerPool, workflow
 from callboard.core.board import rate as rate_limits
 from callboard.testing import FunctionClient
+from tests.postgres import Server
 
 TEAM = "benchmarks.ageing:team"
 
@@ -83,17 +87,22 @@ async def history(journal):
 
 
 async def chat(journal):
-    """Milliseconds for the 100th and the 1,000th follow-up of a chat that is compacted at every 50th."""
-    found, budget = {"same process": [], "new process": []}, Budget(turns=None)
-    async with team(journal, budget=budget) as kept:
-        for n in range(1, 1001):
-            await kept.chat("c", f"Message {n}")
-            if n % 50 == 25:
-                await kept.compact("c")
-            if n in (100, 1000):
-                found["same process"].append(await milliseconds(lambda: kept.chat("c", "More"), 5))
-                found["new process"].append(await milliseconds(lambda: team(journal).chat("c", "More"), 5))
-    return found
+    """Mean milliseconds for a follow-up in a chat of 100 messages and in one of 1,000, compacted at every 50th.
+
+    A new team has nothing of the chat in memory, like a new process.
+    """
+    used = {"same team": Counter(), "new team": Counter()}
+    async with team(journal, budget=Budget(turns=None)) as kept:
+        for length in (100, 1000):
+            for n in range(length):
+                await kept.chat(f"of{length}", f"Message {n}")
+                if n % 50 == 25:
+                    await kept.compact(f"of{length}")
+        for name, _, length in product(used, range(20), (100, 1000)):
+            began = time.process_time()
+            await (kept if name == "same team" else team(journal)).chat(f"of{length}", "More")
+            used[name][length] += time.process_time() - began
+    return {name: [round(seconds * 1000 / 20, 2) for seconds in each.values()] for name, each in used.items()}
 
 
 async def sleepers(journal):
@@ -140,9 +149,21 @@ async def rate(journal):
 
 
 async def workers(journal):
-    """The workers' processor milliseconds for each of 2,000 one-task runs, with 2 workers and with 16."""
-    plans = [[Task(title="clock")]] * 2000
-    return {n: sum((await timed(f"{journal}{n}", n, plans))[1]) / 2 for n in (2, 16)}
+    """What each task of 200 runs of ten costs 2 workers and 16: processor milliseconds, and events read.
+
+    The events are counted by PostgreSQL itself, and include those that the one client reads.
+    """
+    plans = [[Task(title="clock")] * 10] * 200
+    count = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'callboard_events'"
+    found = {"SQLite": [], "PostgreSQL": [], "events read": []}
+    with Server() as server:
+        for n in (2, 16):
+            for store, place in {"SQLite": f"{journal}{n}", "PostgreSQL": server.database()}.items():
+                found[store].append(round(sum((await timed(place, n, plans))[1]) / 2, 2))
+            await asyncio.sleep(1)  # A connection reports its counts when it has closed.
+            with psycopg.connect(place) as db:
+                found["events read"].append(db.execute(count).fetchone()[0] / 2000)
+    return found
 
 
 if __name__ == "__main__":
