@@ -161,5 +161,5 @@ class Database:
 
 
 async def _pause(waited: float) -> float:
-    await asyncio.sleep(seconds := random.uniform(0.0005, min(0.02, 0.002 + waited / 20)))
+    await asyncio.sleep(seconds := random.uniform(0.0005, min(0.02, 0.002 + waited)))
     return seconds
