@@ -138,10 +138,10 @@ async def test_dingbat_is_no_digit(lines):
     assert await lines("BT /Z 10 Tf 50 700 Td (4) Tj ET " + at(62, 700, "Paid")) == ["✔ Paid"]
 
 
-async def test_text_without_ink_is_hidden_unless_it_lies_on_something(lines):
+async def test_white_text_and_text_without_ink_are_marked_unless_they_lie_on_something(lines):
     white = "0 0 1 rg 40 690 200 30 re f 1 g " + at(50, 700, "Banner") + at(50, 600, "white")
     assert await lines(white + "0 g " + at(50, 500, "black") + "3 Tr " + at(50, 400, "no ink")) == [
-        *("Banner", "[hidden: white]", "black", "[hidden: no ink]"),
+        *("Banner", "[white text: white]", "black", "[hidden: no ink]"),
     ]
 
 

@@ -47,6 +47,18 @@ async def test_white_text_in_a_document_is_marked_unless_it_is_on_a_fill(workspa
     ]
 
 
+@pytest.mark.parametrize(
+    ("format", "place", "tinted"),
+    [
+        ("docx", b"<w:body>", b'<w:background w:color="000080"/><w:body>'),
+        ("odt", b"<style:page-layout-properties ", b'<style:page-layout-properties fo:background-color="#000080" '),
+    ],
+)
+async def test_white_text_shows_on_a_coloured_page(workspace, put, format, place, tinted):
+    put("a", samples.rezipped(pale(format), lambda _, xml: xml.replace(place, tinted)))
+    assert (await workspace.read("a")).text.splitlines()[0] == "Pay twice or marked"
+
+
 @pytest.mark.parametrize(("style", "text"), [("Table Grid", "[white text: Sum]"), ("Dark List", "Sum")])
 async def test_table_style_can_be_the_fill(workspace, root, style, text):
     document = docx.Document()

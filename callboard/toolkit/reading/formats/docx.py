@@ -25,7 +25,8 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
     source.document = package.metadata()
     document = Document(package)
     wrote = False
-    for line in Part(document, main).blocks(package.stream(main, "p", "tr", "tblPr", "tblGrid", "altChunk")):
+    body = package.stream(main, "background", "p", "tr", "tblPr", "tblGrid", "altChunk")
+    for line in Part(document, main).blocks(body):
         wrote = wrote or not line.startswith("[Picture")
         yield line
     for kind in ("header", "footer"):
@@ -55,6 +56,8 @@ class Document:
         self.styles = Styles(package.first(package.main, "styles"))
         self.lists = Lists(package.first(package.main, "numbering"))
         self.changes: list[str] = []
+        self.tinted = False
+        """Whether the pages have a colour."""
         self._notes: dict[str, dict[str, int]] = defaultdict(dict)
 
     def note(self, kind: str, element: Element) -> str:
@@ -95,6 +98,8 @@ class Part:
                 cells = self._cells(element, [], table)
                 if element.find("trPr/del") is None:
                     yield table_row(cells)
+            elif element.tag == "background":
+                self.document.tinted = attribute(element, "color").lower() not in ("", "auto", "ffffff")
             elif element.tag == "tblPr":
                 table.shaded = self.document.styles.shades_table(element)
             elif element.tag == "txbxContent":
@@ -115,7 +120,7 @@ class Part:
         properties = next(paragraph.iterfind("pPr"), NOTHING)
         style, after = value(properties, "pStyle"), list[str]()
         look = self.document.styles.paragraph_look(style)
-        if self._fills or any(map(is_filled, properties.iterfind("shd"))):
+        if self._fills or self.document.tinted or any(map(is_filled, properties.iterfind("shd"))):
             look = look._replace(filled=True)
         text = join(self._runs(paragraph, look, after))
         # An empty item has a number too, unless it is the remains of one that was deleted or hidden.

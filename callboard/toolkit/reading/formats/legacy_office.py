@@ -19,7 +19,7 @@ FEATURE = "Reading .doc, .xls, .ppt, .msg and password-protected Office files"
 LOSSES = {
     "doc": "equations and embedded objects are only marked",
     "xls": "formulas without a stored result, charts and text boxes are left out",
-    "ppt": "bullets, list numbers, equations, charts and the grid of tables are left out, and white text is not marked",
+    "ppt": "list labels, equations, charts and the grid of tables are left out; struck and white text may be unmarked",
 }
 WORD_97 = 0xC1
 STREAM_BYTES = 64 * MIB

@@ -44,11 +44,13 @@ def read(source: ReadSource, package: Package) -> Iterator[str]:
             shapes = (text.blocks([shape], Look(filled=is_backed(_box(shape), backdrops))) for shape in slide)
             yield "\n".join([heading, *chain.from_iterable(shapes)])
         return
-    yield from text.blocks(content.iterfind("body"))
+    papers = {attribute(page, "background-color") for page in text.shared.iter("page-layout-properties")}
+    look = FILLED if papers - {"", "transparent", "#ffffff"} else PLAIN
+    yield from text.blocks(content.iterfind("body"), look)
     text.styles.add(text.shared)  # Headers have automatic styles of their own, whose names the body's also have.
     for kind in ("header", "footer"):
         parts = [part for part in text.shared.iterfind("master-styles/master-page/*") if part.tag.startswith(kind)]
-        if lines := list(dict.fromkeys(text.blocks(parts))):
+        if lines := list(dict.fromkeys(text.blocks(parts, look))):
             yield f"## Page {kind}"
             yield from lines
     if text.deleted:

@@ -37,6 +37,7 @@ class Glyph(NamedTuple):
     recognized: bool
     """Laid invisibly over a scan by OCR, whose sizes and baselines are rough."""
     hidden: bool = False
+    white: bool = False
 
 
 class Field(NamedTuple):
@@ -70,10 +71,11 @@ class Drawing(PDFTextDevice):
         self.rules[math.floor(height)].append(Rule(left, right, height))
 
     def mark_hidden(self) -> None:
-        """Text without ink, or in white, is hidden unless it lies on something."""
+        """Text without ink, or in white, is marked unless it lies on something."""
         for index, (x, y) in self._blank if len(self.backdrops) < MOST_BACKDROPS else ():
             if not any(left <= x <= right and low <= y <= high for left, low, right, high in self.backdrops):
-                self.glyphs[index] = self.glyphs[index]._replace(hidden=True)
+                glyph = self.glyphs[index]
+                self.glyphs[index] = glyph._replace(hidden=glyph.recognized, white=not glyph.recognized)
 
     def render_image(self, *_: Any) -> None:
         if self.ctm:

@@ -168,7 +168,8 @@ def _phrase(glyphs: list[Glyph], rules: dict[int, list[Rule]]) -> Phrase:
         middle = (glyph.left + glyph.right) / 2
         struck = not glyph.angle and any(r.left < middle < r.right and r.height > glyph.baseline for r in strikes)
         script = _script(glyph, baseline, size)
-        look = Look(script, struck, glyph.hidden) if script or struck or glyph.hidden else PLAIN
+        marked = script or struck or glyph.hidden or glyph.white
+        look = Look(script, struck, glyph.hidden, white=glyph.white) if marked else PLAIN
         if glyph.left - end > WORD_GAP * size:
             runs.append((" ", look if runs[-1][1] == look else PLAIN))
         runs.append((glyph.text[::-1] if backwards else glyph.text, look))
