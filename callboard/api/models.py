@@ -2,13 +2,14 @@
 
 import os
 
+from callboard.adapters.dialects import DIALECTS
 from callboard.adapters.providers import LlmConfig
-from callboard.adapters.providers.config import PROVIDERS, locate
+from callboard.adapters.providers.config import locate
 
 
 def keys_that_are_set() -> list[str]:
     """The names of the providers' variables that hold a key."""
-    return sorted({key for *_, key in PROVIDERS.values() if os.environ.get(key)})
+    return sorted({key for row in DIALECTS.values() for key in row.key_variables if os.environ.get(key)})
 
 
 def destination(model: str, base_url: str | None) -> str:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from callboard.actors.team_spec import AgentSpec, Model
+from callboard.adapters.dialects import provider_secrets
 from callboard.adapters.journals.default import DefaultStore
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
 from callboard.api.definition import TEAMWORK, AgentDefinition
@@ -24,7 +25,6 @@ from callboard.messages.tasks import Budget, limits_of
 
 Journal = str | os.PathLike[str] | AgentPoolStore | None
 DEFAULT_JOURNAL = ".callboard/journal.db"
-KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OLLAMA_API_KEY")
 SHORTEST_KEY = 8
 """A shorter one is a placeholder for a local server, and redacting it would garble ordinary text."""
 
@@ -145,7 +145,7 @@ def _takes_one_argument(function: Any) -> bool:
 
 def known_secrets(named: Iterable[str], store: AgentPoolStore, things: Iterable[Any] = ()) -> list[str]:
     """Those that the user names, and the keys of the environment, the store, and these agents and models."""
-    keys = [*filter(None, map(os.environ.get, KEY_VARIABLES)), *store.secrets]
+    keys = [*provider_secrets(), *store.secrets]
     pending = list(things)
     while pending:
         thing = pending.pop()

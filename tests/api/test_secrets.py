@@ -6,6 +6,7 @@ import logging
 import pytest
 
 from callboard import Agent, AgentPool, AgentTeam, ToolContext, tool
+from callboard.adapters.dialects import DIALECTS
 from callboard.core.ports.journal import RunKey
 from tests.commands import callboard
 from tests.scripts import FULL, call, echo_results, ledger_tool, steps, stored
@@ -74,3 +75,21 @@ async def test_a_logged_traceback_names_the_line_and_not_the_secret(caplog):
     with caplog.at_level(logging.WARNING, "callboard"):
         await AgentTeam([Agent("a", steps(call("sign_in"), "No."), tools=[sign_in])], secrets=[SECRET]).run("Go")
     assert "in sign_in" in caplog.text and SECRET not in caplog.text
+
+
+async def test_no_providers_secret_in_the_environment_is_stored(monkeypatch):
+    names = {name for row in DIALECTS.values() for name in (*row.key_variables, *row.sign_in_secrets)}
+    assert {"GEMINI_API_KEY", "AZURE_OPENAI_AD_TOKEN", "AWS_SECRET_ACCESS_KEY", "AZURE_CLIENT_SECRET"} <= names
+    forms = dict.fromkeys(names, "{}\n") | {
+        "GROQ_BASE_URL": "http://user:{}@localhost/v1",
+        "AZURE_OPENAI_ENDPOINT": "http://localhost/?api-version=2026-01-01&api-key={}",
+        "OPENAI_CUSTOM_HEADERS": "X-Team: books\nX-Gateway-Auth: Bearer {}",
+    }
+    values = {name: f"quiet-{number:04}" for number, name in enumerate(forms)}
+    for name, form in forms.items():
+        monkeypatch.setenv(name, form.format(values[name]))
+    team = AgentTeam([Agent("a", "gemini:any")], journal=":memory:")
+    await team.submit(f"On 2026-01-01: {' '.join(values.values())}", id="r")
+    text = await journaled(team.store)
+    assert [name for name, value in values.items() if value in text] == []
+    assert f"On 2026-01-01: {' '.join(['[REDACTED]'] * len(values))}" in text

@@ -13,10 +13,10 @@ import anyio
 
 from callboard import log, threads
 from callboard.adapters.credentials import hide
+from callboard.adapters.dialects import habits_of
 from callboard.adapters.providers.binding import keep_valid_reasoning
 from callboard.adapters.providers.config import LlmConfig, locate
 from callboard.adapters.providers.connection import Connector
-from callboard.adapters.providers.dialects import habits_of
 from callboard.adapters.providers.exchange import CannotSignIn, NotReached, WebPage, exchange
 from callboard.adapters.providers.failures import failure, smaller_limit
 from callboard.adapters.providers.history import BOUND_TO, History, Json, arrange

@@ -10,14 +10,12 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import ConfigDict, Field, JsonValue, PositiveInt, ValidationError
 
 from callboard.adapters.credentials import secret_values
-from callboard.adapters.providers.dialects import DIALECTS, OLLAMA_CLOUD, VERTEX_MULTI_REGIONS, Dialect, dialect_of
+from callboard.adapters.dialects import DIALECTS, OLLAMA_CLOUD, VERTEX_MULTI_REGIONS, Dialect, dialect_of
 from callboard.core.ports.model import LlmClient, Price
 from callboard.errors import ConfigurationError
 from callboard.messages.base import Frozen
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-PROVIDERS = {name: row.key_variables for name, row in DIALECTS.items() if row.key_variables}
-"""The variables that can hold each provider's key."""
 
 
 class LlmConfig(Frozen):
@@ -138,8 +136,7 @@ def locate(config: LlmConfig) -> Server:
 
     parts, parameters = urlsplit(url), dict(parse_qsl(query))
     secrets = [key, parts.password or "", *secret_values(config.headers), *secret_values(parameters)]
-    if config.provider == "bedrock":
-        secrets += map(_from_environment, ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
+    secrets += [secret for secret in dialect.secrets_in_environment() if secret not in secrets]
     return Server(
         url=url,
         query=parameters,

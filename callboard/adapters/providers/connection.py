@@ -83,7 +83,7 @@ class Connector:
 
     @cached_property
     def _ambient_headers(self) -> list[str]:
-        lines = os.environ.get(f"{self._vendor.upper()}_CUSTOM_HEADERS", "").split("\n")
+        lines = os.environ.get(self._dialect.headers_variable, "").split("\n")
         return ["OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in lines if ":" in line)]
 
     async def _keep_keys_home(self, request: Any) -> None:

@@ -4,9 +4,9 @@ import itertools
 import re
 from typing import Any, ClassVar
 
+from callboard.adapters.dialects import DIALECTS, Habits
 from callboard.adapters.providers.client import ProviderClient
 from callboard.adapters.providers.config import LlmConfig
-from callboard.adapters.providers.dialects import DIALECTS, Habits
 from callboard.adapters.providers.history import Call, Content, History, Json, Said, data_url, to_json
 from callboard.adapters.providers.reply import Draft, Ending, Reader, ServerError, joined, openai_usage
 from callboard.adapters.providers.think_tags import ThinkTags, split_unopened

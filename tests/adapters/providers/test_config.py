@@ -4,8 +4,8 @@ import sys
 import pytest
 from jsonschema import Draft202012Validator
 
+from callboard.adapters.dialects import DIALECTS
 from callboard.adapters.providers import LlmConfig, create_client
-from callboard.adapters.providers.dialects import DIALECTS
 from callboard.adapters.providers.schema import portable
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import Usage

@@ -8,7 +8,7 @@ from anthropic.types import Model
 from openai.types import ChatModel
 
 from callboard import Usage, create_client
-from callboard.adapters.providers.dialects import DIALECTS
+from callboard.adapters.dialects import DIALECTS
 from tests.commands import ROOT
 
 HOSTED = "|".join(DIALECTS.keys() - {"ollama", "openai-chat"})

@@ -1,10 +1,16 @@
-"""Every provider name, and all that sets one apart from another. A new provider is a new row."""
+"""Every provider name, and all that sets one apart from another. A new provider is a new row.
 
+Every team reads this table for the keys to redact, so it stands outside `providers`, which is slow to import.
+"""
+
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
+
+from callboard.adapters.credentials import secret_values
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,24 @@ class Dialect:
     """For a cloud: our extra with the packages by which it signs in without a key."""
     sign_in_variables: tuple[str, ...] = ()
     """If one of these is set, the SDK signs in by itself."""
+    sign_in_secrets: tuple[str, ...] = ()
+    """The variables from which the SDK takes a secret when it signs in."""
     region_variables: tuple[str, ...] = ()
     habits: Habits = field(default_factory=Habits)
     small_model: bool = False
+
+    @property
+    def headers_variable(self) -> str:
+        """The SDK adds each line of this variable to its requests, as a header."""
+        return f"{self.sdk_client.partition('.')[0].upper()}_CUSTOM_HEADERS"
+
+    def secrets_in_environment(self) -> list[str]:
+        """Its keys, and the credentials in its address and its headers."""
+        address = os.environ.get(self.url_variable, "").strip()
+        lines = [line.partition(":") for line in os.environ.get(self.headers_variable, "").split("\n")]
+        named = {name: value.strip() for name, _, value in lines} | dict(parse_qsl(address.partition("?")[2]))
+        keys = [os.environ.get(name, "").strip() for name in (*self.key_variables, *self.sign_in_secrets)]
+        return [*filter(None, keys), *secret_values(named | {"url": address})]
 
 
 def _chat(name: str, url: str, prices: str = "", **habits: Any) -> Dialect:
@@ -65,6 +86,7 @@ DIALECTS = {
         prices="anthropic",
         sdk_client="anthropic.AsyncAnthropic",
         sign_in_variables=("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID"),
+        sign_in_secrets=("ANTHROPIC_IDENTITY_TOKEN",),
     ),
     "openai": replace(_OPENAI, wire="responses"),
     "openai-chat": _OPENAI,
@@ -77,6 +99,7 @@ DIALECTS = {
         prices="aws",
         sdk_client="anthropic.AsyncAnthropicBedrock",
         extra="bedrock",
+        sign_in_secrets=("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN"),
         region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"),
     ),
     "vertex": Dialect(
@@ -97,6 +120,7 @@ DIALECTS = {
         prices="azure",
         sdk_client="openai.AsyncAzureOpenAI",
         extra="azure",
+        sign_in_secrets=("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PASSWORD", "AZURE_PASSWORD"),
     ),
     "gemini": _chat(
         "GEMINI",
@@ -144,6 +168,11 @@ def dialect_of(provider: str, model: str) -> Dialect:
     if provider == "bedrock" and re.fullmatch(r"anthropic\.claude(-[a-z]+|-\d\d?)+", model):
         return _BEDROCK_MANTLE
     return DIALECTS[provider]
+
+
+def provider_secrets() -> list[str]:
+    """All that the environment holds for any provider, whether or not a model uses it."""
+    return [secret for row in (*DIALECTS.values(), _BEDROCK_MANTLE) for secret in row.secrets_in_environment()]
 
 
 def habits_of(dialect: Dialect, url: str, model: str) -> Habits:
