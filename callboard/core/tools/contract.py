@@ -17,19 +17,13 @@ from callboard.messages.effects import Preparation, Reach, ToolDefinition
 BUILT_IN_NAMES = frozenset(
     {
         *("read", "ls", "find", "grep", "edit", "write", "bash", "web_fetch"),
-        *("git_status", "git_diff", "git_log", "read_resource", "discover_tools"),
-        *("task_create", "task_list", "task_wait", "task_cancel", "teammate_spawn", "subagent_run"),
-        *(
-            "mail_send",
-            "mail_wait",
-            "mail_topic",
-            "team_memory",
-            "plan_submit",
-            "plan_review",
-            "final_answer",
-        ),
+        *("git_status", "git_diff", "git_log", "git_commit", "read_resource", "discover_tools", "skill"),
+        *("task_create", "task_list", "task_wait", "task_cancel", "teammate_spawn", "subagent_run", "handoff"),
+        *("mail_send", "mail_wait", "mail_topic", "team_memory", "plan_submit", "plan_review"),
+        *("ask_user", "final_answer"),
     }
 )
+"""The core cannot import the toolkit, so a test holds this to the tools that exist."""
 
 
 class Tool(ABC):
