@@ -14,6 +14,8 @@ from callboard.core.redaction import Redactor
 from callboard.core.tools.board_tools import AnswerTool, HandoffTool, WorkflowTool, agent_tool
 from callboard.core.tools.contract import Tool, ToolSource
 from callboard.core.tools.output import Output, OutputType
+from callboard.core.tools.reachable import tools_reached
+from callboard.core.tools.rule_check import check_rules
 from callboard.core.workflow.spec import Workflow
 from callboard.errors import ConfigurationError
 from callboard.messages.chat import Usage
@@ -142,6 +144,7 @@ class TeamSpec:
     retry: Retry = field(default_factory=Retry)
     lease: float = 30
     pool_mail: bool = False
+    late_tools: Sequence[str] = ()
     cwd: Path = field(default_factory=Path.cwd)
     wrap_tool: Callable[[Tool], Tool] | None = None
     """Crash tests and replays use this to stand between the runtime and every tool but the board's."""
@@ -200,6 +203,23 @@ class TeamSpec:
                     f"The tool '{tool.definition.name}' works in {root}, which is outside the team's work_dir "
                     f"{self.work_dir}, so every call would be denied. Build the tools for that folder too."
                 )
+
+    def check_rules(self, sourced: Sourced) -> None:
+        """Refuse a rule that none of the tools can match. While a server is not open, its tools are unknown."""
+        agents, policy = self.agents.values(), self.policy
+        if not any(rule.tool for rule in (*policy.allow, *policy.deny, *policy.ask)):
+            return
+        if all(item in sourced for agent in agents for item in agent.tools if isinstance(item, ToolSource)):
+            tools = [*self._reached_tools, *(tool for agent in agents for tool in agent.own_tools(sourced))]
+            late = None if all(agent.has_fixed_tools for agent in agents) else self.late_tools
+            check_rules(policy, [tool.definition for tool in tools], late)
+
+    @cached_property
+    def _reached_tools(self) -> list[Tool]:
+        """Workflows and prompt builders declare no tools, so these are found in their code."""
+        agents = [agent for agent in self.agents.values() if not agent.has_fixed_tools]
+        functions = [agent.workflow.function if agent.workflow else agent.builder.customize_tools for agent in agents]
+        return tools_reached(functions, self.deps)
 
     def policies_for(self, run: Restrictions) -> tuple[Policy, ...]:
         """A call has to pass this team's policy and each one that its run was given."""

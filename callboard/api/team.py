@@ -65,6 +65,7 @@ class AgentTeam(AgentPool):
         secrets: values to redact, besides the providers' keys.
         lease: seconds of silence after which a worker's tasks are taken from it.
         pool_mail: whether an agent may write to the team's other runs.
+        late_tools: the names of tools that a workflow or a prompt builder gets only during a run, for rules to name.
     """
 
     def __init__(
@@ -92,11 +93,13 @@ class AgentTeam(AgentPool):
         workflows: Iterable[Workflow[..., Any]] = (),
         deps_for: Callable[[Mapping[str, Any]], Any] | None = None,
         keep_days: float | None = None,
+        late_tools: Iterable[str] = (),
     ) -> None:
         # `replace` goes through these again, so an iterator would leave its copies without hooks or secrets.
         agents = [agents] if isinstance(agents, AgentDefinition) else list(agents)
         hooks, observers, workflows = list(hooks), list(observers), list(workflows)
         secrets = [secrets] if isinstance(secrets, str) else list(secrets)
+        late_tools = [late_tools] if isinstance(late_tools, str) else list(late_tools)
         self.options = {key: value for key, value in locals().items() if key not in ("self", "__class__")}
         """The arguments that the team was made with."""
         self.agents = agents
@@ -130,6 +133,7 @@ class AgentTeam(AgentPool):
             retry=retry or Retry(),
             lease=lease,
             pool_mail=pool_mail,
+            late_tools=late_tools,
         )
         self._spec.check_roots()
 
@@ -153,6 +157,7 @@ class AgentTeam(AgentPool):
         """Inside `async with team`: open the models' clients and the MCP servers now, not at the first run."""
         async with self._sessions.session() as runtime:
             await runtime.equip()
+            self._spec.check_rules(runtime.services.sourced)
 
     @overload
     async def run(self, goal: WorkflowCall[T], **options: Unpack[RunOptions]) -> RunResult[T]: ...
@@ -271,9 +276,15 @@ class AgentTeam(AgentPool):
         options = worker.WorkerOptions(tuple(sorted(set(roles))), slots, grace, only)
         # A runtime of its own, so that stopping the worker suspends no run that a caller drives.
         runtime = Runtime(self._spec, self.store)
+
+        async def once_equipped() -> None:
+            self._spec.check_rules(runtime.services.sourced)
+            if on_ready:
+                await on_ready()
+
         try:
             await runtime.ready()
-            await worker.serve(runtime, options, stop or anyio.Event(), on_ready)
+            await worker.serve(runtime, options, stop or anyio.Event(), once_equipped)
         finally:
             with anyio.CancelScope(shield=True):
                 await runtime.close()

@@ -41,6 +41,7 @@ async def decision(runtime: Runtime, run: RunJournal, request: RunRequest, drive
         if standing:
             replaced = await _check_code(runtime, run.id, standing, request.accept_changes)
             await runtime.observers.collect([run.id])
+    runtime.team.check_rules(runtime.services.sourced)
     gone = await runtime.gone(standing.holders) if standing else {}
 
     def decide(board: Board) -> Events:
