@@ -66,6 +66,8 @@ class Keyboard:
         self._session.app.renderer.cpr_support = CPR_Support.NOT_SUPPORTED
         self._status = status
         self._draft = ""
+        self._entered: str | None = None
+        """A line whose read was cancelled just after its Enter."""
         self._in_use = asyncio.Lock()
 
     @contextmanager
@@ -107,6 +109,9 @@ class Keyboard:
 
     async def _prompt(self, message: Callable[[], str], keeps_draft: bool) -> str | Key:
         async with self._in_use:
+            if keeps_draft and (entered := self._entered) is not None:
+                self._entered = None
+                return entered
             session, draft = self._session, self._draft if keeps_draft else ""
             session.app.erase_when_done = True
             try:
@@ -116,7 +121,10 @@ class Keyboard:
             except EOFError:
                 typed = Key.END
             except asyncio.CancelledError:
-                self._draft = session.default_buffer.text if keeps_draft else self._draft
+                if keeps_draft and session.app.erase_when_done:
+                    self._draft = session.default_buffer.text
+                elif keeps_draft:
+                    self._draft, self._entered = "", session.default_buffer.text.strip()
                 raise
             self._draft = "" if keeps_draft else self._draft
             return typed
