@@ -16,6 +16,7 @@ from callboard.core.tools.contract import BUILT_IN_NAMES, Tool, ToolRegistry, To
 from callboard.core.tools.output import OutputType
 from callboard.core.workflow.spec import Workflow
 from callboard.errors import ConfigurationError
+from callboard.kinds import check_kinds, texts
 from callboard.messages.tasks import Assignment, Budget, refuse_account
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class AgentDefinition(Generic[OutputT]):
         worktree: bool = False,
         skills: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
+        check_kinds("An agent", locals(), budget=Budget, prompt_builder=PromptBuilder)
         if not isinstance(name, str) or not _is_name(name) or name in EVERYONE:
             raise ConfigurationError(
                 f"Agent name {name!r} must be 1 to 64 letters, digits, spaces, '_', '.' or '-', "
@@ -57,7 +59,7 @@ class AgentDefinition(Generic[OutputT]):
             )
         if plan_approval not in ("lead", "person", True, False):
             raise ConfigurationError(f"plan_approval is 'lead', 'person' or False; got {plan_approval!r}.")
-        if teamwork is not None and not set(teamwork) <= set(TEAMWORK):
+        if teamwork is not None and not all(group in TEAMWORK for group in teamwork):
             raise ConfigurationError(f"teamwork is a list out of {', '.join(TEAMWORK)}; got {teamwork!r}.")
         self.name = name
         self.model = model
@@ -69,12 +71,14 @@ class AgentDefinition(Generic[OutputT]):
         if folders := [skills] if isinstance(skills, str | os.PathLike) else list(skills):
             from callboard.toolkit.skills import SkillExecutor
 
+            if not all(isinstance(folder, str | os.PathLike) for folder in folders):
+                raise ConfigurationError("An agent's skills is a list of folders.")
             self.tools.append(SkillExecutor(folders))
         self.worktree = worktree
         self.output = output
         self.budget = refuse_account(budget)
         targets = [handoffs] if isinstance(handoffs, str) else handoffs
-        self.handoffs = [each.name if isinstance(each, AgentDefinition) else each for each in targets]
+        self.handoffs = texts("handoffs", (to.name if isinstance(to, AgentDefinition) else to for to in targets))
         self.can_ask = can_ask
         self.plan_approval = "lead" if plan_approval is True else plan_approval or None
         self.subagents = subagents

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from types import UnionType
 from typing import Any, TypedDict
 
 from callboard.core.board import mail
@@ -10,6 +9,7 @@ from callboard.core.redaction import Redactor
 from callboard.core.values import clean_text, plain
 from callboard.core.workflow.spec import Workflow, WorkflowCall
 from callboard.errors import ConfigurationError, Refusal
+from callboard.kinds import check_kinds
 from callboard.messages.chat import ChatMessage, Image
 from callboard.messages.tasks import Budget, Task
 
@@ -56,19 +56,11 @@ class RunOptions(TypedDict, total=False):
     """The name under which they are withdrawn."""
 
 
-KINDS: dict[str, tuple[type | UnionType, str]] = {
-    "budget": (Budget, "a Budget"),
-    "metadata": (Mapping, "a dict"),
-    "patience": (int | float, "a number of seconds"),
-    "priority": (int, "a whole number"),
-    "by": (str, "a name"),
-}
-
-
 def check_options(goal: Goal, options: RunOptions) -> None:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         known = ", ".join(RunOptions.__annotations__)
         raise ConfigurationError(f"A run takes no '{min(unknown)}'. Its keywords: {known}.")
+    check_kinds("A run", options, budget=Budget)
     run_id, plan, message = options.get("id"), options.get("tasks"), options.get("message")
     if isinstance(goal, Workflow):
         raise ConfigurationError(f"Call the workflow to give it its arguments, as in team.run({goal.name}(...)).")
@@ -83,9 +75,6 @@ def check_options(goal: Goal, options: RunOptions) -> None:
         raise ConfigurationError("A run needs a goal or at least one task, or the id of a run to continue.")
     if message is not None and run_id is None:
         raise ConfigurationError("A follow-up message needs the id of its run.")
-    for name, (kind, what) in KINDS.items():
-        if (value := options.get(name)) is not None and not isinstance(value, kind):
-            raise ConfigurationError(f"A run's {name} is {what}; got {type(value).__name__}.")
     if not abs(options.get("priority") or 0) < 2**31:
         raise ConfigurationError("A run's priority lies between -2**31 and 2**31.")
     check_texts(key=options.get("key"))

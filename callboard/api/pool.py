@@ -29,6 +29,7 @@ from callboard.core.tools import board_tools
 from callboard.core.tools.output import Output
 from callboard.core.values import duplicate
 from callboard.errors import ConfigurationError, Refusal, RunBusy, RunNotFound, UnreadableRun, WaitTimeout
+from callboard.kinds import check_kinds
 from callboard.log import warn
 from callboard.messages import events as ev
 from callboard.messages.chat import ChatMessage
@@ -51,6 +52,7 @@ class AgentPool:
     """A handle on a journal that needs no team's code. With `name`, its listings keep to that team."""
 
     def __init__(self, journal: wiring.Journal, *, name: str | None = None, secrets: Iterable[str] = ()) -> None:
+        check_kinds("A pool", locals())
         self.store = wiring.open_store(journal)
         self._team = name
         self._spec = TeamSpec(name or "", Redactor(wiring.known_secrets(secrets, self.store)))
@@ -113,6 +115,7 @@ class AgentPool:
         after: str | None = None,
     ) -> list[RunSummary]:
         """As `runs`, from the index alone, which is quick but shows a crashed run as running."""
+        check_kinds("A listing", locals())
         if status not in (None, *STATUSES):
             raise ConfigurationError(f"A status is one of {', '.join(STATUSES)}; got {status!r}.")
         if not (limit is None or (isinstance(limit, int) and limit >= 0)):
@@ -187,6 +190,7 @@ class AgentPool:
 
     async def wait(self, id: str, timeout: float | None = None) -> RunResult:
         """The result at the run's next stop."""
+        check_kinds("A wait", locals())
         async with self._open(id) as (_, run):
             told = None
             with anyio.move_on_after(timeout):
@@ -404,6 +408,7 @@ class AgentPool:
 
     async def prune(self, older_than_days: float) -> list[str]:
         """Delete the runs that have ended and were last used longer ago than this. Returns their ids."""
+        check_kinds("A deletion", locals())
         async with self._sessions.session() as runtime:
             return await upkeep.prune(runtime, self._team, time.time() - older_than_days * 86400)
 
@@ -412,6 +417,7 @@ class AgentPool:
 
         Returns the runs' ids.
         """
+        check_kinds("A deletion", locals())
         inputs.check_texts(memory_scope=memory_scope)
         if not (metadata or memory_scope):
             raise ConfigurationError("Say whom to forget, by metadata or by a memory scope.")

@@ -33,6 +33,7 @@ from callboard.core.ports.model import LlmClient
 from callboard.core.redaction import Redactor
 from callboard.core.workflow.spec import Workflow, WorkflowCall
 from callboard.errors import ConfigurationError
+from callboard.kinds import check_kinds, texts
 from callboard.messages.events import StoredEvent
 from callboard.messages.policy import Policy
 from callboard.messages.results import RunResult
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     from callboard.adapters.providers import LlmConfig
 
 T = TypeVar("T")
+
+CLASSES = {"policy": Policy, "budget": Budget, "rate_limit": RateLimit, "retry": Retry, "prompt_builder": PromptBuilder}
 
 
 class AgentTeam(AgentPool):
@@ -95,11 +98,11 @@ class AgentTeam(AgentPool):
         keep_days: float | None = None,
         late_tools: Iterable[str] = (),
     ) -> None:
+        agents = [agents] if isinstance(agents, AgentDefinition) else agents
+        check_kinds("A team", locals(), **CLASSES)
         # `replace` goes through these again, so an iterator would leave its copies without hooks or secrets.
-        agents = [agents] if isinstance(agents, AgentDefinition) else list(agents)
-        hooks, observers, workflows = list(hooks), list(observers), list(workflows)
-        secrets = [secrets] if isinstance(secrets, str) else list(secrets)
-        late_tools = [late_tools] if isinstance(late_tools, str) else list(late_tools)
+        agents, hooks, observers, workflows = list(agents), list(hooks), list(observers), list(workflows)
+        secrets, late_tools = texts("secrets", secrets), texts("late_tools", late_tools)
         self.options = {key: value for key, value in locals().items() if key not in ("self", "__class__")}
         """The arguments that the team was made with."""
         self.agents = agents
@@ -142,6 +145,8 @@ class AgentTeam(AgentPool):
 
         A `model` takes the place of every agent's own too, so a test cannot reach a real one.
         """
+        if unknown := options.keys() - self.options.keys():
+            raise ConfigurationError(f"A team takes no '{min(unknown)}'. Its keywords: {', '.join(self.options)}.")
         if options.keys() == {"deps"} and options["deps"] is not None:
             twin = copy.copy(self)  # It shares this one's connections and the runs that it drives.
             twin.options, twin._deps = self.options | options, options["deps"]
@@ -273,7 +278,10 @@ class AgentTeam(AgentPool):
         After `stop` it takes nothing new and gives the tasks in progress `grace` seconds to finish. With `only`, it
         works on that run alone. `on_ready` is awaited once the journal, models and servers have been reached.
         """
-        options = worker.WorkerOptions(tuple(sorted(set(roles))), slots, grace, only)
+        check_kinds("A worker", locals())
+        if not (stop is None or hasattr(stop, "wait")):
+            raise ConfigurationError(f"A worker's stop is an anyio.Event; got {type(stop).__name__}.")
+        options = worker.WorkerOptions(tuple(sorted(set(texts("roles", roles)))), slots, grace, only)
         # A runtime of its own, so that stopping the worker suspends no run that a caller drives.
         runtime = Runtime(self._spec, self.store)
 

@@ -18,10 +18,10 @@ from callboard.core.ports.model import LlmClient
 from callboard.core.tools.contract import Tool, ToolSource
 from callboard.core.workflow.spec import Workflow
 from callboard.errors import ConfigurationError
+from callboard.kinds import texts
 from callboard.messages.chat import ChatMessage, Usage
 from callboard.messages.effects import ToolDefinition
-from callboard.messages.policy import Policy
-from callboard.messages.tasks import Budget, limits_of
+from callboard.messages.tasks import limits_of
 
 Journal = str | os.PathLike[str] | AgentPoolStore | None
 DEFAULT_JOURNAL = ".callboard/journal.db"
@@ -74,8 +74,6 @@ def members_of(
                 f"'{agent.name}' cannot hand over to '{strangers[0]}'. A handoff goes from one member of the team to "
                 f"another. The members: {', '.join(names)}."
             )
-        if isinstance(kind := agent.prompt_builder or builder, type):
-            raise ConfigurationError(f"prompt_builder is an object, not a class. Write {kind.__name__}().")
         chosen = inherited if agent.model is None else agent.model
         key = chosen if isinstance(chosen, str) else id(chosen)
         return AgentSpec(
@@ -118,14 +116,12 @@ def check_settings(team: str, given: dict[str, Any]) -> None:
     """Of `AgentTeam`. What would otherwise fail only in the middle of a run is refused here."""
     hooks, approver, deps_for, days = given["hooks"], given["approver"], given["deps_for"], given["keep_days"]
     checks = {
-        "policy is a Policy": isinstance(given["policy"], Policy | None),
-        "budget is a Budget": isinstance(given["budget"], Budget | None),
         "each hook has an on_event method": all(hasattr(hook, "on_event") for hook in hooks),
         "each hook is an object, not a class": not any(isinstance(hook, type) for hook in hooks),
         "each observer is a function of one event": all(map(_takes_one_argument, given["observers"])),
         "the approver is a function of one request": approver is None or _takes_one_argument(approver),
         "deps_for is a function of a run's metadata": deps_for is None or _takes_one_argument(deps_for),
-        "concurrency is a whole number above zero": isinstance(given["concurrency"], int) and given["concurrency"] > 0,
+        "concurrency is above zero": given["concurrency"] > 0,
         "lease is above zero": given["lease"] > 0,
         "keep_days is not negative": days is None or days >= 0,
     }
@@ -157,8 +153,7 @@ def known_secrets(named: Iterable[str], store: AgentPoolStore, things: Iterable[
             keys += thing.secrets
         elif thing is not None and not isinstance(thing, str):
             pending.append(_client("", thing))
-    given = [named] if isinstance(named, str) else list(filter(None, named))
-    return [*given, *(key for key in keys if len(key) >= SHORTEST_KEY)]
+    return [*filter(None, texts("secrets", named)), *(key for key in keys if len(key) >= SHORTEST_KEY)]
 
 
 def _with_fallbacks(first: LlmClient) -> Iterator[LlmClient]:

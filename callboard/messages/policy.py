@@ -1,7 +1,7 @@
 """What a team may do without asking."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,6 +44,8 @@ class Rule:
         given = [value for value in (self.tool, self.path, self.command, self.host) if value is not None]
         if not given or not all(isinstance(value, str) and value.strip() for value in given):
             raise ConfigurationError("A Rule needs a tool, path, command or host, each as text.")
+        if not isinstance(self.when_untrusted, int):
+            raise ConfigurationError(f"A Rule's when_untrusted is True or False; got {self.when_untrusted!r}.")
         for name, mistake, advice in MATCHES_NOTHING:
             enclosed = r"'[^']*'|\"[^\"]*\"" if name == "command" else r"\{(?:[^{}]|\{[^{}]*\})*\}"
             if re.search(mistake, re.sub(enclosed, "x", getattr(self, name) or "")):
@@ -81,7 +83,9 @@ class Policy:
             object.__setattr__(self, "network", "allow" if self.mode == "full" else "ask")
         if self.untrusted is None or isinstance(self.untrusted, _Implied):
             object.__setattr__(self, "untrusted", _Implied("allow" if self.mode == "full" else "ask"))
-        if isinstance(self.untrusted_paths, str):
+        if not isinstance(self.workspace_only, int):
+            raise ConfigurationError(f"Policy workspace_only is True or False; got {self.workspace_only!r}.")
+        if isinstance(self.untrusted_paths, str) or not isinstance(self.untrusted_paths, Iterable):
             raise ConfigurationError('Policy untrusted_paths is a list of globs, like ["inbox"].')
         object.__setattr__(self, "untrusted_paths", tuple(Rule(path=path).path for path in self.untrusted_paths))
         choices = {

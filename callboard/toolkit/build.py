@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from callboard.core.tools.contract import Tool, ToolRegistry
 from callboard.errors import ConfigurationError
+from callboard.kinds import check_kinds
 from callboard.text import nearest
 from callboard.toolkit import git, read_tools, system, write_tools
 from callboard.toolkit.committing import GitCommitExecutor
@@ -27,6 +28,7 @@ def build_tools(
     `git_commit` is given only if it is named, and so is `bash` on a system where it cannot run.
     `shell` and `web` take the place of the default `bash` and `web_fetch`.
     """
+    check_kinds("A toolkit", locals(), shell=ShellExecutor, web=WebFetchExecutor)
     if not isinstance(workspace, BoundedWorkspace):
         workspace = BoundedWorkspace(workspace)
     shell = shell or ShellExecutor(workspace)

@@ -17,6 +17,7 @@ from callboard.core.tools.contract import Tool, check_name
 from callboard.core.tools.path_arguments import holds_paths
 from callboard.core.tools.signature import Signature, TypedTool, is_context, name_of, signature_of
 from callboard.errors import ConfigurationError
+from callboard.kinds import check_kinds
 from callboard.messages.effects import DEFAULT_TIMEOUT, Effects, ToolDefinition, ToolEffectDeclaration
 from callboard.toolkit.generators import is_threaded, run_to_end
 
@@ -136,6 +137,7 @@ def define_tool(
         timeout: seconds.
         untrusted: strangers can write what it returns, as in a mail or a ticket.
     """
+    check_kinds("A tool", locals())
     name = name or name_of(function)
     signature = Signature(function, name, skip=int(_is_method(function)))
     definition = ToolDefinition(
@@ -203,6 +205,7 @@ def adapt_tool(
     """A tool from a JSON Schema and a callable that takes the arguments by name or as one dict."""
     from jsonschema import Draft202012Validator, SchemaError, validators
 
+    check_kinds("A tool", locals())
     try:
         validators.validator_for(parameters, Draft202012Validator).check_schema(parameters)
     except SchemaError as error:

@@ -21,6 +21,7 @@ from callboard.core.tools.context import ToolContext
 from callboard.errors import Refusal
 from callboard.guards.access import Access
 from callboard.guards.secrets import credentials_in, without_keys
+from callboard.kinds import check_kinds
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import Preparation, Reach, ToolDefinition, ToolEffectDeclaration
 from callboard.messages.policy import Policy
@@ -103,6 +104,7 @@ class ShellExecutor(WorkspaceTool):
         env: Mapping[str, str] | None = None,
         policy: Policy | None = None,
     ) -> None:
+        check_kinds("A shell", locals(), workspace=BoundedWorkspace, policy=Policy)
         super().__init__(workspace)
         self._network, self._env, self._policy = network, dict(env or {}), policy or Policy()
         self._readable = [Path(path).expanduser().resolve() for path in readable]

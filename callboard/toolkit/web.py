@@ -12,6 +12,7 @@ from callboard.core.tools.context import ToolContext
 from callboard.core.tools.policy import host_of
 from callboard.errors import Refusal, describe
 from callboard.guards.access import Access
+from callboard.kinds import check_kinds
 from callboard.messages.chat import ToolResult
 from callboard.messages.effects import ToolDefinition, ToolEffectDeclaration
 from callboard.toolkit.built_in import Arguments, BuiltInTool, Text
@@ -59,6 +60,7 @@ class WebFetchExecutor(BuiltInTool):
     )
 
     def __init__(self, *, allow_private: bool = False, timeout: float = 30) -> None:
+        check_kinds("web_fetch", locals())
         self._allow_private, self._timeout = allow_private, timeout
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | ToolResult:

@@ -14,6 +14,7 @@ from callboard.errors import ConfigurationError, Refusal
 from callboard.guards.access import Access
 from callboard.guards.secrets import DEFAULT_SECRETS, Secrets
 from callboard.guards.secrets import SECRETS as SECRETS
+from callboard.kinds import check_kinds
 from callboard.toolkit import changes, search
 from callboard.toolkit.anchors import printable
 from callboard.toolkit.bounds import BULKY, Bounds, opened_roots
@@ -57,6 +58,7 @@ class BoundedWorkspace:
         ocr: OcrEngine | None = None,
         parse_timeout: float = 60,
     ) -> None:
+        check_kinds("A workspace", locals())
         self.root = Path(root).expanduser().resolve()
         if not self.root.is_dir():
             raise ConfigurationError(f"The workspace {self.root} is not a folder. Create it, or name another.")

@@ -15,6 +15,7 @@ from callboard.adapters.credentials import secret_values
 from callboard.core.tools.contract import Tool, ToolSource
 from callboard.errors import ConfigurationError, MissingExtra
 from callboard.guards import host_code
+from callboard.kinds import check_kinds
 from callboard.messages.effects import DEFAULT_TIMEOUT, Effects, ToolEffectDeclaration
 
 
@@ -57,6 +58,7 @@ class McpServer(ToolSource):
             raise MissingExtra("An MCP server", "mcp")
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError('An MCP server needs a name first, as in McpServer("files", command=...).')
+        check_kinds("An MCP server", locals())
         if bool(command) == bool(url):
             raise ConfigurationError(f"MCP server '{name}' needs either command= or url=, and not both.")
         if not all(isinstance(s, int | float) and 0 < s < float("inf") for s in (timeout, connect_timeout)):
