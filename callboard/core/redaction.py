@@ -37,9 +37,11 @@ class Redactor:
 
     @cached_property
     def fingerprints(self) -> tuple[SecretFingerprint, ...]:
+        """Salted marks by which a process that lacks the secrets can still find them. Short secrets have none."""
         return tuple(fingerprint(secret, _SALT) for secret in self.secrets if len(secret) >= SHORTEST_FINGERPRINTED)
 
     def text(self, text: str) -> str:
+        """The text with `[REDACTED]` in the place of each secret."""
         text = clean_text(text)
         return self._pattern.sub(MARK, text) if self._pattern else text
 
@@ -50,6 +52,7 @@ class Redactor:
         return text[: len(text) - max(starts, default=0)]
 
     def data(self, data: bytes) -> bytes:
+        """As `text`, for bytes."""
         for spelling in self._spellings:
             data = data.replace(spelling.encode(errors="replace"), MARK.encode())
         return data
@@ -59,6 +62,7 @@ class Redactor:
         return _map_text(self.text, value) if self._pattern else value
 
     def model(self, model: Model) -> Model:
+        """As `text`, for every field of a pydantic model."""
         redacted: Model = self.value(model)
         return redacted
 

@@ -494,6 +494,7 @@ class PlanSubmitted(Event):
 
     @property
     def plan(self) -> str:
+        """The text of the plan."""
         return self.text
 
 

@@ -100,6 +100,7 @@ class Receipt(Frozen):
 
     @property
     def delivered(self) -> bool:
+        """Whether every recipient has read the mail."""
         return set(self.recipients) <= set(self.read_by)
 
 

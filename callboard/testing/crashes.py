@@ -42,6 +42,7 @@ class CrashReport:
 
     @property
     def ok(self) -> bool:
+        """Whether no problem was found."""
         return not self.problems
 
     def __bool__(self) -> bool:

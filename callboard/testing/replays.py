@@ -33,6 +33,7 @@ class Difference:
 
     @property
     def diff(self) -> str:
+        """A unified diff from what was recorded to what today's code gives."""
         sides = self.recorded.split("\n"), self.today.split("\n")
         return "\n".join(difflib.unified_diff(*sides, "recorded", "today", lineterm=""))
 
@@ -51,6 +52,7 @@ class ReplayReport:
 
     @property
     def ok(self) -> bool:
+        """Whether the replay found no difference."""
         return self.difference is None
 
     def __bool__(self) -> bool:

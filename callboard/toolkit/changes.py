@@ -39,6 +39,7 @@ class FileChange:
 
     @cached_property
     def diff(self) -> str:
+        """The change as a unified diff, or a line that says why there is none."""
         texts: list[str | None] = []
         for data in (self.before, self.after):
             if (found := encoding_of(data or b"")) is None:

@@ -41,6 +41,7 @@ class ResourceReaderExecutor(BuiltInTool):
         self._resolvers = {scheme.lower(): resolver for scheme, resolver in (resolvers or {}).items()}
 
     def register(self, scheme: str, resolver: Resolver) -> None:
+        """Have `resolver` fetch the resources whose URIs have this scheme."""
         self._resolvers[scheme.lower()] = resolver
 
     async def execute(self, arguments: dict[str, Any], context: ToolContext[Any]) -> str | Image:
