@@ -35,6 +35,11 @@ class TextFile:
             )
         declared = declared_in(name, data) if data.isascii() and not given else None
         self.encoding = Encoding(declared) if declared else found
+        if self.encoding.name.startswith(("iso2022", "hz", "utf-7")):
+            raise Refusal(
+                f"In {self.encoding.name} a byte's meaning depends on those before it, so a change could garble "
+                f"'{name}'. Write the text to a new file."
+            )
         try:
             self.raw = data[len(found.mark) :].decode(self.encoding.name, self.encoding.errors)
             if len(found.mark) + len(self.old_bytes(self.raw)) != len(data):

@@ -96,3 +96,9 @@ def test_a_damaged_file_keeps_its_mark():
 async def test_utf8_is_text_wherever_its_start_is_cut_for_detection(workspace, put):
     put("a.csv", text := "BMI,\n" + "é" * 5000)
     assert (await workspace.read("a.csv")).text == text
+
+
+@pytest.mark.parametrize("name", ["iso2022_jp", "hz", "utf-7"])
+def test_a_file_whose_encoding_shifts_is_not_changed_in_place(name):
+    with pytest.raises(Refusal, match="garble"):
+        TextFile("a.txt", "日本".encode(name), name)
