@@ -21,8 +21,15 @@ from callboard.core.ports.journal import CommitLost
 from callboard.core.redaction import Redactor
 from callboard.errors import UnreadableRun
 from callboard.messages import events as ev
+from callboard.messages.records import place
 
 LEASE = Lease("t", 1)
+HARMS = {
+    "deleted": "has been deleted",
+    "gap": "event 4 is missing",
+    "cut short": "events after number 4 are missing",
+    "nonsense": "event 4 does not follow",
+}
 OPENING = [
     ev.RunStarted(team="team", agents=("a",), nonce="n"),
     ev.TaskCreated(task_id="t", task=Task(id="t", title="x", assignee="a")),
@@ -147,7 +154,7 @@ async def test_a_fault_that_no_one_waits_for_restarts_the_task(start, written, c
     assert await later(run) == ["task_released", "next"]
     [released] = [event async for event in run.stored(3, 4)]
     assert (released.reason, released.detail) == ("crashed", "An event could not be stored: RuntimeError")
-    assert "event not stored" in caplog.text and "a bug" in caplog.text
+    assert all(part in caplog.text for part in ("event not stored", "a bug", "run=run", "task=t"))
 
 
 async def test_only_the_present_lease_can_write_and_its_memo_is_kept_when_it_ends(start):
@@ -155,10 +162,12 @@ async def test_only_the_present_lease_can_write_and_its_memo_is_kept_when_it_end
     release = ev.TaskReleased(task_id="t", reason="crashed")
     changes = [
         Change(saying("stale"), Lease("t", 0)),
-        Change(saying("a"), LEASE, memo="too early"),
+        Change(saying("a"), LEASE),
         Change(saying(release), LEASE, memo="kept"),
         Change(saying("late"), LEASE),
     ]
+    await run.writer.ask(Commit(run.feed, Change(saying(), LEASE, memo="too early")))
+    assert not run.feed.memos
     stale, first, last, late = await together(*(run.writer.ask(Commit(run.feed, change)) for change in changes))
     assert isinstance(stale, LeaseEnded) and isinstance(late, LeaseEnded)
     assert (first.ends_lease, last.ends_lease, [event.seq for event in last.events]) == (False, True, [5])
@@ -190,7 +199,7 @@ async def test_a_lost_commit_is_decided_again_but_not_for_ever(start):
 
 
 @pytest.mark.parametrize("act", [lambda run: run.catch_up(), lambda run: run.commit(saying("a"))])
-@pytest.mark.parametrize("harm", ["deleted", "gap", "cut short", "nonsense"])
+@pytest.mark.parametrize("harm", HARMS)
 async def test_a_harmed_run_fails_alone(start, memory, harm, act):
     process = await start()
     run, sound = await process.open(), await process.open("sound")
@@ -199,11 +208,14 @@ async def test_a_harmed_run_fails_alone(start, memory, harm, act):
     if harm == "deleted":
         del memory.runs["run"]
     elif harm == "nonsense":
-        records[3] = records[3]._replace(body="{}")
+        records[3] = place(ev.TaskCreated(task=Task(id="u", title="x"), creator="no one"), {"run_id": "run", "seq": 4})[
+            0
+        ]
     else:
         del records[3 if harm == "gap" else 4]
     error, _ = await together(act(run), act(sound))
     assert isinstance(error, RunNotFound if harm == "deleted" else UnreadableRun) and "'run'" in str(error)
+    assert HARMS[harm] in str(error)
     assert await together(run.read(repr), sound.commit(saying("c", then=1))) == [error, 1]
 
 
@@ -228,3 +240,37 @@ async def test_a_clock_that_was_set_is_recorded(start, monkeypatch, step, is_rec
     [first] = [event async for event in run.stored(3, 4)]
     assert await later(run) == ["clock_stepped"] * is_recorded + ["a"]
     assert not is_recorded or first.seconds == pytest.approx(step, abs=10)
+
+
+async def test_time_does_not_run_back_by_a_little_and_does_when_the_clock_was_set(start, monkeypatch):
+    run, now = await (await start()).open(), time.time()
+    for step in (0.5, 0, -20):
+        monkeypatch.setattr(time, "time", lambda step=step: now + step)
+        await run.commit(saying("a"))
+    assert [event.time async for event in run.stored(3, 9)] == [now + 0.5] * 2 + [now - 20] * 2
+
+
+async def test_a_submitted_run_is_queued_and_its_coordinator_told_only_when_its_work_changes(start, memory):
+    run, told = await (await start()).open(), []
+    run.feed.on_change = lambda: told.append(run.feed.seq)
+    queued = memory.queue["run"]
+    await run.commit(saying("a"))
+    assert memory.queue["run"] is queued and [entry.kind for entry in queued.entries] == ["held"] and not told
+    await run.commit(saying(ev.TaskReleased(task_id="t", reason="crashed")))
+    assert (memory.queue["run"].team, [entry.kind for entry in memory.queue["run"].entries]) == ("team", ["ready"])
+    assert told == [5] and memory.runs["run"].summary.status == "queued" and not run.feed.has_stopped
+    await run.commit(saying(ev.RunStopped(status="cancelled")))
+    assert "run" not in memory.queue and run.feed.has_stopped
+
+
+async def test_a_restart_after_a_fault_does_not_touch_a_later_lease(start):
+    ours, theirs = await (process := await start()).open(), await (await start()).open()
+    handed_on = saying(ev.TaskReleased(task_id="t", reason="crashed"), OPENING[2].model_copy(update={"epoch": 2}))
+
+    async def heads(run_ids):
+        await theirs.commit(handed_on)
+        return await process.journal.heads(run_ids)
+
+    process.heads = heads
+    ours.writer.post(CommitSoon(ours.feed, Change(saying(then=RuntimeError("a bug")), LEASE)))
+    assert await ours.read(lambda board: board.running["t"].epoch) == 2

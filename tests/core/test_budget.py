@@ -46,7 +46,21 @@ def test_a_reservation_gives_way_to_the_real_usage():
         )
     charge(both, 100, 2, None, billed=False)
     for meter in both:
-        assert (meter.turns, meter.tokens, meter.usd, meter.held_tokens, meter.held_usd) == (2, 30, 1, 0, 0)
+        assert (meter.turns, meter.tokens, meter.usd, meter.held_tokens, meter.holders) == (2, 30, 1, 0, 0)
+
+
+def test_no_rounding_error_stays_reserved():
+    both = meters()
+    for usd in (0.1, 0.2):
+        reserve(both, 0, usd, 0)
+    for usd in (0.1, 0.2):
+        charge(both, 0, usd, None, billed=False)
+    assert both[0].held_usd == 0
+
+
+def test_the_default_limit_on_money_is_the_runs_however_deep_the_subagent():
+    deep = [Meter("the subagent"), *meters(spent={"usd": 25})]
+    assert grant_turn(deep, 0, PRICED) == Exceeded("the run", "usd", 25)
 
 
 @pytest.mark.parametrize("usage", [None, Usage(input_tokens=1), Usage(output_tokens=1)])

@@ -225,6 +225,12 @@ def test_a_request_shows_what_its_answer_must_fit():
     assert waiting == ev.ToolCallWaiting(task_id="t", call_id="c", wait=wait) and wait.request == request.id
 
 
+def test_untrusted_content_that_came_in_at_the_last_moment_still_counts():
+    checked = passed(ALLOW._replace(if_untrusted="ask"))
+    _, [opened] = decide(calls.begin, checked, None, None, None, untrusted=["a page"])
+    assert opened.request.reason == "the run has taken in untrusted content from a page"
+
+
 def test_a_spent_budget_stops_a_new_call_but_neither_a_recovery_nor_the_answer():
     spent = {"tool_calls": 0}
     assert decide(calls.begin, passed(), None, None, None, limits=spent) == (Exceeded("the run", "tool_calls", 0), [])
