@@ -4,7 +4,7 @@ The files in `saved/` are some of them as LibreOffice 7.4 saved them in other fo
 
     python -m tests.toolkit.reading.samples
 
-`saved/letter.msg` was written with msgforge 1.0.
+`saved/letter.msg` was written with msgforge 1.0, and `saved/red.heic`, a plain red picture, with pillow-heif.
 """
 
 import io

@@ -2,12 +2,15 @@ import io
 import json
 import plistlib
 import struct
+import sys
 import zlib
 
 import numpy
 import pytest
 import tifffile
 from PIL import Image
+
+from tests.toolkit.reading.samples import SAVED
 
 
 async def test_model_gets_the_picture_upright_and_small(call, root):
@@ -35,6 +38,14 @@ async def test_frames_are_counted_and_missing_ones_noticed(workspace, root, form
 async def test_every_mode_gives_a_picture(workspace, root, mode):
     Image.new(mode, (8, 8)).save(root / "a.tif")
     assert Image.open(io.BytesIO((await workspace.read("a.tif")).picture)).size == (8, 8)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="pi-heif has no wheels for this Python")
+async def test_a_heic_photo_is_decoded(workspace, put):
+    put("a.heic", (SAVED / "red.heic").read_bytes())
+    picture = Image.open(io.BytesIO((await workspace.read("a.heic")).picture))
+    assert picture.size == (96, 64)
+    assert picture.convert("RGB").getpixel((48, 32)) == pytest.approx((255, 0, 0), abs=8)
 
 
 async def test_pixel_bomb_is_described_but_not_decoded(workspace, put):
