@@ -1,7 +1,6 @@
 """The exports, and the check that compares them with a commit."""
 
 import importlib
-import inspect
 import re
 import runpy
 import shutil
@@ -189,16 +188,13 @@ def test_python_type_checkers_the_check_and_the_docs_see_the_same_exports():
 
 
 def test_every_public_name_has_a_docstring():
+    """It reads the source, as the reference does, since Python makes up a docstring for a dataclass."""
     script = runpy.run_path(str(CHECK))
-    internal, bare = script["internal_members"](ROOT), []
-    for module in map(importlib.import_module, script["PUBLIC"]):
-        for name in module.__all__:
-            export = getattr(module, name)
-            members = vars(export).items() if inspect.isclass(export) else ()
-            members = [(key, value) for key, value in members if f"{export.__base__.__name__}.{key}" not in internal]
-            methods = {f"{name}.{key}": getattr(export, key) for key, value in members if inspect.isroutine(value)}
-            for route, value in ({name: export} | methods).items():
-                is_code = inspect.isclass(value) or inspect.isroutine(value)
-                if is_code and "._" not in route and ".model_" not in route and route not in internal:
-                    bare += [] if (value.__doc__ if route == name else inspect.getdoc(value)) else [route]
-    assert bare == []
+    routes, bare = script["Surface"](ROOT, script["internal_members"](ROOT)).routes, set()
+    for route, thing in routes.items():
+        is_code = thing.is_class or thing.is_function or "property" in thing.labels
+        owners = thing.parent.mro() if thing.parent.is_class else ()
+        versions = [thing, *(owner.members[thing.name] for owner in owners if thing.name in owner.members)]
+        if is_code and "._" not in route and not any(each.docstring for each in versions):
+            bare.add(thing.path)
+    assert sorted(bare) == []

@@ -33,6 +33,8 @@ class ReadWarning:
 
 @dataclass(frozen=True)
 class WorkspaceReadDetection:
+    """What a file was taken for, and on what grounds."""
+
     kind: WorkspaceFileKind
     format: str
     by: str
@@ -43,12 +45,16 @@ class WorkspaceReadDetection:
 
 @dataclass(frozen=True)
 class WorkspaceReaderStep:
+    """One of the readers that had a part in making a page."""
+
     reader: str
     detail: str = ""
 
 
 @dataclass(frozen=True)
 class WorkspaceMediaMetadata:
+    """What is known of a picture besides its pixels."""
+
     format: str
     width: int | None = None
     """As stored, before any EXIF rotation. For a RAW file, the sensor's."""
@@ -63,6 +69,8 @@ class WorkspaceMediaMetadata:
 
 @dataclass(frozen=True)
 class WorkspaceDocumentMetadata:
+    """A document's title and author, and the parts that it has."""
+
     title: str | None = None
     author: str | None = None
     pages: int | None = None
@@ -73,6 +81,8 @@ class WorkspaceDocumentMetadata:
 
 @dataclass(frozen=True)
 class WorkspaceArchiveMetadata:
+    """An archive's format and size, and the member that was read, if any."""
+
     format: str
     entries: int | None = None
     """Files and folders. None if the listing was cut short."""
@@ -103,6 +113,7 @@ class ReadPage:
 
     @property
     def encoding(self) -> str | None:
+        """The encoding that the file was read in, if it is text."""
         return self.detection.encoding
 
     @property
@@ -112,6 +123,7 @@ class ReadPage:
 
     @property
     def guidance(self) -> str:
+        """How to get the next page, in words for a model. It is empty on the last page."""
         if self.next is None:
             return ""
         start = f'"{self.next}"' if isinstance(self.next, str) else self.next
