@@ -14,7 +14,7 @@ from callboard.actors.process.feed import Memo, RunFeed
 from callboard.actors.process.observers import Observers
 from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.transaction import Change, Lease, LeaseEnded
-from callboard.actors.process.writer import Commit, CommitSoon, JournalWriter
+from callboard.actors.process.writer import CatchUp, Commit, CommitSoon, JournalWriter
 from callboard.adapters.journals.memory import InMemoryAgentPoolStore
 from callboard.core.ports.content import content_uri
 from callboard.core.ports.journal import CommitLost
@@ -274,3 +274,42 @@ async def test_a_restart_after_a_fault_does_not_touch_a_later_lease(start):
     process.heads = heads
     ours.writer.post(CommitSoon(ours.feed, Change(saying(then=RuntimeError("a bug")), LEASE)))
     assert await ours.read(lambda board: board.running["t"].epoch) == 2
+
+
+async def test_a_long_run_is_read_a_page_at_a_time_while_the_others_go_on(start, monkeypatch):
+    monkeypatch.setattr(writer, "PAGE", 2)
+    await (await (await start()).open("long")).commit(saying(*"abcdefghijklmnopqrstuvwxyz"))
+    process, long = await start(), RunFeed("long")
+    short = await process.open()
+    process.mailbox.post(reading := CatchUp(long))
+    assert await short.read(lambda board: long.seq) == 0
+    await reading.reply
+    assert long.seq == 29
+
+
+async def test_a_read_goes_by_the_journals_clock(start):
+    process = await start()
+
+    def an_hour_ahead(known, decide, durable):
+        return process.journal.append(known, lambda *given: decide(*given[:3], given[3] + 3600), durable)
+
+    process.append = an_hour_ahead
+    run = await process.open()
+    assert await run.read(lambda board: board.now) == pytest.approx(time.time() + 3600, abs=600)
+
+
+async def test_a_quiet_minute_is_not_taken_for_a_clock_that_was_set(start, monkeypatch):
+    run = await (await start()).open()
+    for clock in (time.time, time.monotonic):
+        monkeypatch.setattr(time, clock.__name__, lambda clock=clock: clock() + 60)
+    await run.commit(saying("a"))
+    assert await later(run) == ["a"]
+
+
+@pytest.mark.parametrize("is_followed", [True, False])
+async def test_a_run_with_nothing_left_to_do_is_offered_to_others_after_its_coordinator(start, memory, is_followed):
+    run = await (await start()).open()
+    run.feed.on_change = (lambda: None) if is_followed else None
+    await run.commit(saying(ev.TaskCompleted(task_id="t")))
+    [alarm] = memory.queue["run"].entries
+    assert (alarm.due > memory.runs["run"].head.time) == is_followed

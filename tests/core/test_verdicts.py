@@ -143,7 +143,7 @@ def test_what_holds_after_untrusted_content(policy, operations, at, verdict):
 
 
 def test_the_strictest_of_several_verdicts():
-    free, liftable, firm = Verdict("allow", "a", "deny"), Verdict("ask", "b", rules=(LS,)), Verdict("ask", "c", "ask")
+    free, liftable, firm = Verdict("allow", "a", "deny"), Verdict("ask", "z", rules=(LS,)), Verdict("ask", "c", "ask")
     assert strictest([liftable, firm]) == firm
     assert strictest([free, liftable]) == liftable._replace(if_untrusted="deny")
     assert strictest([firm, Verdict("deny", "d")]) == Verdict("deny", "d", "ask")
