@@ -162,7 +162,6 @@ class AgentTeam(AgentPool):
         """Inside `async with team`: open the models' clients and the MCP servers now, not at the first run."""
         async with self._sessions.session() as runtime:
             await runtime.equip()
-            self._spec.check_rules(runtime.services.sourced)
 
     @overload
     async def run(self, goal: WorkflowCall[T], **options: Unpack[RunOptions]) -> RunResult[T]: ...
@@ -284,15 +283,9 @@ class AgentTeam(AgentPool):
         options = worker.WorkerOptions(tuple(sorted(set(texts("roles", roles)))), slots, grace, only)
         # A runtime of its own, so that stopping the worker suspends no run that a caller drives.
         runtime = Runtime(self._spec, self.store)
-
-        async def once_equipped() -> None:
-            self._spec.check_rules(runtime.services.sourced)
-            if on_ready:
-                await on_ready()
-
         try:
             await runtime.ready()
-            await worker.serve(runtime, options, stop or anyio.Event(), once_equipped)
+            await worker.serve(runtime, options, stop or anyio.Event(), on_ready)
         finally:
             with anyio.CancelScope(shield=True):
                 await runtime.close()

@@ -313,3 +313,29 @@ async def test_a_run_with_nothing_left_to_do_is_offered_to_others_after_its_coor
     await run.commit(saying(ev.TaskCompleted(task_id="t")))
     [alarm] = memory.queue["run"].entries
     assert (alarm.due > memory.runs["run"].head.time) == is_followed
+
+
+async def test_an_event_that_names_its_agent_keeps_it(start):
+    run = await (await start()).open()
+    unassigned = ev.TaskCreated(task_id="u", task=Task(id="u", title="z"))
+    await run.commit(
+        saying(ev.CustomEvent(task_id="t", agent="b", name="x"), unassigned, ev.CustomEvent(task_id="u", name="y"))
+    )
+    assert [event.agent async for event in run.stored(3, 6)] == ["b", "", ""]
+
+
+async def test_a_run_can_be_queued_anew_without_an_event(start, memory):
+    run = await (await start()).open()
+    del memory.queue["run"]
+    await run.commit(lambda board: setattr(board, "needs_scheduling", True) or saying()(board))
+    assert [entry.kind for entry in memory.queue["run"].entries] == ["held"] and run.feed.seq == 3
+
+
+async def test_a_run_that_has_failed_is_not_read_again(start, memory):
+    process, asked = await start(), []
+    run, sound = await process.open(), await process.open("sound")
+    del memory.runs["run"]
+    await together(run.catch_up())
+    process.heads = lambda run_ids: asked.extend(run_ids) or process.journal.heads(run_ids)
+    await sound.catch_up()
+    assert asked == ["sound"]

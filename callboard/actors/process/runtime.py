@@ -24,7 +24,6 @@ from callboard.actors.team_spec import TeamSpec
 from callboard.core.board.schedule import Gone
 from callboard.core.ports.journal import AgentPoolStore, Head, JournalConnection
 from callboard.core.tools.contract import Tool, ToolSource
-from callboard.core.tools.rule_check import check_rules
 from callboard.errors import JournalError, RunNotFound, RunSuspended, UnreadableRun, first_error
 from callboard.messages.results import WorkerInfo
 
@@ -201,8 +200,7 @@ class Runtime:
                         await stack.enter_async_context(client)
                     for source in [item for item in items if isinstance(item, ToolSource)]:
                         self._sourced[source] = list(await stack.enter_async_context(source.connect()))
-                    if not roles:
-                        self._check_rules()
+                    self.team.check_rules(self._sourced)
                     await self.heartbeat.beat()
                 except BaseException as error:
                     self._equipped = None  # The next caller tries again.
@@ -218,13 +216,6 @@ class Runtime:
                 await self.closing.wait()
                 if self._children:
                     await asyncio.wait(self._children)
-
-    def _check_rules(self) -> None:
-        agents = self.team.agents.values()
-        if all(agent.has_fixed_tools for agent in agents):  # A rule may name a tool that only a workflow knows.
-            check_rules(
-                self.team.policy, [tool.definition for agent in agents for tool in agent.own_tools(self._sourced)]
-            )
 
     def _is_in_pool(self) -> bool:
         return self.on_change is not None or any(each.is_pooled for each in self.coordinators.values())
