@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -273,6 +274,15 @@ async def test_long_output_keeps_its_start_and_its_real_end(stream, size):
     text = getattr(done, stream)
     assert done.truncated and len(text.encode()) <= 2000
     assert re.fullmatch(r"STARTé+\n\[.*left out.*\]\né+FAILED\n", text)
+
+
+async def test_a_slow_start_of_the_sandbox_is_not_charged_to_the_command(shell, tmp_path_factory, monkeypatch):
+    slow = tmp_path_factory.mktemp("programs") / "bwrap"
+    slow.write_text(f'#!/bin/bash\n[ "$1" = --help ] || sleep 3\nexec {shutil.which("bwrap")} "$@"\n')
+    slow.chmod(0o755)
+    monkeypatch.setattr(system, "find_program", lambda name, root: str(slow) if name == "bwrap" else shutil.which(name))
+    done = await shell.run("echo hi", timeout=2)
+    assert (done.stdout, done.timed_out) == ("hi\n", False)
 
 
 @pytest.mark.parametrize("rule", [Rule(tool="write", path="*.lock"), Rule(path="*.lock")])
