@@ -114,6 +114,8 @@ class WorkerInfo(Frozen):
     serving: bool = False
     roles: tuple[str, ...] = ()
     """Empty for all."""
+    only: str | None = None
+    """The id of the one run that it is for, if it takes no other."""
     agents: tuple[str, ...] = ()
     """All that its code has."""
     guards: tuple[str, ...] = ()

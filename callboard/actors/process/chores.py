@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from functools import partial
 
 from pydantic import ValidationError
@@ -73,6 +72,8 @@ async def _apply_retention(runtime: Runtime) -> None:
     team, days = runtime.team.name, runtime.team.keep_days
     while True:
         if days is not None:
-            await upkeep.prune(runtime, team, time.time() - days * 86400)
+            # Runs are dated by the journal's clock, with which this machine's need not agree.
+            _, now = await runtime.journal.read_shared(cron.key_of(team))
+            await upkeep.prune(runtime, team, now - days * 86400)
         await upkeep.forget_silent_workers(runtime, team, max(1, SILENT_DAYS if days is None else days) * 86400)
         await asyncio.sleep(PRUNE_EVERY if days is None else min(PRUNE_EVERY, max(PACE, days * 86400)))

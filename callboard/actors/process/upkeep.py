@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 
 from callboard.actors.process.drafts import DRAFT
 from callboard.actors.process.runtime import Runtime
 from callboard.actors.process.transaction import RunState
 from callboard.actors.process.writer import read_page
+from callboard.core.board import schedule
 from callboard.core.board.state import Board
 from callboard.core.ports.content import content_uri
 from callboard.core.ports.journal import ENDINGS, UNENDED, Head, Listing, RunKey
-from callboard.errors import RunConflict, UnreadableRun
+from callboard.errors import RunConflict, RunNotFound, UnreadableRun
 from callboard.log import warn
 
 BATCH = 200
@@ -49,10 +51,18 @@ async def prune(runtime: Runtime, team: str | None, cutoff: float) -> list[str]:
 
 async def forget_silent_workers(runtime: Runtime, team: str, seconds: float) -> None:
     """One that still holds a task stays, so that its calls are not taken for those of a process that is dead."""
-    workers = [worker for worker in await runtime.journal.workers() if worker.team == team and worker.serving]
-    if silent := {worker.id for worker in workers if worker.state == "silent"}:
-        holding = await runtime.journal.abandoned(team, {worker.id for worker in workers} - silent)
-        await runtime.journal.forget_silent(silent.difference(*holding.values()), seconds)
+    workers = [worker for worker in await runtime.journal.workers() if worker.team == team]
+    if not (silent := {worker.id for worker in workers if worker.state == "silent"}):
+        return
+    holding = await runtime.journal.abandoned(team, {worker.id for worker in workers} - silent)
+    idle = silent.difference(*holding.values())
+    # The queue knows only of submitted runs. Who drives any other is on its board.
+    for summary in await runtime.journal.runs(Listing(team, ["running"])) if idle else ():
+        if not summary.pooled:
+            with suppress(RunNotFound, UnreadableRun):
+                async with runtime.runs.open(summary.id) as run:
+                    idle -= await run.read(schedule.holders)
+    await runtime.journal.forget_silent(idle, seconds)
 
 
 async def verify(runtime: Runtime, team: str | None) -> list[str]:

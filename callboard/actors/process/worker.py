@@ -130,7 +130,7 @@ async def serve(
     worker = Worker(runtime, options)
     runtime.on_change = lambda: worker.mailbox.nudge(LookAtQueue())
     await runtime.equip(options.roles)
-    await runtime.heartbeat.beat(serving=True, roles=options.roles)
+    await runtime.heartbeat.beat(serving=True, roles=options.roles, only=options.only)
     if on_ready:
         await on_ready()
     await runtime.observers.collect(None)

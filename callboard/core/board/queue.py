@@ -44,6 +44,7 @@ def obstacle(board: Board, workers: Sequence[WorkerInfo]) -> str | None:
     """Why none of these workers can take a task of a submitted run that is ready."""
     team, roles = board.start.team, ready_roles(board) if board.pooled else []
     serving = [worker for worker in workers if worker.team == team and worker.serving and worker.state == "alive"]
+    serving = [worker for worker in serving if worker.only in (None, board.run_id)]
     if not (roles and serving):
         return f"No live worker serves the team '{team}'. Start one with `callboard worker`." if roles else None
     lacks = [missing_guards(board.restrictions, worker.guards) for worker in serving]

@@ -140,6 +140,7 @@ def check_same(board: Board, request: RunRequest) -> None:
         "has other arguments": given and request.arguments != start.arguments,
         "is a workflow, which takes signals and no messages": start.workflow and request.message is not None,
         "has another memory scope": request.memory_scope not in (None, start.memory_scope),
+        "has another concurrency key": request.concurrency_key not in (None, start.concurrency_key),
         "has another plan": given and request.plan_digest != start.plan,
         "has other metadata": request.metadata is not None and request.metadata != start.metadata,
         f"has used the key '{request.key}' for another message": keyed and keyed.message != request.message,

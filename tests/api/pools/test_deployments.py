@@ -2,16 +2,19 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 
 import anyio
 import pytest
 
-from callboard import Agent, AgentTeam, Hook, JournalError
+from callboard import Agent, AgentTeam, Hook, JournalError, RunConflict
+from callboard.actors.process import upkeep
 from callboard.messages.results import WorkerInfo
+from tests.api.pools.watching import on_postgres, on_sqlite, until
 from tests.commands import ROOT, callboard
 from tests.disks import execute
 from tests.parts import missing, need
-from tests.scripts import steps
+from tests.scripts import Gate, call, steps
 
 
 def shop(journal, **options):
@@ -50,6 +53,58 @@ async def test_workers_delete_old_runs_and_the_rows_of_workers_that_have_long_be
             await asyncio.sleep(0.05)
         group.cancel_scope.cancel()
     assert "lately" in listed
+
+
+async def test_a_silent_process_that_serves_no_pool_is_forgotten_unless_it_drives_a_run(journal):
+    gate = Gate()
+    team = AgentTeam([Agent("clerk", steps(call("gate"), "done"), tools=[gate.tool()])], journal=journal, lease=600)
+    async with team, team.start("Go"), team.store.connect() as elsewhere, team._sessions.session() as runtime:
+        await gate.reached.wait()
+        await elsewhere.heartbeat(WorkerInfo(id="killed while it drained", team="clerk", host="h", pid=1), 0)
+        execute(journal, "UPDATE {}leases SET beat = beat - 2 * 86400, lease = 0")
+        await upkeep.forget_silent_workers(runtime, "clerk", 86400)
+        assert [(worker.id, worker.state) for worker in await team.workers()] == [(runtime.id, "silent")]
+
+
+@on_postgres
+async def test_a_worker_whose_clock_is_ahead_deletes_no_run_early(journal, monkeypatch):
+    team, real, forget, rounds = shop(journal, keep_days=30), time.time, upkeep.forget_silent_workers, []
+
+    async def at_the_end_of_a_round(*arguments):
+        rounds.append(await forget(*arguments))
+
+    await team.run("Go", id="new")
+    monkeypatch.setattr(time, "time", lambda: real() + 365 * 86400)
+    monkeypatch.setattr(upkeep, "forget_silent_workers", at_the_end_of_a_round)
+    async with anyio.create_task_group() as group:
+        group.start_soon(team.serve)
+        await until(lambda: rounds)
+        group.cancel_scope.cancel()
+    assert [run.id for run in await team.runs()] == ["new"]
+
+
+@on_sqlite
+async def test_a_worker_that_is_for_one_run_does_not_count_for_another(journal):
+    async with shop(journal) as team, anyio.create_task_group() as group:
+        await team.submit("Go", id="other")
+        group.start_soon(lambda: team.serve(only="mine"))
+        await until(lambda: is_served(team))
+        assert "No live worker serves" in (await team.get("other")).obstacle
+        group.cancel_scope.cancel()
+
+
+async def is_served(team):
+    return any(worker.serving for worker in await team.workers())
+
+
+@pytest.mark.parametrize("first", [None, "a"])
+async def test_a_run_cannot_be_given_another_concurrency_key(first):
+    async with shop("j.db") as team:
+        await team.submit_chat("r", "Go", concurrency_key=first)
+        await team.submit_chat("r", "Again", concurrency_key=first)
+        await team.submit_chat("r", "And again")
+        with pytest.raises(RunConflict, match="another concurrency key"):
+            await team.submit_chat("r", "Once more", concurrency_key="b")
 
 
 async def test_a_pooler_must_be_in_session_mode(server):

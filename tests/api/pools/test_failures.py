@@ -32,6 +32,22 @@ async def test_a_killed_worker_is_replaced_and_its_task_goes_on_long_before_its_
     assert ledger("first") == ledger("second") == [victim]
 
 
+async def test_a_run_keeps_its_concurrency_key_and_others_their_priority_when_a_worker_is_killed(team):
+    async with WorkerPool(APP, slots=1, lease=600):
+        await team.submit(tasks=[task("t", ("charge", {"item": "a", "until": "never"}))], id="a", concurrency_key="k")
+        [victim] = await until(lambda: ledger("a"))
+        for name, priority, key in (("same-key", 9, "k"), ("low", -1, None), ("high", 1, None)):
+            plan = [task("t", ("charge", {"item": name}))]
+            await team.submit(tasks=plan, id=name, priority=priority, concurrency_key=key)
+        os.kill(victim, signal.SIGKILL)
+        [request] = (await team.wait("a", timeout=60)).waiting
+        await team.wait("low", timeout=60)
+        assert (await team.get("same-key")).status == "queued"
+        await team.settle("a", request.id, "it went through")
+        await team.wait("same-key", timeout=60)
+    assert Path("ledger").read_text().split()[::2] == ["a", "high", "low", "same-key"]
+
+
 async def test_a_thawed_worker_commits_nothing_for_the_task_it_lost_and_works_on(team):
     calls = ("charge", {"item": "x", "until": "go"}), ("charge", {"item": "after"})
     async with WorkerPool(APP, 2, lease=1) as pool:
