@@ -29,11 +29,10 @@ async def take_attachments(given: Sequence[Path | Image], redactor: Redactor) ->
             raise ConfigurationError(f"An attachment is a Path or an Image; got {type(item).__name__}.")
         name = f"picture {number}" if isinstance(item, Image) else redactor.text(Path(item).name)
         try:
-            taken += (
-                [await _picture(name, item.data)]
-                if isinstance(item, Image)
-                else await _file(name, Path(item), redactor)
-            )
+            if isinstance(item, Image):
+                taken.append(await _picture(name, item.data))
+            else:
+                taken += await _file(name, Path(item), redactor)
         except CallboardError as error:
             raise Refusal(f"The attachment '{name}' cannot be used: {error}") from None
     return taken

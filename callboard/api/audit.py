@@ -7,12 +7,14 @@ from typing import Any
 from callboard.core.board import schedule
 from callboard.core.board.budget import Meter
 from callboard.core.board.fold import fold
+from callboard.core.board.requests import FOR_PEOPLE
 from callboard.core.board.state import ENDED, GOAL, Board, TaskState
+from callboard.core.ports.journal import UNDER_WAY, UNENDED
 from callboard.messages import events as ev
 from callboard.messages.chat import Usage
 from callboard.text import as_text
 
-__all__ = ["ENDED", "GOAL", "Audit", "Meter", "TaskState"]
+__all__ = ["ENDED", "FOR_PEOPLE", "GOAL", "UNDER_WAY", "UNENDED", "Audit", "Meter", "TaskState"]
 
 
 @dataclass

@@ -23,9 +23,8 @@ def request_for(team: TeamSpec, goal: Goal, options: RunOptions, **of_team: Any)
     plan, message, metadata = options.get("tasks"), options.get("message"), options.get("metadata")
     if (run_id := options.get("id")) is not None:
         inputs.check_id(run_id)
-    call, text, redactor = (
-        (goal, None, team.redactor) if isinstance(goal, WorkflowCall) else (None, goal, team.redactor)
-    )
+    call, text = (goal, None) if isinstance(goal, WorkflowCall) else (None, goal)
+    redactor = team.redactor
     if call and call.workflow.name not in team.workflows:
         name = call.workflow.name
         raise ConfigurationError(f"The workflow '{name}' is not in the team. Add it: AgentTeam(workflows=[{name}]).")

@@ -148,9 +148,8 @@ class AgentPool:
                 return head if not follow else feed.seq if feed.has_stopped else None
 
             if follow and live:
-                events = drafts.follow(
-                    run, max(0, after), await run.read(lambda board: board.restrictions.holds_answers)
-                )
+                holds_answers = await run.read(lambda board: board.restrictions.holds_answers)
+                events = drafts.follow(run, max(0, after), holds_answers)
             else:
                 events = run.stream(max(0, after), last)
             async for event in events:
@@ -335,9 +334,8 @@ class AgentPool:
 
         async with self._open(run_id) as (_, run):
             text, hooks = await run.without_secrets(inputs.take_mail(text)), self._spec.gating_hooks
-            text = await intake.screened(
-                self._spec, text, run_id, await run.read(lambda b: duplicate(b.start.metadata))
-            )
+            metadata = await run.read(lambda board: duplicate(board.start.metadata))
+            text = await intake.screened(self._spec, text, run_id, metadata)
             return await run.commit_from_outside(send)
 
     async def broadcast(self, text: str, *, key: str | None = None) -> list[str]:

@@ -31,9 +31,9 @@ def workflow(function: Any = None, /, *, name: str | None = None) -> Any:
     """
     if function is None:
         return lambda function: workflow(function, name=name)
-    name = name or getattr(function, "__name__", "")
+    name = name or str(getattr(function, "__name__", ""))
     if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
         raise ConfigurationError(f"A workflow is written as `async def {name or 'name'}(flow: Flow, ...)`.")
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name or ""):
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ConfigurationError(f"The workflow's name {name!r} must be 1 to 64 ASCII letters, digits, '_' or '-'.")
-    return Workflow(function, name or "")
+    return Workflow(function, name)

@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from callboard.actors.task.setup import TaskSetup
 from callboard.actors.workflow.execution import Execution, Order, Returned
-from callboard.actors.workflow.flow import Flow, NewRun
+from callboard.actors.workflow.flow import NewRun, begin
 from callboard.core.ports.content import ContentStore
 from callboard.core.tools.contract import Tool
-from callboard.core.values import duplicate
 from callboard.core.workflow.ledger import Step, name_of
 from callboard.errors import describe
 from callboard.messages import events as ev
@@ -35,14 +33,12 @@ class DryRun:
     async def outcome(self) -> str | None:
         """How the function ends, in words. None if it comes to steps that are open or new."""
         execution, view, workflow = self._execution, self.setup.view, self.setup.agent.workflow
-        assert workflow is not None and view.created.arguments is not None
+        assert workflow is not None
         for event in self._events:
             if event.task_id == view.id:
                 execution.ledger.fold(event)
         execution.host = self
-        execution.begin(
-            partial(Flow(execution)._run, partial(workflow.start, stored=duplicate(view.created.arguments)))
-        )
+        begin(execution)
         try:
             while execution.busy and execution.outcome is None:
                 await self._news.wait()

@@ -16,6 +16,7 @@ from callboard.actors.workflow import blame
 from callboard.actors.workflow.execution import Execution, Order
 from callboard.core.tools.contract import Tool, ToolRegistry
 from callboard.core.tools.output import Output
+from callboard.core.values import duplicate
 from callboard.core.workflow.ledger import Branch, Mismatch, Step
 from callboard.core.workflow.spec import Workflow, WorkflowCall
 from callboard.core.workflow.steps import PREFIX
@@ -48,6 +49,13 @@ class Answers(Protocol[Answer]):
 
 class NewRun(BaseException):
     """Ends the function once `continue_as_new` has been recorded."""
+
+
+def begin(execution: Execution) -> None:
+    """Start the function of the host's task with its recorded arguments, unless it is running already."""
+    workflow, arguments = execution.host.setup.agent.workflow, execution.host.setup.view.created.arguments
+    assert workflow is not None and arguments is not None
+    execution.begin(partial(Flow(execution)._run, partial(workflow.start, stored=duplicate(arguments))))
 
 
 class Flow:
@@ -278,11 +286,9 @@ class Flow:
         if result.status != "completed":
             failure = StepFailed(f"{result.tool} {result.status}: {result.text}", result.status, result.tool)
             raise blame.caused_by(failure, result.call_id)
-        text = (
-            (await execution.from_host(execution.host.content.get(result.whole))).decode()
-            if result.whole
-            else result.text
-        )
+        text = result.text
+        if result.whole:
+            text = (await execution.from_host(execution.host.content.get(result.whole))).decode()
         if result.images or kind.kind is ToolResult:
             return result.images[0] if kind.kind is Image else ToolResult(text=text, images=result.images)
         value = json.loads(text) if result.is_json else text

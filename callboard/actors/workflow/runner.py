@@ -24,7 +24,7 @@ from callboard.actors.task.messages import (
 from callboard.actors.task.setup import TaskSetup
 from callboard.actors.workflow import blame
 from callboard.actors.workflow.execution import Execution, Order, Returned
-from callboard.actors.workflow.flow import Flow, NewRun
+from callboard.actors.workflow.flow import NewRun, begin
 from callboard.actors.workflow.parking import LINGER
 from callboard.core.board.state import Board, CallState, Events, TaskState
 from callboard.core.ports.content import ContentStore
@@ -77,9 +77,7 @@ class WorkflowRunner:
         execution.host, execution.is_replaying, is_kept = self, bool(execution.ledger.unreached(())), False
         self._journal.run.feed.watchers.add(self.look)
         try:
-            assert self.setup.agent.workflow is not None and self.setup.view.created.arguments is not None
-            function = partial(self.setup.agent.workflow.start, stored=duplicate(self.setup.view.created.arguments))
-            execution.begin(partial(Flow(execution)._run, function))
+            begin(execution)
             self.look()
             while execution.outcome is None:
                 message = await self._mailbox.receive()

@@ -22,6 +22,7 @@ from callboard import (
     Tool,
     threads,
 )
+from callboard.api.audit import FOR_PEOPLE
 from callboard.api.definition import ToolSource
 from callboard.hosts.acp.updates import OPTIONS, Updates
 from callboard.hosts.cli.launch import Mode
@@ -209,7 +210,7 @@ def _what_waits(result: RunResult) -> str:
     if question := next((request for request in result.waiting if request.kind == "question"), None):
         return question.reason
     waiting = ", ".join(f"{request.id} ({request.tool})" for request in result.waiting) or "a timer"
-    outside = any(request.kind in ("deferred", "signal") for request in result.waiting)
+    outside = any(request.kind not in FOR_PEOPLE for request in result.waiting)
     return (
         f"Waiting for {'a result from outside' if outside else 'a decision'} on {waiting}. The next prompt asks again."
     )

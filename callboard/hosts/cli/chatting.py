@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from callboard import AgentTeam, Budget, CallboardError, Run, RunConflict, RunNotFound, RunResult
-from callboard.api.audit import GOAL
+from callboard.api.audit import FOR_PEOPLE, GOAL
 from callboard.hosts.cli import driving, journals, listing, showing, signals, terminal
 from callboard.hosts.cli.chat_view import ChatView
 from callboard.hosts.cli.keyboard import Key
@@ -147,8 +147,9 @@ class Chat:
         elif result.status == "cancelled":
             say("\nInterrupted.", "yellow")
         elif result.status == "waiting":
-            for request in [each for each in result.waiting if each.kind in ("deferred", "signal")]:
-                say(request_text(request))
+            for request in result.waiting:
+                if request.kind not in FOR_PEOPLE:
+                    say(request_text(request))
             waiting = ", ".join(request.id for request in result.waiting) or "a timer"
             say(f"Waiting on {waiting}. /resume asks again.", "magenta")
         elif result.error:

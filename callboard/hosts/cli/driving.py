@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from callboard import AgentPool, AgentTeam, JournalError, RunResult
+from callboard.api.audit import UNDER_WAY
 from callboard.hosts import tui
 from callboard.hosts.cli import logs, terminal
 from callboard.hosts.cli.journals import command
@@ -41,7 +42,7 @@ class Driver:
     async def drive(self, goal: Any, on_screen: bool = False, **options: Any) -> int:
         if on_screen and terminal.has_screen():
             result = await tui.drive(self.team, goal, **options)
-            return self.suspended(result.id) if result.status in ("queued", "running") else self.stopped(result)
+            return self.suspended(result.id) if result.status in UNDER_WAY else self.stopped(result)
         team, run_id, progress = logs.logged(self.team), options.get("id"), Progress(self.quiet)
         if self.asks:
             team = team.replace(approver=progress.ask)

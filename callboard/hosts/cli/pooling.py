@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from callboard import AgentEvent, Budget, Request, RunResult, WorkerPool
+from callboard.api.audit import FOR_PEOPLE, UNDER_WAY
 from callboard.errors import CallboardError, ConfigurationError, Refusal, RunConflict, RunNotFound
 from callboard.hosts.cli import logs
 from callboard.hosts.cli.driving import Driver
@@ -76,7 +77,7 @@ class _Follower:
                 unanswered = [question for question in self._questions.values() if not question.done()]
                 result = await self._team.get(self._id)
                 unanswered += filter(None, map(self._open, result.waiting))
-                if result.seq > self._after or result.status in ("queued", "running"):
+                if result.seq > self._after or result.status in UNDER_WAY:
                     with suppress(BrokenPipeError):
                         await self._progress.follow(self._events())
                 elif result.status == "waiting" and unanswered:
@@ -98,7 +99,7 @@ class _Follower:
 
     def _open(self, request: Request) -> asyncio.Task[None] | None:
         """Each is asked once, so that "later" holds."""
-        if not self._asks or request.kind in ("deferred", "signal") or request.id in self._questions:
+        if not self._asks or request.kind not in FOR_PEOPLE or request.id in self._questions:
             return None
         return self._questions.setdefault(request.id, asyncio.create_task(self._ask(request)))
 

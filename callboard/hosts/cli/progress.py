@@ -114,8 +114,8 @@ class Progress:
     async def _ask(self, request: Request) -> Decision | None:
         """Progress is held back while it asks, so that nothing scrolls the question away."""
         await asyncio.sleep(0.05)  # The lines that lead up to the question come first.
-        self.hold()
-        self.asking = True
+        self._live.stop()
+        self._held, self.asking = self._held or [], True
         try:
             stderr.print(Text("\n") + request_text(request))
             if early := self._drop_typed_ahead():
@@ -137,19 +137,10 @@ class Progress:
                         return decision(verdict, found.groupdict().get("text") or "")
             return None
         finally:
-            self.asking = False
-            self.release()
-
-    def hold(self) -> None:
-        """Leave the screen to someone else until `release`."""
-        self._live.stop()
-        self._held = self._held or []
-
-    def release(self) -> None:
-        held, self._held = self._held, None
-        for line in held or ():
-            stderr.print(line)
-        self._resume_status()
+            held, self._held, self.asking = self._held, None, False
+            for line in held or ():
+                stderr.print(line)
+            self._resume_status()
 
     async def read_line(self, prompt: str) -> str | None:
         """None at the end of input."""

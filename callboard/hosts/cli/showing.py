@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from rich.text import Text
 
 from callboard import AgentEvent, AgentPool, RunNotFound, RunResult, Usage
-from callboard.api.audit import Audit
+from callboard.api.audit import UNENDED, Audit
 from callboard.hosts.cli import signals, terminal
 from callboard.hosts.cli.journals import closing, start_of
 from callboard.hosts.cli.lines import budget_text, call_text, line_for, request_text, usage_text
@@ -27,7 +27,7 @@ async def choose_run(pool: AgentPool, run_id: str | None) -> str:
         return (await start_of(pool, run_id)).run_id
     if not (runs := await pool.summaries()):
         raise RunNotFound("The journal has no runs yet. Start one with `callboard run` or `callboard demo`.")
-    return next((run for run in runs if run.status in ("queued", "running", "waiting")), runs[0]).id
+    return next((run for run in runs if run.status in UNENDED), runs[0]).id
 
 
 async def audit_of(pool: AgentPool, run_id: str) -> Audit:

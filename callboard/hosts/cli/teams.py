@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from callboard import AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
+from callboard import AgentPoolStore, AgentTeam, LlmConfig, Policy, Rule, create_client, load_mcp_servers
 from callboard.api.definition import ToolSource
 from callboard.errors import ConfigurationError, RunNotFound
 from callboard.hosts.cli import ready_made, trust
@@ -21,6 +21,7 @@ from callboard.hosts.cli.loading import SPEC as SPEC
 from callboard.hosts.cli.loading import load as load
 from callboard.hosts.cli.options import DEFAULT_JOURNAL, price_of
 
+STRICTEST_FIRST = ("deny", "ask", "allow")
 NO_MODEL = """No model is set. Give --model or set CALLBOARD_MODEL, for example:
   --model anthropic:claude-sonnet-5-5   with ANTHROPIC_API_KEY set
   --model openai:gpt-6.2-sol            with OPENAI_API_KEY set
@@ -44,7 +45,7 @@ def make(launch: Launch, journal: str | None, **options: Any) -> AgentTeam:
         raise ConfigurationError(NO_MODEL)
     options |= {"model": _model(launch, team.options["model"]), "policy": _policy(launch, team.options["policy"])}
     # Not `replace`, whose model would take the place of the agents' own.
-    options["journal"] = journal or (team.store if has_journal(team) else DEFAULT_JOURNAL)
+    options["journal"] = journal or _store_of(team) or DEFAULT_JOURNAL
     team = AgentTeam(**team.options | options)
     team.launch = trust.signed(launch).given()
     return team
@@ -52,8 +53,7 @@ def make(launch: Launch, journal: str | None, **options: Any) -> AgentTeam:
 
 def recall(given: Launch, run_id: str, journal: str | None) -> tuple[Launch, str | None]:
     """The arguments of `make` for a run that exists: the options that it began with, under those given now."""
-    own = load(given.spec) if given.spec and not journal else None
-    store = own.store if own and has_journal(own) else None
+    store = _store_of(load(given.spec)) if given.spec and not journal else None
     start = asyncio.run(start_of(existing_pool(journal or store), run_id))
     try:
         earlier = TypeAdapter(Launch).validate_python(start.launch)
@@ -77,16 +77,15 @@ def is_run(name: str, journal: str | None) -> bool:
 
 
 def newest_run(spec: str | None, journal: str | None) -> str:
-    own = load(spec) if spec and not journal else None
-    return asyncio.run(newest(existing_pool(journal or (own.store if own and has_journal(own) else None))))
+    return asyncio.run(newest(existing_pool(journal or (_store_of(load(spec)) if spec else None))))
 
 
 def under_amended_policy(team: AgentTeam, run_id: str, given: Launch) -> AgentTeam:
     """The team with one policy to take the place of all the run's. It is looser only in what the options name."""
     own = team.options["policy"]
     every = [own, *asyncio.run(policies_of(team, run_id))]
-    network = min((each.network for each in every), key=lambda each: ("deny", "ask", "allow").index(each))
-    untrusted = min((each.untrusted for each in every), key=lambda each: ("deny", "ask", "allow").index(each))
+    network = min((each.network for each in every), key=STRICTEST_FIRST.index)
+    untrusted = min((each.untrusted for each in every), key=STRICTEST_FIRST.index)
     named = _policy(given, None).allow
     policy = Policy(
         mode=given.mode or min((each.mode for each in every), key=get_args(Mode).index),
@@ -113,8 +112,9 @@ def goal_of(team: AgentTeam, goal: str | None, workflow: str | None, given: str 
     return goal if workflow is None else known[workflow](**json_object(given or "{}", "--input"))
 
 
-def has_journal(team: AgentTeam) -> bool:
-    return team.options["journal"] is not None and team.store.is_shared
+def _store_of(team: AgentTeam) -> AgentPoolStore | None:
+    """The journal that the team names itself, if other processes can open it."""
+    return team.store if team.options["journal"] is not None and team.store.is_shared else None
 
 
 def with_servers(team: AgentTeam, servers: Iterable[ToolSource]) -> AgentTeam:

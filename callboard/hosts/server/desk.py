@@ -10,6 +10,7 @@ import anyio
 from fastapi import HTTPException
 
 from callboard import AgentTeam, Decision, Refusal, Request, RunBusy, RunConflict
+from callboard.api.audit import UNENDED
 from callboard.hosts.server import callers
 from callboard.hosts.server.bodies import NewDecision, NewRun, Upload
 from callboard.hosts.server.callers import Caller
@@ -69,7 +70,7 @@ class Desk:
 
     async def carry_on(self, run: RunSummary) -> None:
         """A run that another program left waiting has no one to go on with it, so it is given to the workers."""
-        if run.pooled or run.status not in ("queued", "running", "waiting"):
+        if run.pooled or run.status not in UNENDED:
             return
         try:
             with suppress(RunBusy):

@@ -7,6 +7,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 
 from callboard import AgentEvent
+from callboard.api.audit import UNENDED
 from callboard.hosts.server.overview import Overview
 from callboard.messages.tasks import RequestKind
 
@@ -44,7 +45,7 @@ class Metrics:
         self._depth.set(len(queued))
         self._age.set(max(0, time.time() - min(queued)) if queued else 0)
         self._streams.set(streams)
-        for status in ("queued", "running", "waiting"):
+        for status in UNENDED:
             self._runs.labels(status).set(statuses[status])
         for kind in get_args(RequestKind):
             self._requests.labels(kind).set(kinds[kind])

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from ag_ui import core as ui
 
 from callboard import AgentEvent, ChatMessage
+from callboard.api.audit import GOAL
 from callboard.text import as_text
 
-GOAL = "goal"
 Events = Iterator[ui.BaseEvent]
 
 

@@ -23,14 +23,14 @@ def with_model() -> AgentTeam:
 
 def _team(model: Callable[[Callable[[rules.Messages], rules.Reply]], FunctionClient | None]) -> AgentTeam:
     workspace = BoundedWorkspace(".")
-    cast = [
+    roles = [
         ("reader", rules.reader, "Reads PDF invoices and lists each one's number and total.", ["ls", "read"]),
         ("bookkeeper", rules.bookkeeper, "Reads the ledger and lists its invoice numbers and amounts.", ["read"]),
         ("auditor", rules.auditor, "Compares lists of invoices and writes the mismatches to a file.", ["write"]),
     ]
     teammates = [
         Agent(name, model(rule), instructions=job, tools=build_tools(workspace, tools), teamwork=[])
-        for name, rule, job, tools in cast
+        for name, rule, job, tools in roles
     ]
     lead = Agent("lead", model(rules.lead), instructions="You cannot open files; your team can.", teamwork=["tasks"])
     # The folder may be someone's own, so a model writes nothing there unasked but the report.
