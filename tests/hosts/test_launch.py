@@ -72,6 +72,15 @@ def test_the_settings_of_a_model_reach_it_and_last_as_long_as_the_run(folder):
     assert result["usage"]["usd"] == pytest.approx(2 * (100 * 2 + 20 * 10) / 1e6)
 
 
+def test_a_run_is_replayed_without_the_key_that_its_settings_needed(folder, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "a key for one run")
+    with StandIn(["Done."]) as server:
+        settings = "--model", "anthropic:m", "--base-url", server.url, "--max-tokens", "99", "--small-model"
+        assert callboard(folder, "run", "Go", "--id", "r", *settings).returncode == 0
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert callboard(folder, "replay", "r").returncode == 0
+
+
 def test_the_size_of_a_model_can_be_set_either_way():
     plain = teams._model(Launch(model="ollama:a", small_model=False, context_window=9000), None)
     assert (plain.small_model, plain.context_window) == (False, 9000)

@@ -66,6 +66,11 @@ class Launch:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not getattr(Launch, name, None)}
 
+    def without_model_settings(self) -> "Launch":
+        """For a replay: a setting would make the model's client, which needs a key."""
+        unset: dict[str, Any] = dict.fromkeys(("temperature", *OF_ONE_MODEL))
+        return replace(self, **unset)
+
     def over(self, earlier: "Launch") -> "Launch":
         """The earlier choices, but for those made now. Another model gets none of the earlier one's own settings."""
         if self.model not in (None, earlier.model):

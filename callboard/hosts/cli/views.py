@@ -74,7 +74,8 @@ def replay(
     if unfinished:
         if len(words) > 1 or not teams.SPEC.fullmatch(words[0]):
             raise typer.BadParameter("Name the team alone: callboard replay app:team --unfinished")
-        reports = asyncio.run(testing.replay_unfinished(teams.make(replace(launch, spec=words[0]), journal)))
+        launch = replace(launch, spec=words[0]).without_model_settings()
+        reports = asyncio.run(testing.replay_unfinished(teams.make(launch, journal)))
         if as_json:
             terminal.show_json([{"ok": report.ok} | asdict(report) for report in reports])
         for report in [] if as_json else [report for report in reports if not report]:
@@ -88,8 +89,7 @@ def replay(
         journal = ":memory:"
     else:
         launch, journal = teams.recall(launch, run, journal)
-    # A model's settings would make its client, which needs a key.
-    team = teams.make(replace(launch, base_url=None, temperature=None), journal)
+    team = teams.make(launch.without_model_settings(), journal)
     report = asyncio.run(testing.replay(team, run))
     if as_json:
         terminal.show_json({"ok": report.ok} | asdict(report))
