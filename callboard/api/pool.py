@@ -1,7 +1,6 @@
 """The runs in a journal, from any process: reading, deciding and steering. None of it executes anything."""
 
 import secrets as random
-import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 import anyio
 
-from callboard.actors.process import drafts, upkeep
+from callboard.actors.process import drafts, successors, upkeep
 from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.runtime import Runtime
 from callboard.actors.process.sessions import Sessions
@@ -73,6 +72,9 @@ class AgentPool:
         async with self._open(id) as (runtime, run):
             report, holders = await run.read(lambda board: (reports.report(board), schedule.holders(board)))
             result = self._present(report)
+            if result.continued_as:
+                onward = await successors.find(run.store, result.continued_as)
+                result = result.model_copy(update={"continued_as": onward})
             if result.status in UNDER_WAY:
                 result = result.model_copy(update={"obstacle": await _obstacle(run)})
             is_abandoned = result.status == "running" and holders and len(await runtime.gone(holders)) == len(holders)
@@ -292,9 +294,9 @@ class AgentPool:
                 reason = await run.without_secrets(f"Cancelled by {by or 'the user'}.")
                 await run.commit_from_outside(partial(runs.cancel, target=agent, reason=reason))
                 successor = await run.read(lambda board: board.successor)
-            if successor is None or agent is not None:
-                return
-            target = successor.next_id
+                if successor is None or agent is not None:
+                    return
+                target = await successors.find(run.store, successor.next_id)
 
     async def signal(self, run_id: str, name: str, value: Any = None, *, key: str | None = None) -> None:
         """Send a value to a workflow's `flow.receive`. It is kept if it comes early. A repeated `key` sends nothing."""
@@ -306,6 +308,7 @@ class AgentPool:
                 send = partial(signals.send, name=name or "", value=await run.without_secrets(value), key=key)
                 if target := await run.commit_from_outside(send):
                     await runtime.runs.start_successor(run, random.token_hex(12))
+                    target = await successors.find(run.store, target)
 
     async def unschedule(self, name: str) -> None:
         """End a standing order. Runs that it has submitted go on."""
@@ -408,7 +411,7 @@ class AgentPool:
         """Delete the runs that have ended and were last used longer ago than this. Returns their ids."""
         check_kinds("A deletion", locals())
         async with self._sessions.session() as runtime:
-            return await upkeep.prune(runtime, self._team, time.time() - older_than_days * 86400)
+            return await upkeep.prune(runtime, self._team, older_than_days)
 
     async def forget(self, *, metadata: Mapping[str, Any] | None = None, memory_scope: str | None = None) -> list[str]:
         """Cancel and delete the runs and schedules that have this metadata or this scope, and the scope's memory.
@@ -463,6 +466,9 @@ class AgentPool:
 async def _obstacle(run: RunJournal) -> str | None:
     if not await run.read(lambda board: board.pooled and bool(board.ready)):
         return None
+    team, key = await run.read(lambda board: (board.start.team, board.start.concurrency_key))
+    if key is not None and (holder := await run.store.key_holder(team, key)) not in (None, run.id):
+        return f"Run '{holder}' has the same concurrency key, and has not ended."
     return await run.read(partial(queue.obstacle, workers=await run.store.workers()))
 
 

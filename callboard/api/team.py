@@ -175,7 +175,8 @@ class AgentTeam(AgentPool):
         while result.continued_as and result.status == "completed":
             kept = "deps", "patience", "budget", "retry_failed", "accept_changes", "replace_policy"
             onward: Any = {name: value for name, value in options.items() if name in kept}
-            result = await self._run(self._request(None, onward := onward | {"id": result.continued_as}), onward)
+            onward["id"] = (await self.get(result.id)).continued_as
+            result = await self._run(self._request(None, onward), onward)
         return result
 
     def run_sync(self, goal: Goal = None, **options: Unpack[RunOptions]) -> RunResult:

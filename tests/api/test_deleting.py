@@ -1,9 +1,8 @@
 """Deleting, pruning, and watching runs whose ids are used again."""
 
 import json
-import time
 
-from callboard import Agent, AgentPool, AgentTeam
+from callboard import Agent, AgentPool, AgentTeam, workflow
 from callboard.actors.process import upkeep
 from callboard.hosts.cli.journals import closing
 from tests.scripts import steps
@@ -30,15 +29,40 @@ async def test_prune_spares_a_chat_that_is_used_while_it_works(store, monkeypatc
     assert (await team.get("chat")).usage.turns == 2
 
 
-async def test_prune_goes_by_the_last_use_and_spares_runs_that_have_not_ended(store):
+async def test_prune_goes_by_the_last_use_and_spares_runs_that_have_not_ended(store, monkeypatch):
     team = AgentTeam([Agent("a", steps("done"))], journal=store)
     await team.submit("Go", id="queued")
     for name in ("noted", "old"):
         await team.run("Go", id=name)
-    cutoff = time.time()
     await team.remember("noted", "k", "v")
-    async with team._sessions.session() as runtime:
-        assert await upkeep.prune(runtime, None, cutoff) == ["old"]
+    used = [(await team.summary(name)).changed for name in ("old", "noted")]
+
+    async def read_shared(journal, prefix):
+        return {}, sum(used) / 2 + 86400
+
+    async with store.connect() as journal:
+        monkeypatch.setattr(type(journal), "read_shared", read_shared)
+    assert await team.prune(1) == ["old"]
+
+
+async def test_a_loop_is_reached_by_its_first_id_when_the_runs_between_have_been_pruned(store):
+    @workflow
+    async def loop(flow, n: int) -> str:
+        word = await flow.receive("word") if n >= 10 else ""
+        return word if word == "stop" else await flow.continue_as_new(n + 1)
+
+    async with AgentTeam(name="loops", workflows=[loop], journal=store) as team:
+        for name in "ab":
+            assert (await team.run(loop(1), id=name)).id == f"{name}~10"
+        assert len(await team.prune(0)) == 16
+        assert (await team.get("a")).continued_as == "a~10"
+        await team.signal("a", "word", "more")
+        assert (await team.run(loop(1), id="a")).id == "a~11"
+        await team.signal("a", "word", "stop")
+        assert (await team.resume("a")).output == "stop"
+        await team.cancel("b")
+        assert (await team.get("b~10")).status == "cancelled"
+        assert sorted(await team.prune(0)) == ["a", "a~10", "a~11", "b", "b~10"]
 
 
 async def test_watch_gives_a_run_that_took_a_deleted_ones_id_from_its_start(store):

@@ -72,8 +72,6 @@ async def _apply_retention(runtime: Runtime) -> None:
     team, days = runtime.team.name, runtime.team.keep_days
     while True:
         if days is not None:
-            # Runs are dated by the journal's clock, with which this machine's need not agree.
-            _, now = await runtime.journal.read_shared(cron.key_of(team))
-            await upkeep.prune(runtime, team, now - days * 86400)
+            await upkeep.prune(runtime, team, days)
         await upkeep.forget_silent_workers(runtime, team, max(1, SILENT_DAYS if days is None else days) * 86400)
         await asyncio.sleep(PRUNE_EVERY if days is None else min(PRUNE_EVERY, max(PACE, days * 86400)))

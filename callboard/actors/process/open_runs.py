@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
 from callboard.actors.mailbox import Mailbox
+from callboard.actors.process import successors
 from callboard.actors.process.feed import RunFeed
 from callboard.actors.process.run_journal import RunJournal
 from callboard.actors.process.writer import WriterMessage
@@ -106,6 +107,7 @@ class OpenRuns:
         if found := await run.read(look):
             async with self.open(found[0]) as successor:
                 await successor.commit(partial(runs.begin_successor, start=found[1], signals=found[2]))
+            await successors.note(self._store, found[0])
 
     def _let_go(self, run: RunJournal) -> None:
         del self._users[run]

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
+from callboard.actors.process import successors
 from callboard.actors.process.drafts import DRAFT
 from callboard.actors.process.runtime import Runtime
 from callboard.actors.process.transaction import RunState
@@ -28,14 +29,17 @@ async def delete(runtime: Runtime, run_id: str, head: Head) -> None:
         raise RunConflict(f"Run '{run_id}' has not ended. Cancel it before you delete it.")
 
 
-async def prune(runtime: Runtime, team: str | None, cutoff: float) -> list[str]:
+async def prune(runtime: Runtime, team: str | None, days: float) -> list[str]:
     """A run is deleted only if it is still as it was found, so one that is used meanwhile stays.
 
     So does a damaged one, which is logged: it may be the only sign of a failing disk.
     """
     deleted: list[str] = []
-    spared: set[str] = set()
+    passed_over: set[str] = set()
+    # Runs are dated by the journal's clock, with which this machine's need not agree.
+    cutoff = (await runtime.journal.read_shared(DRAFT))[1] - days * 86400
     while True:
+        spared = passed_over | await successors.first_runs(runtime.journal)
         listed = await runtime.journal.runs(Listing(team, ENDINGS, changed_before=cutoff, limit=BATCH + len(spared)))
         if not (old := [run.id for run in listed if run.id not in spared]):
             return deleted
@@ -46,7 +50,7 @@ async def prune(runtime: Runtime, team: str | None, cutoff: float) -> list[str]:
             elif head.status in ENDINGS and head.time <= cutoff:
                 unused[run_id] = head
         deleted += (removed := await _remove(runtime, unused))
-        spared |= set(old) - set(removed)
+        passed_over |= set(old) - set(removed)
 
 
 async def forget_silent_workers(runtime: Runtime, team: str, seconds: float) -> None:
@@ -92,6 +96,7 @@ async def _damage(runtime: Runtime, run_id: str, head: Head) -> UnreadableRun | 
 async def _remove(runtime: Runtime, heads: Mapping[str, Head]) -> list[str]:
     deleted = await runtime.journal.delete(heads) if heads else []
     runtime.runs.forget(deleted)
+    await successors.forget(runtime.journal, deleted)
     # A process that died while it shared a draft has left its text behind.
     nonces = {heads[run_id].nonce for run_id in deleted}
     for key in (await runtime.journal.read_shared(DRAFT))[0] if deleted else ():

@@ -94,6 +94,9 @@ class _Connection(JournalConnection):
     async def abandoned(self, team: str, alive: Collection[str]) -> dict[str, list[str]]:
         return await self._opened[-1].abandoned(team, alive)
 
+    async def key_holder(self, team: str, key: str) -> str | None:
+        return await self._opened[-1].key_holder(team, key)
+
     async def take_unobserved(self, team: str, run_ids: Collection[str] | None) -> list[Unobserved]:
         return [each for journal in self._opened for each in await journal.take_unobserved(team, run_ids)]
 

@@ -188,6 +188,9 @@ class MemoryConnection(JournalConnection):
                 (name, held.name) for name, held in self._entries(team, "held") if held.name not in alive
             )
 
+    async def key_holder(self, team: str, key: str) -> str | None:
+        return self._store.keys.get((team, key))
+
     async def take_unobserved(self, team: str, run_ids: Collection[str] | None) -> list[Unobserved]:
         taken = []
         with self._store.lock:

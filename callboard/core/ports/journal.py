@@ -180,6 +180,9 @@ class JournalConnection(Protocol):
     async def abandoned(self, team: str, alive: Collection[str]) -> dict[str, list[str]]:
         """By run, the workers other than these that hold a part of it."""
 
+    async def key_holder(self, team: str, key: str) -> str | None:
+        """The run that has this concurrency key."""
+
     async def take_unobserved(self, team: str, run_ids: Collection[str] | None) -> list[Unobserved]:
         """The appends that no observer saw, of these runs or of the team's submitted ones. Each is given once."""
 

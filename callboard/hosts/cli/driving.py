@@ -58,7 +58,7 @@ class Driver:
                             result = await run.result()
                     if not result.continued_as:
                         return self.stopped(result)
-                    goal, options = None, {"id": result.continued_as}
+                    goal, options = None, {"id": (await team.get(result.id)).continued_as}
                 except JournalError as error:
                     if not error.misuse:
                         self.suspended(run_id)

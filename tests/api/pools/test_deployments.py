@@ -7,7 +7,7 @@ import time
 import anyio
 import pytest
 
-from callboard import Agent, AgentTeam, Hook, JournalError, RunConflict
+from callboard import Agent, AgentTeam, Hook, JournalError, RunConflict, workflow
 from callboard.actors.process import upkeep
 from callboard.messages.results import WorkerInfo
 from tests.api.pools.watching import on_postgres, on_sqlite, until
@@ -90,6 +90,21 @@ async def test_a_worker_that_is_for_one_run_does_not_count_for_another(journal):
         group.start_soon(lambda: team.serve(only="mine"))
         await until(lambda: is_served(team))
         assert "No live worker serves" in (await team.get("other")).obstacle
+        group.cancel_scope.cancel()
+
+
+async def test_a_run_says_which_other_has_its_concurrency_key(store):
+    @workflow
+    async def waiting(flow):
+        await flow.receive("never")
+
+    async with AgentTeam(name="keys", workflows=[waiting], journal=store) as team, anyio.create_task_group() as group:
+        group.start_soon(team.serve)
+        await team.wait(await team.submit(waiting(), id="first", concurrency_key="k"))
+        await team.submit(waiting(), id="second", concurrency_key="k")
+        assert "Run 'first' has the same concurrency key" in (await team.get("second")).obstacle
+        await team.cancel("first")
+        assert (await team.wait("second")).obstacle is None
         group.cancel_scope.cancel()
 
 

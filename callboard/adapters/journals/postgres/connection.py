@@ -275,6 +275,12 @@ class PostgresConnection(JournalConnection):
         found = await self._rows(queue.ABANDONED, _key(team), list(map(_key, alive)))
         return rows.grouped((_text(run_id), _text(worker)) for run_id, worker in found)
 
+    async def key_holder(self, team: str, key: str) -> str | None:
+        found = await self._rows(
+            "SELECT run_id FROM callboard_keys WHERE team = %s AND key = %s", _key(team), _key(key)
+        )
+        return _text(found[0][0]) if found else None
+
     async def take_unobserved(self, team: str, run_ids: Collection[str] | None) -> list[Unobserved]:
         query = f"""DELETE FROM callboard_unobserved USING callboard_runs WHERE id = run_id AND team = %s
             AND (pooled AND %s OR id = ANY(%s::text[])) AND {CURRENT} RETURNING id, nonce, first, last"""

@@ -154,6 +154,10 @@ class SqliteConnection(JournalConnection):
             WHERE team = ? AND kind = 'held' AND name NOT IN (SELECT value FROM json_each(?))"""
         return rows.grouped(await self._rows(query, team, json.dumps(list(alive))))
 
+    async def key_holder(self, team: str, key: str) -> str | None:
+        found = await self._rows("SELECT run_id FROM keys WHERE team = ? AND key = ?", team, key)
+        return found[0][0] if found else None
+
     async def take_unobserved(self, team: str, run_ids: Collection[str] | None) -> list[Unobserved]:
         chosen = "pooled AND ?2" if run_ids is None else "id IN (SELECT value FROM json_each(?2))"
         query = f"""SELECT id, nonce, first, last FROM unobserved CROSS JOIN runs ON id = run_id
