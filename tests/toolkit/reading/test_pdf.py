@@ -122,6 +122,12 @@ async def test_attachment_is_named_and_can_be_read_unless_it_is_a_secret(workspa
             await workspace.read("a.pdf", member=spelling)
 
 
+async def test_a_member_of_a_pdf_with_no_attachments_is_refused_with_the_way_out(workspace, put):
+    put("a.pdf", saved(page_with(at(50, 700, "Invoice")).write))
+    with pytest.raises(Refusal, match="without `member`"):
+        await workspace.read("a.pdf", member="a.pdf")
+
+
 async def test_field_stands_beside_the_words_that_label_it(lines):
     assert await lines(
         at(50, 700, "Sender") + at(50, 680, "Receiver") + at(50, 600, "Remarks") + at(50, 500, "End"),

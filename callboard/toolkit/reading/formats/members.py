@@ -1,7 +1,7 @@
 """What archives share: finding a member, and reading it in place."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import IO, BinaryIO, cast
 
@@ -35,7 +35,9 @@ def find(wanted: str, names: Collection[str]) -> tuple[str, str]:
     return name, found[name]
 
 
-def missing(wanted: str, names: Iterable[str]) -> Refusal:
+def missing(wanted: str, names: Collection[str]) -> Refusal:
+    if not names:
+        return Refusal("It holds no other files. Read it without `member`.")
     return Refusal(f"It holds no file '{wanted}'. The nearest: {nearest_paths(wanted, names)}.")
 
 
