@@ -15,7 +15,7 @@ from tests.scripts import stored
 
 async def test_the_tasks_of_one_run_and_many_small_runs_spread_over_the_workers(team):
     await team.submit(tasks=[task(f"t{n}", ("look", {"item": "a", "until": "go"})) for n in range(12)], id="big")
-    async with WorkerPool(APP, 2) as pool:
+    async with WorkerPool(APP, 2, slots=8) as pool:
         await until(lambda: len(ledger("a")) == 12)
         assert sorted(set(ledger("a"))) == pool.pids
         Path("go").touch()
@@ -35,7 +35,7 @@ async def test_workers_keep_to_their_roles_and_team_while_mail_approvals_cancel_
         await team.submit(tasks=[task("hear", ("mail_wait", {}), assignee="auditor"), say], id="mail")
         await until(lambda: stored(team, "mail", "task_waiting"))
         Path("go").touch()
-        events = [event async for event in team.events("mail", follow=True)]
+        events = [event async for event in team.events("mail", follow=True, live=False)]
         result = await team.wait("mail")
         assert [event.seq for event in events] == list(range(1, result.seq + 1))
         assert [answer(result, name)["pid"] for name in ("say", "hear")] == clerks.pids + auditors.pids
