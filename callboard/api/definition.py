@@ -12,7 +12,7 @@ from typing_extensions import TypeForm, TypeVar
 from callboard.core.board.mail import EVERYONE
 from callboard.core.conversation.prompts import PromptBuilder
 from callboard.core.ports.model import LlmClient
-from callboard.core.tools.contract import BUILT_IN_NAMES, Tool, ToolRegistry, ToolSource
+from callboard.core.tools.contract import RESERVED_NAMES, Tool, ToolRegistry, ToolSource
 from callboard.core.tools.output import OutputType
 from callboard.core.workflow.spec import Workflow
 from callboard.errors import ConfigurationError
@@ -90,7 +90,7 @@ class AgentDefinition(Generic[OutputT]):
         registry = ToolRegistry(
             item for item in self.tools if not isinstance(item, ToolSource | AgentDefinition | Workflow)
         )
-        taken = set(BUILT_IN_NAMES)
+        taken = set(RESERVED_NAMES)
         for other in (item for item in self.tools if isinstance(item, AgentDefinition | Workflow)):
             if other.name in taken or other.name in registry or not re.fullmatch(r"[\w-]+", other.name, re.ASCII):
                 raise ConfigurationError(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from callboard.core.tools.context import ToolContext
-from callboard.core.tools.contract import BUILT_IN_NAMES
+from callboard.core.tools.contract import RESERVED_NAMES
 from callboard.core.tools.globs import WILDCARD
 from callboard.core.tools.path_arguments import holds_paths, paths_in
 from callboard.core.tools.policy import Place, Rules, Targets, Verdict, changes_things, host_of, strictest
@@ -171,7 +171,7 @@ class Access:
         return Targets([self._place(path, code) for path in paths], [host_of(url) for url in urls], command)
 
     def _place(self, path: str, code: HostCode | None) -> Place:
-        given = self.folder / (self.there(Path(path)) if self.tool in BUILT_IN_NAMES else path)
+        given = self.folder / (self.there(Path(path)) if self.tool in RESERVED_NAMES else path)
         on_disk = Path(os.path.realpath(given))
         real, spelled = self.back(on_disk), self.back(Path(os.path.abspath(given)))
         names = [self._from_a_root(each) for each in (real, spelled)]
@@ -179,7 +179,7 @@ class Access:
             raise ValueError(f"'{path}' belongs to the journal")
         secret = ""
         # A built-in tool asks its workspace, which can be given other secrets than the default ones.
-        if self.tool not in BUILT_IN_NAMES:
+        if self.tool not in RESERVED_NAMES:
             secret = "is named like a secret" * any(map(DEFAULT_SECRETS.named, names)) or DEFAULT_SECRETS.held_in(
                 on_disk
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from callboard.core.tools.contract import BUILT_IN_NAMES
+from callboard.core.tools.contract import RESERVED_NAMES
 from callboard.messages.effects import ToolDefinition
 
 WAY_ON = "Restore the code, or resume with accept_changes=True (--accept-changes)."
@@ -19,8 +19,8 @@ def changes(recorded: Sequence[ToolDefinition], present: Mapping[str, ToolDefini
         if (old.effects, old.idempotent) != (new.effects, new.idempotent):
             found.append(f"the effects of '{old.name}' changed from {_effects(old)} to {_effects(new)}")
         # A newer Callboard's own tools still take the old arguments, so an upgrade strands no run.
-        # The schemas of these two come from the team's code.
-        ours = old.name in BUILT_IN_NAMES and old.name not in ("final_answer", "handoff")
+        # The schema of `final_answer` comes from the team's code.
+        ours = old.name in RESERVED_NAMES and old.name != "final_answer"
         if not ours and old.parameters != new.parameters and _shape(old.parameters) != _shape(new.parameters):
             before, after = (_shape(tool.parameters.get("properties", {})) for tool in (old, new))
             assert isinstance(before, dict) and isinstance(after, dict)

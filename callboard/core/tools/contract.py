@@ -14,16 +14,21 @@ from callboard.core.tools.context import ToolContext
 from callboard.errors import ConfigurationError, OutcomeUnknown, Refusal
 from callboard.messages.effects import Preparation, Reach, ToolDefinition
 
-BUILT_IN_NAMES = frozenset(
+RESERVED_NAMES = frozenset(
     {
         *("read", "ls", "find", "grep", "edit", "write", "bash", "web_fetch"),
-        *("git_status", "git_diff", "git_log", "git_commit", "read_resource", "discover_tools", "skill"),
-        *("task_create", "task_list", "task_wait", "task_cancel", "teammate_spawn", "subagent_run", "handoff"),
-        *("mail_send", "mail_wait", "mail_topic", "team_memory", "plan_submit", "plan_review"),
-        *("ask_user", "final_answer"),
+        *("git_status", "git_diff", "git_log", "read_resource", "discover_tools"),
+        *("task_create", "task_list", "task_wait", "task_cancel", "teammate_spawn", "subagent_run"),
+        *("mail_send", "mail_wait", "mail_topic", "team_memory", "plan_submit", "plan_review", "final_answer"),
     }
 )
-"""The core cannot import the toolkit, so a test holds this to the tools that exist."""
+"""Only a built-in tool may have one of these names."""
+
+BUILT_IN_NAMES = RESERVED_NAMES | {"ask_user", "git_commit", "handoff", "skill"}
+"""An agent gets the four others only on request, so users may give those names to tools of their own.
+
+The core cannot import the toolkit, so a test holds this to the tools that exist.
+"""
 
 
 class Tool(ABC):
@@ -151,7 +156,7 @@ class ToolRegistry:
 
 
 def check_name(tool: Tool) -> None:
-    if tool.definition.name in BUILT_IN_NAMES and not tool.built_in:
+    if tool.definition.name in RESERVED_NAMES and not tool.built_in:
         raise ConfigurationError(f"'{tool.definition.name}' is the name of a built-in tool. Rename your tool.")
 
 
