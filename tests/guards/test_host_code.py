@@ -49,8 +49,9 @@ def test_a_program_asks_before_a_write_to_what_it_would_import_and_before_no_oth
         *("utils.py", "main.py", "test_shop.py", "tests/__init__.py", "tests/test_json.py", "shop/json.py"),
         *("shop/cart.py", "docs/conf.py", "email/welcome.py", "chardet.md", "src/new/__init__.py"),
     ]
+    # With -B there is no bytecode yet. A write over a binary file is refused before anyone is asked.
     done = subprocess.run(
-        [sys.executable, "app.py", *imported, *ordinary], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-B", "app.py", *imported, *ordinary], cwd=tmp_path, capture_output=True, text=True
     )
     assert json.loads(done.stdout or "null") == imported, done.stderr
 
