@@ -8,7 +8,7 @@ from types import ModuleType, SimpleNamespace
 import anyio
 import pytest
 
-from callboard import Agent, AgentTeam, Policy, PromptBuilder, Rule, Tool, tool, toolkit, workflow
+from callboard import Agent, AgentTeam, Policy, PromptBuilder, Rule, Tool, ToolCall, tool, toolkit, workflow
 from callboard.core.tools import board_tools
 from callboard.core.tools.contract import BUILT_IN_NAMES
 from callboard.core.tools.output import OutputType
@@ -37,6 +37,13 @@ def test_the_built_in_names_are_those_of_the_built_in_tools(tmp_path):
 async def test_a_rule_may_name_a_built_in_tool(name):
     team = AgentTeam([Agent("a", steps("Done."), can_ask=True)], policy=Policy(deny=[Rule(tool=name)]))
     assert (await team.run("Go")).output == "Done."
+
+
+@pytest.mark.parametrize("name", ["ask_user", "git_commit", "handoff", "skill"])
+async def test_a_tool_of_ones_own_may_have_the_name_of_an_optional_built_in(name):
+    own = tool(effects="read", name=name)(lambda: "mine")
+    model = steps(ToolCall(name=name, arguments={}), lambda messages: messages[-1].text)
+    assert (await AgentTeam([Agent("a", model, tools=[own])]).run("Go")).output == "mine"
 
 
 # It is in no variable of this module, so that each way below has to find it.
